@@ -1,0 +1,1 @@
+"""The gateway: read, identify, classify, plan, render, relay, settle."""

@@ -1,0 +1,36 @@
+"""The `tokenthrift` command. Each subcommand is the `command` of the module with its name."""
+
+import importlib
+
+import click
+
+COMMANDS = (
+    "demo",
+    "serve",
+    "report",
+    "explain",
+    "replay",
+    "rules",
+    "classify",
+    "encode",
+    "simulate",
+)
+
+
+class _LazyGroup(click.Group):
+    """Imports a subcommand only when it is named, so none pays for another's start-up."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tokenthrift")
+def main() -> None:
+    """Cut what agents pay for Claude, and see by how much."""

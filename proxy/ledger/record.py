@@ -1,0 +1,129 @@
+"""What is kept of one upstream call. It holds no prompt text and no credential."""
+
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+Lever = Literal["cache_markers", "cache_lifetime", "formats", "routing"]
+LEVERS: tuple[Lever, ...] = get_args(Lever)
+"""In the order that savings are split: each lever is priced with those before it applied."""
+
+Role = Literal["main", "subagent", "side_call", "compaction", "safety_check"]
+MissCause = Literal[
+    "expired",
+    "model_changed",
+    "tools_changed",
+    "system_changed",
+    "history_changed",
+    "settings_changed",
+    "out_of_lookback",
+    "unexplained",
+]
+Outcome = Literal["ok", "incomplete", "error", "retried"]
+"""`incomplete`: cut short or abandoned, so more may have been billed than is booked.
+`retried`: refused, and the gateway sent the request again; the client never saw this call."""
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """Tokens by price class. The four prompt classes do not overlap."""
+
+    input: int = 0
+    cache_read: int = 0
+    cache_write_5m: int = 0
+    cache_write_1h: int = 0
+    output: int = 0
+
+    @property
+    def cache_write(self) -> int:
+        return self.cache_write_5m + self.cache_write_1h
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+
+class Option(Struct, frozen=True, omit_defaults=True):
+    """One choice that the planner weighed."""
+
+    name: str
+    usd: float | None = None
+    """Its expected cost, or None if it was ruled out."""
+    terms: dict[str, float] = {}
+    """The parts of `usd`, by name."""
+    note: str = ""
+
+
+class Decision(Struct, frozen=True, omit_defaults=True):
+    topic: str
+    """A lever's name, or `class`, `keepalive` or `recovery`."""
+    choice: str
+    reason: str
+    options: tuple[Option, ...] = ()
+
+
+class CacheMiss(Struct, frozen=True):
+    cause: MissCause
+    where: str
+    """Such as `system[2]` or `messages[14]`; for an expiry, how long the pause was."""
+    tokens: int
+    usd: float
+    """What those tokens cost beyond reading them."""
+
+
+class CallRecord(Struct, kw_only=True, omit_defaults=True):
+    id: str
+    at: float
+    """When the call started, in seconds since the epoch."""
+    kind: Literal["request", "keepalive"] = "request"
+    outcome: Outcome = "ok"
+    status: int = 200
+    """Upstream's status, or 0 if it never answered."""
+
+    tenant: str
+    """A salted hash of the credential and workspace."""
+    conversation: str
+    client: str = "other"
+    """One of `proxy.prompt.clients.CLIENTS`."""
+    project: str = ""
+    """The client's own tag: any text."""
+    role: Role = "main"
+    subscription: bool = False
+    """Drawn from a plan's limits, so the dollars are notional and reported apart."""
+    tool_search_off: bool = False
+    """Claude Code sent all its MCP tools up front, which a custom base URL causes."""
+
+    rules_revision: str = ""
+    task_class: str = ""
+    rule: str = ""
+    requested_model: str = ""
+    """As the client wrote it: any text."""
+    model: str = ""
+    tier: str = ""
+    """`model`'s tier, or empty if it has none."""
+    escalation: Literal["", "failing_tools", "blind_retry", "user_complaint", "overloaded"] = ""
+    withdrawn: tuple[Lever, ...] = ()
+    """Levers blamed for a refusal, because this call succeeded without them."""
+    dropped_thinking: bool = False
+    """Sent with `drop_block`, after upstream found thinking bound to a different conversation."""
+    decisions: tuple[Decision, ...] = ()
+
+    usage: Usage = Usage()
+    predicted_cache_read: int | None = None
+    miss: CacheMiss | None = None
+    tokens_saved: dict[str, int] = {}
+    """Prompt tokens that re-encoding kept out of this call, by format (`json`, `toon`)."""
+
+    priced: bool = True
+    """False for a model without a price. All dollars are then zero."""
+    actual_usd: float = 0.0
+    baseline_usd: float = 0.0
+    savings: dict[Lever, float] = {}
+    """Signed, and summing to `baseline_usd - actual_usd`."""
+    keepalive_return_usd: float = 0.0
+    """The rewrite that earlier keep-alives spared this call. It is part of `savings`."""
+    would_save: dict[str, float] = {}
+    """Under `observe`: what each other preset would have saved, by name."""
+
+    added_seconds: float = 0.0
+    """From the request's arrival until it was sent upstream."""
+    duration_seconds: float = 0.0
