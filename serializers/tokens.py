@@ -39,7 +39,7 @@ def load() -> None:
 
 
 def count_tokens(text: str) -> int:
-    """Exact, except that an unbroken run of over 32,768 characters is counted in pieces."""
+    """Exact, but an unbroken run of over 32,768 characters may be counted in pieces."""
     encode = _loaded().encode_ordinary
     return sum(len(encode(chunk)) for chunk in _chunks(text))
 
