@@ -1,0 +1,88 @@
+"""Reads a prompt once, into the words, clauses and cues that rules and model both use."""
+
+from dataclasses import dataclass, field
+
+from routing_rules.classifier.lexicon import find_cues
+from routing_rules.classifier.words import MARKS, is_dense, split_words
+
+# People put the request before or after what they paste.
+_HEAD_CHARACTERS, _TAIL_CHARACTERS = 600, 300
+_HEAD_WORDS, _TAIL_WORDS = 110, 50
+
+_PADDING = frozenset({"polite", "approval", "joiner"})
+
+
+@dataclass(slots=True)
+class Clause:
+    opening: frozenset[str] = frozenset()
+    """Cues of its first phrase after any pleasantries: usually the verb of a request."""
+    cues: set[str] = field(default_factory=set)
+    words: list[str] = field(default_factory=list)
+    """Without the pleasantries at its start."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    text: str
+    """The prompt, or both ends of a long one."""
+    length: int
+    words: list[str]
+    clauses: list[Clause]
+    cues: frozenset[str]
+    loose_words: list[str]
+    """Words that are no part of an approval, a pleasantry or a choice."""
+
+    @property
+    def size(self) -> float:
+        """Length in words after pleasantries, comparable between scripts."""
+        return sum(0.4 if is_dense(word) else 1 for c in self.clauses for word in c.words)
+
+
+def read(prompt: str) -> Reading:
+    text = prompt
+    if len(text) > _HEAD_CHARACTERS + _TAIL_CHARACTERS:
+        text = f"{text[:_HEAD_CHARACTERS]}\n{text[-_TAIL_CHARACTERS:]}"
+    words = split_words(text)
+    if len(words) > _HEAD_WORDS + _TAIL_WORDS:
+        words = [*words[:_HEAD_WORDS], ".", *words[-_TAIL_WORDS:]]
+    phrases = {start: (end, cues) for start, end, cues in find_cues(words)}
+    return Reading(
+        text=text.strip(),
+        length=len(prompt),
+        words=words,
+        clauses=_clauses(words, phrases),
+        cues=frozenset().union(*(cues for _, cues in phrases.values())),
+        loose_words=_loose_words(words, phrases),
+    )
+
+
+def _clauses(words: list[str], phrases: dict[int, tuple[int, frozenset[str]]]) -> list[Clause]:
+    clauses = [Clause()]
+    padded_until = 0
+    for position, word in enumerate(words):
+        end, cues = phrases.get(position, (0, frozenset()))
+        if (word in MARKS or "joiner" in cues) and clauses[-1].words:
+            clauses.append(Clause())
+        clause = clauses[-1]
+        if cues and cues <= _PADDING and not clause.words:
+            padded_until = end
+        if word in MARKS or (position < padded_until and cues <= _PADDING):
+            continue
+        # Japanese and Korean put the verb last, so any phrase of theirs may be the request.
+        if not clause.words or (cues and is_dense(word)):
+            clause.opening |= cues
+        clause.cues |= cues
+        clause.words.append(word)
+    return [clause for clause in clauses if clause.words]
+
+
+def _loose_words(words: list[str], phrases: dict[int, tuple[int, frozenset[str]]]) -> list[str]:
+    loose = []
+    covered = 0
+    for position, word in enumerate(words):
+        end, cues = phrases.get(position, (0, frozenset()))
+        if cues & _PADDING or "choice" in cues:
+            covered = end
+        if position >= covered and word not in MARKS:
+            loose.append(word)
+    return loose
