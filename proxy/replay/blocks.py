@@ -1,0 +1,92 @@
+"""Content blocks as raw JSON: looking into them, and making the few that replay adds."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from msgspec import Raw, Struct
+
+from serializers.tokens import estimate_tokens
+
+# One token a character, so that a large prompt is a small body.
+_FILLER = "0-"
+_IMAGE_TOKENS = 1600
+
+
+class Block(Struct, frozen=True):
+    """The members that replay looks at."""
+
+    type: str
+    id: str = ""
+    tool_use_id: str = ""
+
+    @property
+    def is_thinking(self) -> bool:
+        return self.type in ("thinking", "redacted_thinking")
+
+
+class _Visible(Struct):
+    type: str = ""
+    text: str = ""
+    input: Raw = Raw()
+    content: Raw = Raw()
+
+
+Content = str | list[Raw]
+peek = msgspec.json.Decoder(Block).decode
+
+
+def text_block(text: str) -> bytes:
+    return msgspec.json.encode({"type": "text", "text": text})
+
+
+def tool_call(call_id: str) -> bytes:
+    call = {"type": "tool_use", "id": call_id, "name": "tool", "input": {"n": call_id}}
+    return msgspec.json.encode(call)
+
+
+def tool_result(call_id: str, text: str) -> bytes:
+    return msgspec.json.encode({"type": "tool_result", "tool_use_id": call_id, "content": text})
+
+
+def filler(tokens: int) -> str:
+    return _FILLER * max(tokens // len(_FILLER), 1)
+
+
+def stand_in_answer(stop_reason: str, number: int) -> bytes:
+    """For recordings that keep how an answer ended but not what it said."""
+    return tool_call(f"toolu_{number}") if stop_reason == "tool_use" else text_block("Done.")
+
+
+def as_blocks(content: Content) -> list[bytes]:
+    if isinstance(content, str):
+        return [text_block(content)] if content else []
+    return [bytes(block) for block in content]
+
+
+def without_thinking(blocks: Iterable[bytes]) -> list[bytes]:
+    """Only the provider can check a recorded signature, so thinking is never sent again."""
+    return [block for block in blocks if not peek(block).is_thinking]
+
+
+def stop_reason_of(answer: Sequence[bytes]) -> str:
+    return "tool_use" if any(peek(block).type == "tool_use" for block in answer) else "end_turn"
+
+
+def visible_tokens(blocks: Iterable[bytes | Raw]) -> int:
+    tokens = 0
+    for raw in blocks:
+        block = msgspec.json.decode(raw, type=_Visible)
+        content = bytes(block.content)
+        tokens += estimate_tokens(block.text + bytes(block.input).decode())
+        if block.type == "image":
+            tokens += _IMAGE_TOKENS
+        elif content.startswith((b"[", b'"')):
+            tokens += visible_tokens(as_blocks(msgspec.json.decode(content, type=Content)))
+    return tokens
+
+
+def unmarked(json: bytes) -> bytes:
+    """A block or a tool without its cache marker."""
+    fields = msgspec.json.decode(json, type=dict[str, Raw])
+    fields.pop("cache_control", None)
+    return msgspec.json.encode(fields)
