@@ -1,0 +1,129 @@
+"""The dated list of models, with a user's overrides laid over it."""
+
+import datetime
+import functools
+from collections.abc import Mapping
+from importlib import resources
+from typing import Literal
+
+import msgspec
+from ruamel.yaml import YAML
+
+from routing_rules import litellm_prices
+from routing_rules.errors import SettingError, closest, did_you_mean, quote
+from routing_rules.merging import Settings, merge
+from routing_rules.models import Capabilities, Model, ModelEntry, Prices
+
+__all__ = ["Catalogue", "Model", "Prices", "resolve_overrides"]
+
+_PRICE_KEYS = ("input", "output", "cache_read")
+
+
+class _DataFile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    version: Literal[1]
+    as_of: datetime.date
+    web_search_usd: float
+    geo_multipliers: dict[str, float]
+    dated_ids: dict[str, str]
+    models: dict[str, Settings]
+
+
+class Catalogue:
+    """Every model's prices and capabilities. IDs match exactly, never by prefix."""
+
+    def __init__(self, overrides: Mapping[str, ModelEntry] | None = None) -> None:
+        data = _bundled()
+        entries = msgspec.convert(data.models, dict[str, ModelEntry]) | dict(overrides or {})
+        portable = [model_id for model_id, entry in entries.items() if entry.portable_thinking]
+        self._models = {
+            model_id: _model(model_id, entry, portable) for model_id, entry in entries.items()
+        }
+        self._models |= {dated: self._models[name] for dated, name in data.dated_ids.items()}
+        self._geo_multipliers = data.geo_multipliers
+        self.ids: tuple[str, ...] = tuple(entries)
+        self.as_of: datetime.date = data.as_of
+        self.web_search_usd: float = data.web_search_usd
+
+    def get(self, model_id: str) -> Model | None:
+        """A dated ID gives the same model as its undated alias. None means unpriced."""
+        return self._models.get(model_id) or litellm_prices.find(model_id)
+
+    def warm(self) -> None:
+        """Reads the prices of other models now, so that no later `get` touches the disk."""
+        litellm_prices.listings()
+
+    def geo_multiplier(self, inference_geo: str | None) -> float:
+        return self._geo_multipliers.get(inference_geo or "", 1.0)
+
+
+def resolve_overrides(overrides: Mapping[str, Settings]) -> dict[str, Settings]:
+    """Completes a user's partial entries from the catalogue and from each other."""
+    data = _bundled()
+    return _resolve(overrides, data.models, data.dated_ids)
+
+
+@functools.cache
+def _bundled() -> _DataFile:
+    text = resources.files("routing_rules").joinpath("models.yaml").read_text(encoding="utf-8")
+    data = msgspec.convert(YAML(typ="safe").load(text), _DataFile)
+    return msgspec.structs.replace(data, models=_resolve(data.models, {}, data.dated_ids))
+
+
+def _resolve(
+    entries: Mapping[str, Settings], known: Mapping[str, Settings], dated_ids: Mapping[str, str]
+) -> dict[str, Settings]:
+    spelling: dict[str, str] = {}
+    for written in entries:
+        if (other := spelling.setdefault(dated_ids.get(written, written), written)) != written:
+            problem = f"{quote(written)} and {quote(other)} are the same model"
+            raise SettingError(("models", written), problem, "keep one of the two")
+
+    def complete(model_id: str, trail: tuple[str, ...]) -> Settings:
+        if model_id not in spelling:
+            return known[model_id]
+        entry = entries[spelling[model_id]]
+        like = dated_ids.get(entry.get("like", ""), entry.get("like"))
+        if like is None:
+            return merge(known.get(model_id, {}), entry)
+        path = ("models", spelling[model_id], "like")
+        if like in trail or len(trail) > 32:
+            problem = "`like` goes round in a circle, or through more than 32 models"
+            raise SettingError(path, problem, "name a model from the catalogue")
+        if like not in spelling and like not in known:
+            problem = f"{quote(like)} is not in the model catalogue"
+            raise SettingError(path, problem, did_you_mean(like, [*known, *spelling]))
+        return merge(complete(like, (*trail, like)), entry)
+
+    resolved = {model_id: complete(model_id, (model_id,)) for model_id in spelling}
+    for model_id, entry in resolved.items():
+        _require_prices(spelling[model_id], entry, known)
+    return resolved
+
+
+def _require_prices(model_id: str, entry: Settings, known: Mapping[str, Settings]) -> None:
+    required: dict[str, tuple[str, ...]] = {"prices": _PRICE_KEYS}
+    if entry.get("long_context") is not None:
+        required["long_context"] = ("above", *_PRICE_KEYS)
+    for section, keys in required.items():
+        if missing := [key for key in keys if key not in entry.get(section, {})]:
+            fix = "add what is missing"
+            if section == "prices":
+                fix += ", or copy a model with `like: MODEL`"
+                if similar := closest(model_id, known):
+                    fix = f"did you mean {quote(similar)}? If not, {fix}"
+            problem = f"{quote(model_id)} lacks {', '.join(f'{section}.{key}' for key in missing)}"
+            raise SettingError(("models", model_id, section), problem, fix)
+
+
+def _model(model_id: str, entry: ModelEntry, portable: list[str]) -> Model:
+    dated_ids = _bundled().dated_ids
+    readable = {dated_ids.get(name, name) for name in (model_id, *entry.reads_thinking, *portable)}
+    readable |= {dated for dated, name in dated_ids.items() if name in readable}
+    capabilities = {name: getattr(entry, name) for name in Capabilities.__struct_fields__}
+    step = entry.long_context
+    return Model(
+        id=model_id,
+        prices=entry.prices.per_token(),
+        long_context=((step.above, step.per_token()),) if step else (),
+        **capabilities | {"reads_thinking": tuple(sorted(readable))},
+    )

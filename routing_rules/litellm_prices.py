@@ -1,0 +1,97 @@
+"""Prices for models outside the catalogue, from the price list that litellm ships.
+
+The file is read directly: importing litellm takes seconds and hundreds of megabytes.
+"""
+
+import functools
+import importlib.util
+import logging
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from routing_rules.models import Model, Prices
+
+_FILE_NAME = "model_prices_and_context_window_backup.json"
+_STEP = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
+_LIMITS = {
+    "window": "max_input_tokens",
+    "max_output": "max_output_tokens",
+    "min_cacheable": "prompt_cache_min_tokens",
+}
+
+log = logging.getLogger(__name__)
+
+
+class _Listing(NamedTuple):
+    prices: Prices
+    long_context: tuple[tuple[int, Prices], ...]
+    limits: tuple[tuple[str, int], ...]
+
+
+def find(model_id: str) -> Model | None:
+    # Asked first, so that the cache never holds a name that a client made up.
+    return _model(model_id) if model_id in listings() else None
+
+
+@functools.lru_cache(maxsize=256)
+def _model(model_id: str) -> Model:
+    listing = listings()[model_id]
+    model = Model(id=model_id, prices=listing.prices, long_context=listing.long_context)
+    return msgspec.structs.replace(model, **dict(listing.limits))
+
+
+@functools.cache
+def listings() -> dict[str, _Listing]:
+    """The few numbers that we use of each text model. Models that cost the same share a row."""
+    rows: dict[_Listing, _Listing] = {}
+    found = {}
+    for model_id, raw in _read().items():
+        try:
+            listing = _listing(msgspec.json.decode(raw, type=dict[str, Any]))
+        except (KeyError, IndexError, TypeError, ValueError):
+            continue  # not priced by the token
+        if listing is not None:
+            found[model_id] = rows.setdefault(listing, listing)
+    return found
+
+
+def _read() -> dict[str, msgspec.Raw]:
+    spec = importlib.util.find_spec("litellm")
+    if spec is None or spec.origin is None:
+        return {}
+    try:
+        content = Path(spec.origin).with_name(_FILE_NAME).read_bytes()
+        return msgspec.json.decode(content, type=dict[str, msgspec.Raw])
+    except (OSError, msgspec.DecodeError) as error:
+        log.warning("Models outside the catalogue will be unpriced: %s", error)
+        return {}
+
+
+def _listing(entry: dict[str, Any]) -> _Listing | None:
+    if entry.get("mode") not in ("chat", "responses"):
+        return None
+    steps = {int(tier["range"][0]): _prices(tier) for tier in entry.get("tiered_pricing", ())}
+    for key in entry:
+        if step := _STEP.fullmatch(key):
+            suffix = step[1]
+            dearer = {k.removesuffix(suffix): v for k, v in entry.items() if k.endswith(suffix)}
+            steps[int(step[2]) * 1000] = _prices(entry | dearer)
+    prices = steps.pop(0, None) or _prices(entry)
+    limits = tuple((ours, int(entry[key])) for ours, key in _LIMITS.items() if entry.get(key))
+    return _Listing(prices, tuple(sorted(steps.items(), reverse=True)), limits)
+
+
+def _prices(entry: dict[str, Any]) -> Prices:
+    """Where no cache price is listed, cached tokens cost what other input does."""
+    uncached = float(entry["input_cost_per_token"])
+    write = float(entry.get("cache_creation_input_token_cost") or uncached)
+    return Prices(
+        input=uncached,
+        output=float(entry["output_cost_per_token"]),
+        cache_read=float(entry.get("cache_read_input_token_cost", uncached)),
+        cache_write_5m=write,
+        cache_write_1h=float(entry.get("cache_creation_input_token_cost_above_1hr") or write),
+    )

@@ -1,0 +1,58 @@
+# The default: cache markers, cache lifetime, shorter JSON, and cautious routing.
+# Every other preset and every rules file builds on this one.
+version: 1
+
+observe: false
+
+tiers:
+  haiku: claude-haiku-5-5
+  sonnet: claude-sonnet-5-6
+  opus: claude-opus-5-6
+
+classes:
+  lookup: haiku
+  format: haiku
+  summarize: haiku
+  chore: haiku
+  code: sonnet
+  bugfix: sonnet
+  architecture: opus
+  debug: opus
+
+# Other providers' model names, as globs, each with the tier that it stands for.
+aliases: {}
+
+routing:
+  enabled: true
+  auto_baseline: opus     # what `auto` is compared with, and gets when routing is off
+  reply_model: requested  # or actual
+  confidence:
+    haiku: 0.6            # go to Haiku only at this probability or more
+    opus: 0.25            # stay on Opus from this probability
+  weigh_cache: true       # count the cache that a switch would lose
+  escalate_after:
+    failed_rounds: 3
+    blind_retries: 2
+
+rules: []
+
+cache:
+  markers: true
+  ttl: auto               # or client, or 1h
+  keepalive:
+    enabled: true
+    policy: auto          # or fixed, which always makes max_count calls
+    max_count: 24         # for one pause and model
+    max_usd: 3.0          # for one pause and model
+    max_memory_mb: 256
+  share_wait_seconds: 2.0
+
+formats:
+  enabled: true
+  toon_min_rows: 5
+  toon_min_saving: 0.10
+  user_text: false
+  tools: {}               # file, shell and edit tools are kept as they are unless named here
+
+# Changes and additions to the model catalogue.
+models: {}

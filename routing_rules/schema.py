@@ -1,0 +1,209 @@
+"""The rules, once a file has been laid over its parents. The defaults are the balanced preset."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache
+from typing import Annotated, Generic, Literal, TypeVar
+
+from msgspec import Meta, field
+
+from routing_rules.exact_tools import returns_exact_text
+from routing_rules.fields import (
+    NOT_EMPTY,
+    Count,
+    Dollars,
+    PositiveCount,
+    Probability,
+    Section,
+    Text,
+    doc,
+)
+from routing_rules.models import ModelEntry
+from routing_rules.patterns import Pattern
+from routing_rules.vocabulary import TaskClass, Tier
+
+Format = Literal["auto", "json", "toon", "keep"]
+_Globs = Annotated[tuple[Text, ...], NOT_EMPTY]
+_Expression = Annotated[str, Meta(min_length=1, max_length=4096)]
+_LONGEST_CACHED_NAME = 256
+_T = TypeVar("_T")
+
+
+class _GlobTable(Generic[_T]):
+    """Looks a name up among globs, where the first match wins."""
+
+    def __init__(self, table: Mapping[str, _T]) -> None:
+        self._rows = [(Pattern.from_globs([glob]), value) for glob, value in table.items()]
+
+    def get(self, name: str) -> _T | None:
+        return next((value for glob, value in self._rows if glob.matches(name)), None)
+
+
+class Confidence(Section, frozen=True):
+    """How sure the classifier must be."""
+
+    haiku: Annotated[Probability, doc("Go to Haiku only at this probability or more.")]
+    opus: Annotated[Probability, doc("Stay on Opus from this probability.")]
+
+
+class Escalation(Section, frozen=True):
+    """The signs of trouble that send a conversation up a tier."""
+
+    failed_rounds: Annotated[PositiveCount, doc("Rounds of tool calls in a row that failed.")]
+    blind_retries: Annotated[PositiveCount, doc("Repeats of a call that had just failed.")]
+
+
+class Routing(Section, frozen=True):
+    """How the model is chosen."""
+
+    enabled: Annotated[bool, doc("Whether a request may go to another model than it asks for.")]
+    auto_baseline: Annotated[
+        Text, doc("The tier or model ID that `auto` is compared with, and gets with routing off.")
+    ]
+    reply_model: Annotated[Literal["requested", "actual"], doc("The model that replies name.")]
+    confidence: Confidence
+    weigh_cache: Annotated[
+        bool, doc("Count the cache that a switch loses. If false, go straight to the class's tier.")
+    ]
+    escalate_after: Escalation
+
+
+class When(Section, frozen=True):
+    """Conditions that must all hold. In a list, any item may match."""
+
+    task_class: Annotated[tuple[TaskClass, ...], NOT_EMPTY, doc("The class of the task.")] = field(
+        default=(), name="class"
+    )
+    prompt: Annotated[
+        tuple[_Expression, ...], NOT_EMPTY, doc("An RE2 expression to find in what was typed.")
+    ] = ()
+    header: Annotated[
+        dict[Text, _Globs], NOT_EMPTY, doc("Request header names, each with a glob for its value.")
+    ] = field(default_factory=dict)
+    model: Annotated[_Globs, doc("A glob for the requested model.")] = ()
+    tools: Annotated[_Globs, doc("A glob for the name of any tool that the request offers.")] = ()
+    min_tokens: Annotated[Count, doc("The prompt has at least this many tokens.")] = 0
+    max_tokens: Annotated[Count, doc("The prompt has at most this many tokens; 0 is no limit.")] = 0
+
+    def __post_init__(self) -> None:
+        # Compiled now, so that no request waits for it.
+        _ = self.prompt_patterns, self.header_patterns, self.model_pattern, self.tool_pattern
+
+    @cached_property
+    def prompt_patterns(self) -> tuple[Pattern, ...]:
+        return tuple(map(Pattern, self.prompt))
+
+    @cached_property
+    def header_patterns(self) -> dict[str, Pattern]:
+        return {name.lower(): Pattern.from_globs(globs) for name, globs in self.header.items()}
+
+    @cached_property
+    def model_pattern(self) -> Pattern | None:
+        return Pattern.from_globs(self.model) if self.model else None
+
+    @cached_property
+    def tool_pattern(self) -> Pattern | None:
+        return Pattern.from_globs(self.tools) if self.tools else None
+
+
+class Rule(Section, frozen=True):
+    """Sets either `tier` or `min_tier` for the requests that match."""
+
+    name: Annotated[
+        str, Meta(min_length=1, max_length=64), doc("Shown in response headers and reports.")
+    ]
+    when: When = field(default_factory=When)
+    tier: Annotated[
+        Literal[Tier, "requested"] | None, doc("Exactly this tier, or the requested model.")
+    ] = None
+    min_tier: Annotated[Tier | None, doc("A floor under the gateway's own choice.")] = None
+
+
+class Keepalive(Section, frozen=True):
+    """Reads that keep a cache entry alive through a pause."""
+
+    enabled: Annotated[bool, doc("Whether the gateway makes such calls.")]
+    policy: Annotated[
+        Literal["auto", "fixed"], doc("auto: while it is likely to pay. fixed: `max_count` times.")
+    ]
+    max_count: Annotated[Count, doc("The most calls for one pause and model.")]
+    max_usd: Annotated[Dollars, doc("The most dollars for one pause and model.")]
+    max_memory_mb: Annotated[Count, doc("Memory for the requests that are held for this.")]
+
+
+class Cache(Section, frozen=True):
+    """Prompt caching."""
+
+    markers: Annotated[bool, doc("Add cache markers where the client sets too few.")]
+    ttl: Annotated[
+        Literal["auto", "client", "1h"],
+        doc("auto: an hour where it pays. client: never raise a TTL. 1h: always an hour."),
+    ]
+    keepalive: Keepalive
+    share_wait_seconds: Annotated[
+        float,
+        Meta(ge=0, le=60),
+        doc("How long a request may wait for a parallel one to cache a shared prefix; 0 is off."),
+    ]
+
+
+class Formats(Section, frozen=True):
+    """Shorter encodings for JSON tool results."""
+
+    enabled: Annotated[bool, doc("The one setting that turns new rewrites off.")]
+    toon_min_rows: Annotated[PositiveCount, doc("The fewest rows for which TOON is tried.")]
+    toon_min_saving: Annotated[
+        Probability, doc("The share of compact JSON's tokens that TOON must save.")
+    ]
+    user_text: Annotated[bool, doc("Also rewrite a user text block that is wholly JSON.")]
+    tools: Annotated[
+        dict[Text, Format], doc("Tool name globs, each with a format. The first match wins.")
+    ] = field(default_factory=dict)
+
+    def format_for(self, tool_name: str) -> Format:
+        """The user's choice; failing that, `keep` for file, shell and edit tools, else `auto`."""
+        if len(tool_name) > _LONGEST_CACHED_NAME:
+            return "keep"  # longer than the API allows
+        return self._choose(tool_name)
+
+    @cached_property
+    def _choose(self) -> Callable[[str], Format]:
+        table = _GlobTable(self.tools)
+
+        @lru_cache(maxsize=4096)
+        def choose(tool_name: str) -> Format:
+            return table.get(tool_name) or ("keep" if returns_exact_text(tool_name) else "auto")
+
+        return choose
+
+
+class Rules(Section, frozen=True, kw_only=True):
+    """Rules for the tokenthrift gateway. Whatever is left out comes from `extends`."""
+
+    version: Annotated[Literal[1], doc("The version of this format.")]
+    extends: Annotated[
+        Annotated[str, Meta(min_length=1, max_length=1024)] | None,
+        doc("A preset, or a path from this file's folder. The default is balanced."),
+    ] = None
+    observe: Annotated[bool, doc("Make no new change, and only meter the traffic.")]
+    tiers: Annotated[dict[Tier, Text], doc("The model ID of each tier.")]
+    classes: Annotated[dict[TaskClass, Tier], doc("The tier of each class of task.")]
+    aliases: Annotated[
+        dict[Text, Tier], doc("Globs for other providers' model names, each with a tier.")
+    ] = field(default_factory=dict)
+    routing: Routing
+    rules: Annotated[
+        tuple[Rule, ...], doc("The first match wins. These come before those of `extends`.")
+    ] = ()
+    cache: Cache
+    formats: Formats
+    models: Annotated[
+        dict[Text, ModelEntry], doc("Changes and additions to the model catalogue, by model ID.")
+    ] = field(default_factory=dict)
+
+    def alias_for(self, name: str) -> Tier | None:
+        """The tier that a foreign model name stands for."""
+        return self._aliases.get(name)
+
+    @cached_property
+    def _aliases(self) -> _GlobTable[Tier]:
+        return _GlobTable(self.aliases)
