@@ -1,0 +1,93 @@
+"""Sums of calls: the one place that says what each figure in a report counts."""
+
+from collections.abc import Iterable
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from proxy.ledger.record import LEVERS, CallRecord, Lever
+
+
+class Totals(Struct, frozen=True, gc=False):
+    """Every field adds up across calls, and is a column of the stored rollups."""
+
+    requests: int = 0
+    """Client requests. Errors are among them; keep-alives and retried calls are not."""
+    keepalives: int = 0
+    retries: int = 0
+    errors: int = 0
+    incomplete: int = 0
+    unpriced: int = 0
+    tool_search_off: int = 0
+
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_5m_tokens: int = 0
+    cache_write_1h_tokens: int = 0
+    output_tokens: int = 0
+    tokens_saved: int = 0
+
+    actual_usd: float = 0.0
+    baseline_usd: float = 0.0
+    saved_usd: float = 0.0
+    cache_markers_usd: float = 0.0
+    cache_lifetime_usd: float = 0.0
+    formats_usd: float = 0.0
+    routing_usd: float = 0.0
+    keepalive_usd: float = 0.0
+    keepalive_return_usd: float = 0.0
+
+    misses: int = 0
+    miss_tokens: int = 0
+    miss_usd: float = 0.0
+
+    @classmethod
+    def of(cls, record: CallRecord) -> Self:
+        usage, miss, savings = record.usage, record.miss, record.savings
+        keepalive = record.kind == "keepalive"
+        request = not keepalive and record.outcome != "retried"
+        return cls(
+            requests=int(request),
+            keepalives=int(keepalive),
+            retries=int(record.outcome == "retried"),
+            errors=int(request and record.outcome == "error"),
+            incomplete=int(record.outcome == "incomplete"),
+            unpriced=int(not record.priced),
+            tool_search_off=int(request and record.tool_search_off),
+            input_tokens=usage.input,
+            cache_read_tokens=usage.cache_read,
+            cache_write_5m_tokens=usage.cache_write_5m,
+            cache_write_1h_tokens=usage.cache_write_1h,
+            output_tokens=usage.output,
+            tokens_saved=sum(record.tokens_saved.values()),
+            actual_usd=record.actual_usd,
+            baseline_usd=record.baseline_usd,
+            saved_usd=record.baseline_usd - record.actual_usd,
+            cache_markers_usd=savings.get("cache_markers", 0.0),
+            cache_lifetime_usd=savings.get("cache_lifetime", 0.0),
+            formats_usd=savings.get("formats", 0.0),
+            routing_usd=savings.get("routing", 0.0),
+            keepalive_usd=record.actual_usd if keepalive else 0.0,
+            keepalive_return_usd=record.keepalive_return_usd,
+            misses=1 if miss else 0,
+            miss_tokens=miss.tokens if miss else 0,
+            miss_usd=miss.usd if miss else 0.0,
+        )
+
+    @classmethod
+    def sum(cls, parts: Iterable[Self]) -> Self:
+        return cls(*map(sum, zip(*map(astuple, parts), strict=True)))
+
+    @property
+    def calls(self) -> int:
+        return self.requests + self.keepalives + self.retries
+
+    @property
+    def prompt_tokens(self) -> int:
+        written = self.cache_write_5m_tokens + self.cache_write_1h_tokens
+        return self.input_tokens + self.cache_read_tokens + written
+
+    @property
+    def by_lever(self) -> dict[Lever, float]:
+        return {lever: getattr(self, f"{lever}_usd") for lever in LEVERS}

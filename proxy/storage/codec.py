@@ -1,0 +1,60 @@
+"""Call records as stored bytes: MessagePack, by field name."""
+
+import re
+from typing import Any
+
+import msgspec
+from msgspec.structs import astuple, replace
+
+from proxy.ledger.record import CallRecord
+from proxy.ledger.totals import Totals
+from proxy.storage.base import StorageError
+
+MAX_NAME_LENGTH = 256
+MAX_MAGNITUDE = 10**10
+"""Of a time, a token count or an amount. It keeps sums within 64 bits, and NaN out of them."""
+
+_CLIENT_CHOSEN = ("project", "requested_model", "model")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_decoder = msgspec.msgpack.Decoder(CallRecord)
+
+
+def encode(record: CallRecord) -> bytes:
+    """Refuses a record that could not be read back or added up: it would spoil every report."""
+    for field in _CLIENT_CHOSEN:
+        if len(name := getattr(record, field)) > MAX_NAME_LENGTH:
+            record = replace(record, **{field: name[: MAX_NAME_LENGTH - 1] + "…"})
+    try:
+        try:
+            encoded = msgspec.msgpack.encode(record)
+        except UnicodeEncodeError:
+            encoded = msgspec.msgpack.encode(_without_surrogates(msgspec.to_builtins(record)))
+        _check_figures(_decoder.decode(encoded))
+    except (ValueError, TypeError, OverflowError) as error:
+        raise StorageError(f"cannot book call {record.id!r}: {error}") from error
+    return encoded
+
+
+def decode(encoded: bytes) -> CallRecord:
+    return _decoder.decode(encoded)
+
+
+def storable(text: str) -> str:
+    """Databases hold UTF-8, which has no lone surrogates."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def _check_figures(record: CallRecord) -> None:
+    figures = (record.at, *astuple(Totals.of(record)), *record.would_save.values())
+    if not sum(map(abs, figures)) < MAX_MAGNITUDE:
+        raise ValueError("a time, token count or amount is out of range")
+
+
+def _without_surrogates(value: Any) -> Any:
+    if isinstance(value, str):
+        return storable(value)
+    if isinstance(value, dict):
+        return {storable(key): _without_surrogates(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_surrogates(item) for item in value]
+    return value
