@@ -1,0 +1,120 @@
+"""The transport that lets OpenAI's clients use a gateway that speaks only Messages."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from proxy.dialects import exact
+from proxy.dialects.abilities import abilities_of, offered_models
+from proxy.dialects.chat_reply import ChatWriter
+from proxy.dialects.chat_request import read_chat
+from proxy.dialects.draft import Draft
+from proxy.dialects.errors import (
+    CHAT_PATH,
+    RESPONSES_PATH,
+    Refusal,
+    error_for,
+    json_response,
+    own_error,
+    translate_error,
+)
+from proxy.dialects.fields import Fields
+from proxy.dialects.headers import reply_headers, request_headers
+from proxy.dialects.models import MODELS_PATH, list_models
+from proxy.dialects.reply import MALFORMED, ReplyReader
+from proxy.dialects.responses_reply import ResponsesWriter
+from proxy.dialects.responses_request import read_responses
+from proxy.dialects.stream import TranslatedStream
+from proxy.dialects.translation import translate
+from proxy.dialects.writer import Writer
+from proxy.http import Clock, Headers, Request, Response, Transport, TransportError, WholeResponse
+from routing_rules.loader import RuleSet
+
+_LARGEST_BODY = 128 * 1024 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class _Dialect:
+    read: Callable[[Fields], Draft]
+    writer: Callable[[Fields, int], Writer]
+
+
+_DIALECTS = {
+    CHAT_PATH: _Dialect(read_chat, ChatWriter),
+    RESPONSES_PATH: _Dialect(read_responses, ResponsesWriter),
+}
+
+
+class Edge:
+    """Answers OpenAI's endpoints and the list of models. All else goes to `inner` untouched."""
+
+    def __init__(self, inner: Transport, rules: Callable[[], RuleSet], clock: Clock) -> None:
+        self._inner = inner
+        self._rules = rules
+        self._clock = clock
+
+    async def send(self, request: Request) -> Response:
+        if request.method == "GET" and request.path == MODELS_PATH:
+            return await list_models(request, self._inner, offered_models(self._rules()))
+        if request.method != "POST" or request.path not in _DIALECTS:
+            return await self._inner.send(request)
+        body = await _whole_body(request)
+        if body is None:
+            return error_for(request.path, 413, "request_too_large", "the limit is 128 MB")
+        try:
+            return await self._answer(_DIALECTS[request.path], request.headers, _parse(body))
+        except Refusal as refusal:
+            error = own_error("invalid_request_error", str(refusal), refusal.param)
+            return json_response(400, {"error": error})
+        except TransportError as error:
+            return error_for(request.path, 502, "api_error", f"upstream failed: {error}")
+
+    async def _answer(self, dialect: _Dialect, client_headers: Headers, fields: Fields) -> Response:
+        draft = dialect.read(fields)
+        writer = dialect.writer(fields, int(self._clock()))
+        try:
+            translation = translate(draft, abilities_of(fields.need("model", str), self._rules()))
+        except RecursionError:
+            raise Refusal(None, "the body is nested too deeply") from None
+        headers = request_headers(client_headers, fields.get("prompt_cache_key", str))
+        headers["content-type"] = "application/json"
+
+        reply = await self._inner.send(Request("POST", "/v1/messages", headers, translation.body))
+
+        headers = reply_headers(reply.headers, translation.adapted)
+        if reply.status != 200:
+            error = translate_error(await reply.read())
+            return json_response(reply.status, {"error": error}, headers)
+        reader = ReplyReader(writer, draft.toolbox, translation.prefix)
+        if reply.is_event_stream:
+            headers["content-type"] = "text/event-stream"
+            return TranslatedStream(reply, headers, reader, writer)
+        try:
+            reader.read_message(exact.decode(await reply.read()))
+        except MALFORMED as error:
+            raise TransportError("its reply is not a message") from error
+        if fields.get("stream", bool):
+            headers["content-type"] = "text/event-stream"
+            return WholeResponse(200, headers, writer.take_frames())
+        return json_response(200, writer.document(), headers)
+
+
+async def _whole_body(request: Request) -> bytes | None:
+    """None if it is too large."""
+    if isinstance(request.body, bytes):
+        return request.body
+    body = bytearray()
+    async for chunk in request.body:
+        body += chunk
+        if len(body) > _LARGEST_BODY:
+            return None
+    return bytes(body)
+
+
+def _parse(body: bytes) -> Fields:
+    try:
+        document = exact.decode(body)
+    except ValueError as error:
+        raise Refusal(None, f"the body is not valid JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise Refusal(None, "the body must be a JSON object")
+    return Fields(document)
