@@ -7,8 +7,10 @@ from msgspec import Raw, Struct
 
 from serializers.tokens import estimate_tokens
 
-# One token a character, so that a large prompt is a small body.
-_FILLER = "0-"
+TOKENS_PER_O200K = 1.5
+"""How many tokens the simulator bills for each one of the vocabulary that we have."""
+# One o200k token a character, so that a large prompt is a small body.
+_FILLER = "qz"
 _IMAGE_TOKENS = 1600
 
 
@@ -49,7 +51,8 @@ def tool_result(call_id: str, text: str) -> bytes:
 
 
 def filler(tokens: int) -> str:
-    return _FILLER * max(tokens // len(_FILLER), 1)
+    """Text that the simulator bills as `tokens`, give or take two."""
+    return _FILLER * max(round(tokens / TOKENS_PER_O200K / len(_FILLER)), 1)
 
 
 def stand_in_answer(stop_reason: str, number: int) -> bytes:
@@ -73,11 +76,13 @@ def stop_reason_of(answer: Sequence[bytes]) -> str:
 
 
 def visible_tokens(blocks: Iterable[bytes | Raw]) -> int:
+    """About what the simulator bills for these blocks."""
     tokens = 0
     for raw in blocks:
         block = msgspec.json.decode(raw, type=_Visible)
         content = bytes(block.content)
-        tokens += estimate_tokens(block.text + bytes(block.input).decode())
+        text = block.text + bytes(block.input).decode()
+        tokens += round(estimate_tokens(text) * TOKENS_PER_O200K)
         if block.type == "image":
             tokens += _IMAGE_TOKENS
         elif content.startswith((b"[", b'"')):

@@ -26,7 +26,7 @@ from proxy.replay.recording import (
 ASSUMED_SYSTEM_TOKENS = 16_000
 """The part of a prompt that outlives a compaction, where the trace does not give it."""
 _SHARED_PREFIX_STEP = 64
-_FRAMING_TOKENS = {"user": 14, "tool_result": 24}
+_FRAMING_TOKENS = {"user": 6, "tool_result": 18}
 """What one more answer and turn are billed, apart from their filler."""
 
 
@@ -140,7 +140,7 @@ def _system(tokens: int, request: _Request, number: int) -> _Sent:
 def _extend(base: _Sent, request: _Request, number: int) -> _Sent:
     messages = list(base.prompt.messages)
     trigger = request.trigger if messages else "user"
-    size = max(request.prompt_tokens - base.tokens - _FRAMING_TOKENS[trigger], 2) // 2 * 2
+    size = max(request.prompt_tokens - base.tokens - _FRAMING_TOKENS[trigger], 3) // 3 * 3
     text = f"{number} {blocks.filler(size)}"
     turn = blocks.text_block(text)
     if messages:

@@ -1,0 +1,93 @@
+"""Does the simulator's cache hit and miss where the provider's did?
+
+    python benchmarks/agreement.py [DATA_FOLDER]
+
+Every recording with times and Anthropic `usage` goes straight to the simulator, with the recorded
+model and the cache lifetime that the recording shows. A request is a hit if it reads at least 90%
+of the previous request's prompt from the cache (or of its own prompt, if that is smaller or there
+is none before it). Both sides are judged by that one rule, each on its own token counts.
+"""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from proxy.ledger.record import Usage
+from proxy.replay.reading import read_recordings
+from proxy.replay.recording import Recording
+from proxy.replay.runner import replay
+
+TARGET = 0.95
+HIT_SHARE = 0.9
+DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    source: str
+    first: bool
+    recorded_hit: bool
+    simulated_hit: bool
+
+
+def hits(usages: Sequence[Usage]) -> Iterator[bool]:
+    for previous, usage in zip([usages[0], *usages], usages, strict=False):
+        yield usage.cache_read >= HIT_SHARE * min(previous.prompt, usage.prompt) > 0
+
+
+async def compare(recordings: Sequence[Recording]) -> list[Comparison]:
+    comparisons = []
+    for recording in recordings:
+        recorded = [exchange.usage or Usage() for exchange in recording.exchanges()]
+        if recording.times_assumed or not any(usage.cache_write for usage in recorded):
+            continue
+        [played] = (await replay([recording], rules=None)).played
+        simulated = [call.usage for call in played.calls]
+        pairs = zip(hits(recorded), hits(simulated), strict=True)
+        comparisons += [
+            Comparison(recording.source, number == 0, *pair) for number, pair in enumerate(pairs)
+        ]
+    return comparisons
+
+
+def agreement(comparisons: Sequence[Comparison]) -> float:
+    return sum(each.recorded_hit == each.simulated_hit for each in comparisons) / len(comparisons)
+
+
+def row(name: str, comparisons: Sequence[Comparison]) -> str:
+    misses = [each for each in comparisons if not each.recorded_hit]
+    later_misses = [each for each in misses if not each.first]
+    cells = [
+        f"{agreement(group):.1%} of {len(group):,}" if group else "none"
+        for group in (comparisons, misses, later_misses)
+    ]
+    return f"| {name} | {' | '.join(cells)} | {1 - len(misses) / len(comparisons):.1%} |"
+
+
+@click.command(help=__doc__)
+@click.argument(
+    "data", type=click.Path(exists=True, file_okay=False, path_type=Path), default=DEFAULT_DATA
+)
+def main(data: Path) -> None:
+    click.echo(
+        "| Recordings | All requests | Recorded misses | Those after the first request "
+        '| Guessing "hit" |\n|---|---|---|---|---|'
+    )
+    lowest = 1.0
+    for kind in ("conversations", "timing"):
+        comparisons = asyncio.run(compare(read_recordings([data / "corpus" / kind]).recordings))
+        if not comparisons:
+            raise click.ClickException(f"no recorded usage in {data / 'corpus' / kind}")
+        for source in sorted({each.source for each in comparisons}):
+            click.echo(row(f"{kind}: {source}", [c for c in comparisons if c.source == source]))
+        click.echo(row(f"{kind}, pooled", comparisons))
+        lowest = min(lowest, agreement(comparisons))
+    if lowest < TARGET:
+        raise click.ClickException(f"pooled agreement is {lowest:.1%}, under {TARGET:.0%}")
+
+
+if __name__ == "__main__":
+    main()
