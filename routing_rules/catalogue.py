@@ -120,10 +120,11 @@ def _model(model_id: str, entry: ModelEntry, portable: list[str]) -> Model:
     readable = {dated_ids.get(name, name) for name in (model_id, *entry.reads_thinking, *portable)}
     readable |= {dated for dated, name in dated_ids.items() if name in readable}
     capabilities = {name: getattr(entry, name) for name in Capabilities.__struct_fields__}
+    capabilities["reads_thinking"] = tuple(sorted(readable))
     step = entry.long_context
     return Model(
         id=model_id,
         prices=entry.prices.per_token(),
         long_context=((step.above, step.per_token()),) if step else (),
-        **capabilities | {"reads_thinking": tuple(sorted(readable))},
+        **capabilities,
     )

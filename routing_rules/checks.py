@@ -11,6 +11,7 @@ from routing_rules.vocabulary import TIERS
 
 MAX_RULES = 500
 
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e]")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'+.^_`|~-]+")
 _PATTERN_FIXES = (
     (r"\(\?<?[=!]", "RE2 has no lookaround; to leave prompts out, match them in an earlier rule"),
@@ -33,7 +34,7 @@ def check_rules(rules: list[Settings]) -> None:
         if (rule.get("tier") is None) == (rule.get("min_tier") is None):
             fix = "use `tier` for exactly that tier, or `min_tier` for a floor"
             raise SettingError(path, "a rule needs one of `tier` and `min_tier`, not both", fix)
-        if not rule["name"].isprintable():
+        if _CONTROL.search(rule["name"]):
             problem = "a rule's name cannot hold control characters"
             raise SettingError((*path, "name"), problem, "write it on one line")
         _check_conditions(rule.get("when", {}), (*path, "when"))

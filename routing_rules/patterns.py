@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from typing import Self
+from unicodedata import normalize
 
 import re2
 
@@ -37,9 +38,11 @@ class Pattern:
 
 def _translate(glob: str) -> str:
     wildcards = {"*": ".*", "?": "."}
-    return "".join(wildcards.get(char) or rf"\x{{{ord(char):x}}}" for char in glob)
+    return "".join(
+        wildcards.get(char) or rf"\x{{{ord(char):x}}}" for char in normalize("NFC", glob)
+    )
 
 
 def _utf8(text: str) -> bytes:
-    # JSON can carry lone surrogates, which have no UTF-8 form.
-    return text.encode(errors="replace")
+    # An accent can be spelled two ways, and JSON can carry lone surrogates, which UTF-8 cannot.
+    return normalize("NFC", text).encode(errors="replace")

@@ -3,7 +3,6 @@
 import codecs
 import re
 import stat
-import warnings
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -23,7 +22,8 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_ODD_INDENT = re.compile(r"^ *([\t\xa0])", re.MULTILINE)
+# Text copied from a web page often has no-break spaces where its layout needs plain ones.
+_NO_BREAK_LAYOUT = re.compile(r"(?m)^[ \xa0-]+|(?<=:)\xa0+")
 _SYNTAX_FIXES = (
     ("alias", "put quotes round a value that starts with *"),
     ("escape", "put a pattern in single quotes, where a backslash is only a backslash"),
@@ -67,17 +67,18 @@ def _encoding(content: bytes) -> str:
 def parse(text: str, name: str) -> Node:
     # YAML refuses some tabs that mean nothing: at the end of a line, or before a comment line.
     text = re.sub(r"(?m)^[ \t]+(?=#)", "", "\n".join(line.rstrip() for line in text.split("\n")))
+    text = _NO_BREAK_LAYOUT.sub(lambda found: found[0].replace("\xa0", " "), text)
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = MAX_DEPTH
+    yaml.composer.warn_double_anchors = False
     try:
-        with warnings.catch_warnings(action="ignore"):  # a reused anchor is valid YAML
-            root: Node | None = yaml.compose(text)
+        root: Node | None = yaml.compose(text)
     except MarkedYAMLError as error:
         raise _syntax_error(error, text, name) from None
     except ReaderError as error:
         place = Place(name, text.count("\n", 0, error.position) + 1)
         raise RulesError(place, "there is a control character", "remove it") from None
-    except (YAMLError, AssertionError, ValueError, OverflowError):
+    except (YAMLError, AssertionError, KeyError, ValueError, OverflowError):
         # How the parser refuses a bad %YAML line or an escape beyond Unicode.
         fix = "check any % line at the top, and put patterns in single quotes"
         raise RulesError(Place(name), "this is not valid YAML", fix) from None
@@ -96,7 +97,9 @@ def _syntax_error(error: MarkedYAMLError, text: str, name: str) -> RulesError:
     place = Place(name, line + 1)
     if "depth" in said:
         return RulesError(place, f"nested more than {MAX_DEPTH} deep", "remove the extra levels")
-    if "'\\t'" in said or _ODD_INDENT.match(lines[line]):
-        return RulesError(place, "there is a tab or a no-break space", "use plain spaces")
+    if "'\\t'" in said or lines[line].lstrip(" ").startswith("\t"):
+        return RulesError(place, "YAML does not allow a tab here", "use spaces")
+    if lines[line].startswith("```"):
+        return RulesError(place, "this line is Markdown, not YAML", "remove the ``` lines")
     fix = next((fix for words, fix in _SYNTAX_FIXES if words in said), _DEFAULT_FIX)
     return RulesError(place, f"not valid YAML ({said[:200]})", fix)

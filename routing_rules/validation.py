@@ -16,6 +16,7 @@ from routing_rules.merging import Settings
 from routing_rules.schema import Rules
 
 MAX_VALUES = 20_000
+MAX_ENTRIES = 500
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NULL = "tag:yaml.org,2002:null"
@@ -68,6 +69,11 @@ class _Walker:
             problem = f"there are more than {MAX_VALUES:,} values, counting each use of an alias"
             raise self.error(node, problem, "use fewer aliases")
 
+    def _limit(self, entries: int, path: KeyPath) -> None:
+        if entries > MAX_ENTRIES:
+            problem = f"{_label(path)} has more than {MAX_ENTRIES} entries"
+            raise RulesError(self.places[path], problem, "cover several with one glob or list")
+
     def _nothing(self, node: Node, kind: types.Type, path: KeyPath) -> Any:
         """A section whose lines are all commented out is empty. Other keys need a value."""
         if path == ("rules",):
@@ -94,6 +100,7 @@ class _Walker:
                 first = self.places[(*path, key)].line
                 problem = f"{quote(key)} is given twice, first on line {first}"
                 raise self.error(key_node, problem, "join the two, or remove one")
+        self._limit(len(settings), path)
         return settings
 
     def _pairs(self, node: Node, trail: tuple[Node, ...]) -> Iterator[tuple[Node, Node, bool]]:
@@ -114,13 +121,11 @@ class _Walker:
     ) -> tuple[str, types.Type]:
         if not isinstance(node, ScalarNode):
             raise self.error(node, "a key cannot be a list or a mapping", "put it in quotes")
-        if node.value.startswith("\xa0"):
-            raise self.error(node, "the line is indented with no-break spaces", "use plain spaces")
         if isinstance(kind, types.DictType):
             key_kind, _ = _unwrap(kind.key_type)
             return self._scalar(node, key_kind, f"a key of {_label(path)}"), kind.value_type
         fields = {field.encode_name: field.type for field in kind.fields}
-        key = node.value.lower()
+        key = node.value.strip().lower()
         if key in fields:
             return key, fields[key]
         homes = _homes().get(key)
@@ -132,6 +137,7 @@ class _Walker:
         items = node.value if isinstance(node, SequenceNode) else [node]
         if kind.min_length and not items:
             raise self.error(node, f"{_label(path)} is empty", "add to it, or remove the key")
+        self._limit(len(items), path)
         return [self.value(item, kind.item_type, (*path, at)) for at, item in enumerate(items)]
 
     def _scalar(self, node: Node, kind: types.Type, label: str) -> Any:

@@ -1,0 +1,57 @@
+# Rules for tokenthrift. Use them with `tokenthrift serve --rules THIS_FILE`.
+# Saved edits apply at once; a bad one keeps the old rules, and `tokenthrift rules check` says why.
+# Write only what you want to change. To try an example, remove the "# " from its lines.
+version: 1
+
+## observe, lossless, balanced, aggressive, or another rules file.
+extends: balanced
+
+## The tier for each class of task: lookup, format, summarize, chore, code, bugfix,
+## architecture and debug.
+# classes:
+#   chore: sonnet
+
+## The model behind each tier: haiku, sonnet and opus.
+# tiers:
+#   sonnet: claude-sonnet-5-5
+
+## Exceptions. The first rule whose conditions all hold wins. `tier` is exactly that tier, and
+## `min_tier` is a floor. Neither goes above the model that the client asked for.
+# rules:
+#   - name: migrations
+#     when:
+#       class: [code, bugfix]
+#       prompt: '\b(migration|schema change)s?\b'
+#     tier: opus
+#
+#   - name: evaluations
+#     when:
+#       header: {x-team: 'eval*'}
+#     tier: requested
+#
+#   - name: production-tools
+#     when:
+#       tools: ['mcp__prod__*', 'deploy_*']
+#     min_tier: sonnet
+
+## What to spend on keeping a conversation's cache alive through one pause.
+# cache:
+#   keepalive:
+#     max_usd: 1.0
+
+## The format of each tool's JSON results: auto, json, toon or keep.
+## File, shell and edit tools are kept as they are unless you name them.
+# formats:
+#   tools:
+#     'mcp__billing__*': keep
+
+## Other providers' model names, and the tier that each stands for.
+# aliases:
+#   'gpt-*-mini': haiku
+
+## Your own prices, in dollars per million tokens, and models that the catalogue lacks.
+# models:
+#   claude-opus-5-6:
+#     prices: {input: 3.6, output: 18, cache_read: 0.18}
+#   my-sonnet-deployment:
+#     like: claude-sonnet-5-6

@@ -1,0 +1,76 @@
+"""The effective rules in a few lines of plain text."""
+
+import msgspec
+
+from routing_rules.errors import printable
+from routing_rules.loader import RuleSet
+from routing_rules.schema import Cache, Formats, Rule, Rules
+from routing_rules.vocabulary import TIERS
+
+
+def summarize(rule_set: RuleSet) -> str:
+    rules, catalogue = rule_set.rules, rule_set.catalogue
+    if rules.observe:
+        sections = {"Observe": ["traffic is metered, and no new change is made"]}
+    else:
+        sections = {
+            "Routing": _routing(rules),
+            "Rules": [_rule(rule) for rule in rules.rules],
+            "Cache": _cache(rules.cache),
+            "Formats": _formats(rules.formats),
+        }
+    sections["Aliases"] = [f"{glob} -> {tier}" for glob, tier in rules.aliases.items()]
+    sections["Models"] = [
+        f"{len(catalogue.ids)} in the catalogue of {catalogue.as_of}",
+        *(
+            f"{model_id}: ${entry.prices.input:g} in, ${entry.prices.output:g} out, "
+            f"${entry.prices.cache_read:g} cache read, per million tokens"
+            for model_id, entry in rules.models.items()
+        ),
+    ]
+    lines = [f"{rule_set.name} is valid (revision {rule_set.revision})", ""]
+    for title, rows in sections.items():
+        lines += [f"{'' if at else title:<9}{row}" for at, row in enumerate(rows)]
+    return "\n".join(map(printable, lines))
+
+
+def _routing(rules: Rules) -> list[str]:
+    if not rules.routing.enabled:
+        return [f"off; `auto` gets {rules.routing.auto_baseline}"]
+    width = max(map(len, rules.tiers.values()))
+    return [
+        f"{tier:<8}{rules.tiers[tier]:<{width}}  "
+        + (", ".join(name for name, chosen in rules.classes.items() if chosen == tier) or "-")
+        for tier in TIERS
+    ]
+
+
+def _rule(rule: Rule) -> str:
+    conditions = []
+    for key, value in msgspec.to_builtins(rule.when).items():
+        if isinstance(value, dict):
+            conditions += [f"{key} {name} {' or '.join(globs)}" for name, globs in value.items()]
+        elif value:
+            conditions.append(f"{key} {value if isinstance(value, int) else ' or '.join(value)}")
+    outcome = rule.tier or f"at least {rule.min_tier}"
+    return f"{rule.name}: {'; '.join(conditions) or 'always'} -> {outcome}"
+
+
+def _cache(cache: Cache) -> list[str]:
+    keepalive = cache.keepalive
+    limits = f"at most {keepalive.max_count} calls and ${keepalive.max_usd:.2f} a pause"
+    return [
+        f"markers {'on' if cache.markers else 'off'}, ttl {cache.ttl}",
+        f"keep-alive {keepalive.policy}, {limits}" if keepalive.enabled else "keep-alive off",
+    ]
+
+
+def _formats(formats: Formats) -> list[str]:
+    if not formats.enabled:
+        return ["no new rewrites"]
+    return [
+        f"compact JSON, or TOON from {formats.toon_min_rows} rows"
+        f" where it saves {formats.toon_min_saving:.0%} more",
+        *(["also in user text"] if formats.user_text else []),
+        *(f"{glob} -> {chosen}" for glob, chosen in formats.tools.items()),
+    ]
