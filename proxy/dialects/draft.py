@@ -19,6 +19,7 @@ class Draft:
     conversation: Conversation = field(default_factory=Conversation)
     toolbox: Toolbox = field(default_factory=Toolbox)
     stop_sequences: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
 
 
 def refuse_any(request: Fields, problems: Mapping[str, str]) -> None:

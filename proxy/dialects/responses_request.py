@@ -21,13 +21,14 @@ def read_responses(request: Fields) -> Draft:
     refuse_any(request, _REFUSED)
     if not request.any("input"):
         raise request.refusal("input", "is required")
-    reasoning = request.child("reasoning")
+    reasoning, text = request.child("reasoning"), request.child("text")
     draft = Draft(
         request,
-        output_format=request.child("text").child("format"),
+        output_format=text.child("format"),
         max_tokens=request.get("max_output_tokens", int),
         effort=reasoning.get("effort", str),
         show_thinking=reasoning.get("summary", str) not in (None, "none"),
+        left_out=text.unread(),
     )
     for tool in request.children("tools"):
         draft.toolbox.add(tool)

@@ -53,7 +53,7 @@ def translate(draft: Draft, model: Abilities) -> Translation:
     messages = draft.conversation.messages(prefix, system_role=model.system_role)
     body = settings | present(tools=tools or None, system=system or None, messages=messages)
     ignored = [n for n in draft.request.unread() if n not in _WITHOUT_EFFECT_ON_THE_ANSWER]
-    adapted = parameters.adapted + draft.toolbox.left_out + ignored
+    adapted = parameters.adapted + draft.toolbox.left_out + draft.left_out + ignored
     return Translation(exact.encode(body), prefix, adapted)
 
 
