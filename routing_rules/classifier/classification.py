@@ -4,14 +4,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
-from routing_rules.classifier.plain import is_bare_reply, is_complaint, plain_class
+from routing_rules.classifier.plain import asks_for_work, has_hard_part, plain_class
 from routing_rules.classifier.reading import Reading, read
+from routing_rules.classifier.replies import is_bare_reply, is_complaint
 from routing_rules.classifier.weights import Weights, shipped_weights
 from routing_rules.vocabulary import TASK_CLASSES, TaskClass
 
 _MAX_EARLIER_PROMPTS = 20
 _FOLLOW_UP_CONFIDENCE = 0.6
 _CAUTIOUS: TaskClass = "code"
+_EASY: tuple[TaskClass, ...] = ("lookup", "format", "summarize", "chore")
+_EASY_IN_DOUBT = 0.3
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +38,15 @@ def classify(
     complaint = is_complaint(reading)
     if own := _own_task(reading, weights):
         return _classification(*own, inherited=False, complaint=complaint)
-    for earlier in islice(previous, _MAX_EARLIER_PROMPTS):
-        if task := _own_task(read(earlier), weights):
-            reason = "a reply that keeps the earlier prompt's class"
-            return _classification(task[0], reason, inherited=True, complaint=complaint)
-    reason = "a reply with no earlier task to follow"
+    tasks = (_own_task(read(text), weights) for text in islice(previous, _MAX_EARLIER_PROMPTS))
+    earlier, _ = next(filter(None, tasks), (None, ""))
+    if earlier is None:
+        reason = "a reply with no earlier task to follow"
+    elif asks_for_work(reading) and _likeliest(earlier) in _EASY:
+        reason = "a reply that asks for more work than the earlier prompt did"
+    else:
+        reason = "a reply that keeps the earlier prompt's class"
+        return _classification(earlier, reason, inherited=True, complaint=complaint)
     return _classification(_certain(_CAUTIOUS), reason, inherited=False, complaint=complaint)
 
 
@@ -53,7 +60,24 @@ def _own_task(reading: Reading, weights: Weights) -> tuple[dict[TaskClass, float
     if follow_up >= _FOLLOW_UP_CONFIDENCE:
         return None
     probabilities = {name: predicted.get(name, 0.0) / (1 - follow_up) for name in TASK_CLASSES}
+    if has_hard_part(reading):
+        return _doubting_ease(probabilities), "judged by the trained model, with signs of real work"
+    if not weights.knows(reading):
+        return _doubting_ease(probabilities), "judged by the trained model, on unfamiliar words"
     return probabilities, "judged by the trained model"
+
+
+def _doubting_ease(probabilities: dict[TaskClass, float]) -> dict[TaskClass, float]:
+    """Caps the easy classes' share, and gives the rest to the cautious one."""
+    easy = sum(probabilities[name] for name in _EASY)
+    if easy <= _EASY_IN_DOUBT:
+        return probabilities
+    capped = {name: probabilities[name] * _EASY_IN_DOUBT / easy for name in _EASY}
+    return {**probabilities, **capped, _CAUTIOUS: probabilities[_CAUTIOUS] + easy - _EASY_IN_DOUBT}
+
+
+def _likeliest(probabilities: dict[TaskClass, float]) -> TaskClass:
+    return max(TASK_CLASSES, key=probabilities.__getitem__)
 
 
 def _certain(task_class: TaskClass) -> dict[TaskClass, float]:
@@ -63,5 +87,4 @@ def _certain(task_class: TaskClass) -> dict[TaskClass, float]:
 def _classification(
     probabilities: dict[TaskClass, float], reason: str, *, inherited: bool, complaint: bool
 ) -> Classification:
-    likeliest = max(TASK_CLASSES, key=probabilities.__getitem__)
-    return Classification(likeliest, probabilities, reason, inherited, complaint)
+    return Classification(_likeliest(probabilities), probabilities, reason, inherited, complaint)

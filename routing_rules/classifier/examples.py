@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
+from typing import cast
 
 import msgspec
 
@@ -16,6 +17,8 @@ from routing_rules.classifier.weights import Label
 class Example(msgspec.Struct, frozen=True):
     prompt: str
     label: Label = msgspec.field(name="class")
+    group: str = ""
+    """Where it comes from, such as a repository. Confidence is calibrated across groups."""
 
 
 def read_examples(path: Path) -> list[Example]:
@@ -37,4 +40,4 @@ def seed_examples() -> Iterator[Example]:
     source = files(__package__).joinpath("data/seed.toml").read_text(encoding="utf-8")
     for label, prompts in tomllib.loads(source).items():
         for prompt in prompts.splitlines():
-            yield Example(prompt.replace("\\n", "\n"), label)  # type: ignore[arg-type]
+            yield Example(prompt.replace("\\n", "\n"), cast(Label, label))

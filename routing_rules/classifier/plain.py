@@ -1,67 +1,73 @@
 """The rules: prompts whose class is plain from their words, so that no model is needed."""
 
 from routing_rules.classifier.reading import Clause, Reading
+from routing_rules.classifier.replies import is_complaint
 from routing_rules.vocabulary import TaskClass
 
 _SHORT = 20
 _MEDIUM = 45
-_MAX_REPLY_CHARACTERS = 160
 
-_EFFORT = frozenset(
-    {"design", "design_topic", "weigh", "investigate", "elusive", "failed_again", "deep"}
-    | {"fault", "why", "review", "advice", "quality", "large"}
-)
-
-
-def is_bare_reply(reading: Reading) -> bool:
-    """An approval or a choice, such as "yes, go on" or "option 2", and nothing else."""
-    return reading.length <= _MAX_REPLY_CHARACTERS and all(
-        word.isdecimal() or (len(word) == 1 and word.isascii()) for word in reading.loose_words
-    )
-
-
-def is_complaint(reading: Reading) -> bool:
-    """The person says that the last attempt did not work."""
-    return any(
-        "failed_again" in clause.cues and "condition" not in clause.cues
-        for clause in reading.clauses
-    )
+_HARD = frozenset({"design", "investigate", "elusive", "failed_again", "deep"})
+_THOUGHT = _HARD | {"design_topic", "weigh", "why", "advice"}
+_EFFORT = _THOUGHT | {"fault", "review", "quality", "wish"}
+_WORK = frozenset({"build", "fix", "refactor"})
 
 
 def plain_class(reading: Reading) -> TaskClass | None:
     """The class of the hardest thing that is plainly asked for, if there is one."""
-    if not reading.clauses or reading.size > _MEDIUM:
+    clauses = reading.clauses
+    if not clauses:
         return None
-    asked = [_request(clause) for clause in reading.clauses]
+    if reading.size > _MEDIUM:
+        # The middle of a long prompt is often pasted, and asks for nothing.
+        clauses = [*clauses[:2], *clauses[2:][-1:]]
+    asked = [_mechanical(clause) or _demanding(clause) or _simple(clause) for clause in clauses]
     if "architecture" in asked:
         return "architecture"
     if "debug" in asked or is_complaint(reading):
         return "debug"
+    if asked[0] == "summarize" and _introduces_text(reading):
+        return "summarize"
     if reading.size > _SHORT or asked[0] is None:
         return None
     if "bugfix" in asked or "code" in asked:
-        if reading.cues & (_EFFORT - {"fault", "review", "quality"}):
+        if reading.cues & _THOUGHT or "large" in reading.cues:
             return None
         return "bugfix" if "bugfix" in asked else "code"
-    # What follows an easy request must be easy too, or no more than the end of a list.
-    for clause, request in zip(reading.clauses, asked, strict=True):
-        if request is None and (len(clause.words) > 2 or clause.cues & _EFFORT or clause.opening):
-            return None
-    return asked[0]
+    easy = all(request or _is_trifle(c) for c, request in zip(clauses, asked, strict=True))
+    return asked[0] if easy else None
 
 
-def _request(clause: Clause) -> TaskClass | None:
-    return _mechanical(clause) or _demanding(clause) or _simple(clause)
+def has_hard_part(reading: Reading) -> bool:
+    """Whether anything in the prompt speaks against calling it easy."""
+    return bool(reading.cues & _HARD) or any(map(_demanding, reading.clauses))
+
+
+def asks_for_work(reading: Reading) -> bool:
+    return bool(reading.cues & _WORK)
+
+
+def _introduces_text(reading: Reading) -> bool:
+    """A colon ends the request, and nothing in the text after it reads as another."""
+    return ":" in reading.text[:100] and not any(
+        clause.opening & (_THOUGHT | _WORK) for clause in reading.clauses[1:]
+    )
+
+
+def _is_trifle(clause: Clause) -> bool:
+    """The end of a list, as in "sort the imports in a.py and b.py"."""
+    return len(clause.words) <= 2 and not clause.cues & (_EFFORT | _WORK | {"large"})
 
 
 def _mechanical(clause: Clause) -> TaskClass | None:
     """Requests that stay easy whatever they are about: "fix the typo in the design notes"."""
     opening, cues = clause.opening, clause.cues
-    if cues & {"why", "large", "deep"} or opening & {"design", "investigate", "weigh"}:
+    if cues & {"why", "deep", "elusive"} or opening & {"design", "investigate", "weigh"}:
         return None
-    if "cosmetic" in cues and opening & {"fix", "edit", "remove"} and "fault" not in cues:
-        return "format"
-    if "digest" in cues and opening & {"build", "edit", "digest"} and "software" not in cues:
+    first_object = next((each for each in clause.phrases[1:] if each != {"choice"}), frozenset())
+    if opening & {"fix", "edit", "remove"} and "cosmetic" in first_object:
+        return None if cues & {"fault", "software"} and len(clause.words) > 8 else "format"
+    if opening & {"build", "edit"} and "digest" in first_object and "software" not in cues:
         return "summarize"
     return None
 
@@ -70,11 +76,11 @@ def _demanding(clause: Clause) -> TaskClass | None:
     opening, cues = clause.opening, clause.cues
     if "design" in opening and cues & {"design_topic", "system", "large"}:
         return "architecture"
-    if opening & {"git", "restyle", "summarize", "run", "define", "locate"}:
+    if opening & {"git", "restyle", "summarize", "run", "define", "locate", "housekeeping"}:
         return None
-    if "weigh" in cues and cues & {"design_topic", "system"}:
+    if "weigh" in cues and cues & {"design_topic", "system"} and not opening & _WORK:
         return "architecture"
-    if "investigate" in cues and cues & {"fault", "elusive", "why"}:
+    if "investigate" in cues and cues & {"fault", "elusive", "why"} and "build" not in opening:
         return "debug"
     if "elusive" in cues and cues & {"fault", "why"} and "build" not in opening:
         return "debug"
@@ -87,16 +93,17 @@ def _demanding(clause: Clause) -> TaskClass | None:
 
 def _simple(clause: Clause) -> TaskClass | None:
     opening, cues = clause.opening, clause.cues
-    if cues & _EFFORT or opening & {"build", "fix", "refactor"}:
+    if cues & _EFFORT or opening & _WORK or cues >= {"large", "system"}:
         return None
     if "summarize" in opening:
         return "summarize"
     if "restyle" in opening:
         return "format"
-    if "git" in opening and ("repository" in cues or len(clause.words) <= 3):
-        return "chore"
-    if "run" in opening and cues & {"command", "repository"}:
-        return "chore"
     if opening & {"locate", "define"}:
         return "lookup"
+    if "git" in opening and not cues & {"system", "software", "large"}:
+        bare = len(clause.words) == 1 + ("choice" in cues)
+        return "chore" if bare or "repository" in cues else None
+    if "run" in opening and "command" in cues and "large" not in cues:
+        return "chore"
     return None

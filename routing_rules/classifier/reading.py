@@ -7,7 +7,7 @@ from routing_rules.classifier.words import MARKS, is_dense, split_words
 
 # People put the request before or after what they paste.
 _HEAD_CHARACTERS, _TAIL_CHARACTERS = 600, 300
-_HEAD_WORDS, _TAIL_WORDS = 110, 50
+_HEAD_WORDS, _TAIL_WORDS = 90, 40
 
 _PADDING = frozenset({"polite", "approval", "joiner"})
 
@@ -17,6 +17,8 @@ class Clause:
     opening: frozenset[str] = frozenset()
     """Cues of its first phrase after any pleasantries: usually the verb of a request."""
     cues: set[str] = field(default_factory=set)
+    phrases: list[frozenset[str]] = field(default_factory=list)
+    """The cues of each phrase, in order."""
     words: list[str] = field(default_factory=list)
     """Without the pleasantries at its start."""
 
@@ -31,11 +33,8 @@ class Reading:
     cues: frozenset[str]
     loose_words: list[str]
     """Words that are no part of an approval, a pleasantry or a choice."""
-
-    @property
-    def size(self) -> float:
-        """Length in words after pleasantries, comparable between scripts."""
-        return sum(0.4 if is_dense(word) else 1 for c in self.clauses for word in c.words)
+    size: float
+    """Length in words after pleasantries, comparable between scripts."""
 
 
 def read(prompt: str) -> Reading:
@@ -46,11 +45,13 @@ def read(prompt: str) -> Reading:
     if len(words) > _HEAD_WORDS + _TAIL_WORDS:
         words = [*words[:_HEAD_WORDS], ".", *words[-_TAIL_WORDS:]]
     phrases = {start: (end, cues) for start, end, cues in find_cues(words)}
+    clauses = _clauses(words, phrases)
     return Reading(
         text=text.strip(),
         length=len(prompt),
         words=words,
-        clauses=_clauses(words, phrases),
+        clauses=clauses,
+        size=sum(0.4 if is_dense(word) else 1 for clause in clauses for word in clause.words),
         cues=frozenset().union(*(cues for _, cues in phrases.values())),
         loose_words=_loose_words(words, phrases),
     )
@@ -71,7 +72,9 @@ def _clauses(words: list[str], phrases: dict[int, tuple[int, frozenset[str]]]) -
         # Japanese and Korean put the verb last, so any phrase of theirs may be the request.
         if not clause.words or (cues and is_dense(word)):
             clause.opening |= cues
-        clause.cues |= cues
+        if cues:
+            clause.cues |= cues
+            clause.phrases.append(cues)
         clause.words.append(word)
     return [clause for clause in clauses if clause.words]
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from routing_rules.classifier.features import extract
+from routing_rules.classifier.features import extract, vocabulary
 from routing_rules.classifier.reading import Reading
 from routing_rules.vocabulary import TaskClass
 
@@ -22,6 +22,7 @@ UNIT = 1000
 """Weights are stored as whole thousandths."""
 SHIPPED = Path(__file__).parent / "data" / "weights.json"
 
+_KNOWN_SHARE = 0.4
 _MAX_BYTES = 64 * 2**20
 _RETRAIN = "train one with `python -m routing_rules.classifier.train`"
 
@@ -46,6 +47,11 @@ class Weights:
         odds = [math.exp((score - highest) / UNIT) for score in scores]
         whole = sum(odds)
         return {label: part / whole for label, part in zip(self.labels, odds, strict=True)}
+
+    def knows(self, reading: Reading) -> bool:
+        """Whether it was trained on enough of the prompt's words to have an opinion."""
+        words = vocabulary(reading)
+        return sum(word in self.rows for word in words) >= _KNOWN_SHARE * len(words)
 
     def to_json(self) -> bytes:
         head = {"format": FORMAT, "version": VERSION, "labels": self.labels, "bias": self.bias}

@@ -19,7 +19,9 @@ MARKS = frozenset(".,?")
 
 def split_words(text: str) -> list[str]:
     """Lower-case words without accents or apostrophes, and the `MARKS` between them."""
-    plain = _IGNORED.sub("", unicodedata.normalize("NFKD", text).casefold())
+    # One character can expand into 18, so the length is bounded again.
+    expanded = unicodedata.normalize("NFKD", text)[: 4 * len(text)]
+    plain = _IGNORED.sub("", expanded.casefold())
     return [
         _PUNCTUATION.get(word, word) for word in _WORD.findall(unicodedata.normalize("NFC", plain))
     ]
