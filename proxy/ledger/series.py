@@ -1,0 +1,70 @@
+"""Prometheus counters that exist from start-up, never fall, and have bounded labels."""
+
+from collections.abc import Iterable
+from itertools import product
+
+from prometheus_client import CollectorRegistry, Counter
+
+from routing_rules.errors import printable
+
+NONE, OTHER = "none", "other"
+MAX_LABEL_LENGTH = 100
+
+
+class Tally:
+    """A counter whose series exist before they are used. It only ever rises."""
+
+    def __init__(
+        self, registry: CollectorRegistry, name: str, meaning: str, **labels: Iterable[str]
+    ) -> None:
+        self._counter = Counter(f"tokenthrift_{name}", meaning, list(labels), registry=registry)
+        self._series: dict[tuple[str, ...], Counter] = {}
+        for values in product(*labels.values()):
+            self.add(0, *values)
+
+    def add(self, amount: float, *values: str) -> None:
+        series = self._series.get(values)
+        if series is None:
+            series = self._counter.labels(*values) if values else self._counter
+            self._series[values] = series
+        if amount > 0:
+            series.inc(amount)
+
+
+class Names:
+    """A label's values: those declared, then up to `room` more as they come, then `other`."""
+
+    def __init__(self, declared: Iterable[str], room: int = 0) -> None:
+        self._labels = {"": NONE, OTHER: OTHER}
+        self._room = room
+        for name in declared:
+            self.declare(name)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self._labels.values())
+
+    def declare(self, name: str) -> str:
+        name = name[:MAX_LABEL_LENGTH]
+        return self._labels.setdefault(name, printable(name))
+
+    def __getitem__(self, name: str) -> str:
+        if label := self._labels.get(name[:MAX_LABEL_LENGTH]):
+            return label
+        if not self._room:
+            return OTHER
+        self._room -= 1
+        return self.declare(name)
+
+
+class SignedDollars:
+    """Dollars that go either way, as two counters."""
+
+    def __init__(
+        self, registry: CollectorRegistry, name: str, meaning: str, **labels: Iterable[str]
+    ) -> None:
+        self._gains = Tally(registry, f"{name}_gains_usd", f"{meaning}: gains.", **labels)
+        self._losses = Tally(registry, f"{name}_losses_usd", f"{meaning}: losses.", **labels)
+
+    def add(self, usd: float, *values: str) -> None:
+        (self._gains if usd > 0 else self._losses).add(abs(usd), *values)
