@@ -47,8 +47,9 @@ def _block(part: Fields) -> Json:
     match part.need("type", str):
         case "text" | "input_text" | "output_text":
             return text_block(part.need("text", str))
-        case "refusal":
-            return text_block(part.need("refusal", str))
+        case "refusal" | "encrypted_content" as kind:
+            # What one Codex agent sends another is encrypted only when OpenAI's model wrote it.
+            return text_block(part.need(kind, str))
         case "image_url" if isinstance(part.any("image_url"), dict):
             return {"type": "image", "source": _source(part.child("image_url"), "url")}
         case "image_url" | "input_image":

@@ -46,6 +46,8 @@ def _read_item(item: Fields, draft: Draft) -> None:
     match item.get("type", str) or "message":
         case "message":
             _read_message(item, conversation)
+        case "agent_message":
+            conversation.say(read_content(item, "content"))
         case "function_call" | "custom_tool_call" as kind:
             custom = kind == "custom_tool_call"
             tool = ClientTool(item.need("name", str), item.get("namespace", str), custom)
