@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Raw
 
+from proxy.ledger.period import Period
 from proxy.replay.formats import capture, conversation, timing, transcript
 from proxy.replay.lines import LINE_ERRORS, Skip, parse_line, read_lines
 from proxy.replay.recording import Format, Recording, Skipped
@@ -35,10 +36,10 @@ class Library:
 
 def read_recordings(
     paths: Iterable[Path],
-    since: float | None = None,
+    period: Period | None = None,
     track: Callable[[Sequence[Path]], Iterable[Path]] = iter,
 ) -> Library:
-    """`since` leaves out the earlier requests of dated recordings. `track` can show progress."""
+    """`period` picks the requests of dated recordings. `track` can show progress."""
     library = Library()
     skip = library.skipped.append
     files: dict[Format, list[Path]] = defaultdict(list)
@@ -49,9 +50,8 @@ def read_recordings(
         *transcript.read(track(files["transcript"]), skip),
         *capture.read(files["capture"], skip),
     ):
-        first = bisect_left(recording.times, since) if since is not None else 0
-        if first < len(recording.times):
-            library.recordings.append(_from_request(first, recording))
+        if (part := _during(period or Period(), recording)).times:
+            library.recordings.append(part)
     conversations = _by_id(conversation.read, files["conversation"], skip)
     traces = _by_id(timing.read, files["timing"], skip)
     library.recordings += conversations.values()
@@ -126,9 +126,11 @@ def _by_id(
     return recordings
 
 
-def _from_request(first: int, recording: Recording) -> Recording:
+def _during(period: Period, recording: Recording) -> Recording:
+    first = 0 if period.since is None else bisect_left(recording.times, period.since)
+    end = None if period.until is None else bisect_left(recording.times, period.until)
     return replace(
         recording,
-        times=recording.times[first:],
-        exchanges=lambda: islice(recording.exchanges(), first, None),
+        times=recording.times[first:end],
+        exchanges=lambda: islice(recording.exchanges(), first, end),
     )

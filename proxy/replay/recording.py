@@ -85,3 +85,6 @@ class Skipped:
     file: str
     line: int
     cause: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.cause}"

@@ -55,6 +55,9 @@ class Refused:
     """Counted from 1."""
     cause: str
 
+    def __str__(self) -> str:
+        return f"{self.conversation}, request {self.request}: {self.cause}"
+
 
 @dataclass(slots=True)
 class Played:

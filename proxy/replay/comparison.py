@@ -1,0 +1,49 @@
+"""Replays one library under several sets of rules, with progress and a log of the calls."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import BinaryIO
+
+import msgspec
+from rich.console import Console
+from rich.progress import Progress, TaskID, TextColumn
+
+from proxy.ledger.period import Period
+from proxy.replay.reading import Library
+from proxy.replay.runner import Client, UpstreamCall, replay
+from proxy.replay.summary import Summary
+from routing_rules.errors import printable
+from routing_rules.loader import RuleSet
+
+
+def progress_bars() -> Progress:
+    """On standard error, and only if that is a terminal."""
+    console = Console(stderr=True)
+    _, *columns = Progress.get_default_columns()
+    name = TextColumn("{task.description}", markup=False)
+    return Progress(
+        name, *columns, console=console, transient=True, disable=not console.file.isatty()
+    )
+
+
+async def compare(
+    library: Library,
+    rule_sets: Sequence[RuleSet],
+    client: Client,
+    period: Period,
+    progress: Progress,
+    emit: BinaryIO | None,
+) -> list[Summary]:
+    def on_call(task: TaskID, call: UpstreamCall, body: bytes) -> None:
+        progress.advance(task, call.kind == "request")
+        if emit:
+            line = {"conversation": call.conversation, "t": call.t, "kind": call.kind}
+            emit.write(msgspec.json.encode(line | {"body": msgspec.Raw(body)}) + b"\n")
+
+    requests = sum(len(recording.times) for recording in library.recordings)
+    tasks = [progress.add_task(printable(rules.name), total=requests) for rules in rule_sets]
+    summaries = []
+    for rules, task in zip(rule_sets, tasks, strict=True):
+        result = await replay(library.recordings, rules, client, partial(on_call, task))
+        summaries.append(await Summary.of(rules.name, result, library, period))
+    return summaries

@@ -1,0 +1,147 @@
+"""What a replay comes to: the ledger's own report, and what only a replay can add to it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from proxy.ledger.display import counted
+from proxy.ledger.period import Period
+from proxy.ledger.report import Report
+from proxy.ledger.totals import Totals
+from proxy.replay.reading import Library
+from proxy.replay.recording import ASSUMED_GAP_SECONDS, Skipped
+from proxy.replay.runner import FALLBACK_MODEL, Played, Refused, Result
+from proxy.storage.sqlite import SqliteStore
+
+_DRIVING_SHARE = 0.5
+_DRIVING_SHIFT = 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Dominance:
+    """The conversation that saved, or lost, the most."""
+
+    conversation: str
+    saved_usd: float
+    baseline_usd: float
+    saved_share_without: float
+    """What all the others saved, as a share of their baseline."""
+    drives_result: bool
+    """It is over half of all gains and losses, or moves the share saved by five points."""
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    rules: str
+    report: Report
+    by_source: dict[str, Totals]
+    dominance: Dominance | None
+    simulator_usd: float
+    skipped: list[Skipped]
+    refused: list[Refused]
+    notes: list[str]
+
+    @classmethod
+    async def of(cls, rules: str, result: Result, library: Library, period: Period) -> Self:
+        store = SqliteStore.in_memory()
+        try:
+            await store.commit(result.records, {}, now=0)
+            with store.books() as books:
+                report = Report.read(books)
+        finally:
+            await store.aclose()
+        return cls(
+            rules=rules,
+            report=Report(period, report.by, report.billed, report.subscription),
+            by_source={name: totals(played) for name, played in result.by_source().items()},
+            dominance=_dominance(result.played),
+            simulator_usd=result.billed_usd,
+            skipped=library.skipped,
+            refused=result.refused,
+            notes=list(_notes(result, library, period)),
+        )
+
+    @property
+    def model_share(self) -> dict[str, float]:
+        """Of the requests, by the model that answered."""
+        billed = self.report.billed
+        return {
+            model: group.requests / billed.totals.requests
+            for model, group in billed.groups.items()
+            if group.requests
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        return self.report.to_json() | {
+            "rules": self.rules,
+            "by_source": {
+                name: {
+                    "requests": source.requests,
+                    "keepalives": source.keepalives,
+                    "actual_usd": source.actual_usd,
+                    "baseline_usd": source.baseline_usd,
+                    "saved_usd": source.saved_usd,
+                    "by_lever": source.by_lever,
+                }
+                for name, source in self.by_source.items()
+            },
+            "model_share": self.model_share,
+            "dominance": self.dominance and asdict(self.dominance),
+            "simulator_usd": self.simulator_usd,
+            "skipped": [asdict(each) for each in self.skipped],
+            "refused": [asdict(each) for each in self.refused],
+            "notes": self.notes,
+        }
+
+
+def totals(played: Iterable[Played]) -> Totals:
+    """Of billed calls. Subscription dollars are never added to them."""
+    records = (record for each in played for record in each.records)
+    return Totals.sum(Totals.of(record) for record in records if not record.subscription)
+
+
+def _dominance(played: Sequence[Played]) -> Dominance | None:
+    each = [(one.recording.id, totals([one])) for one in played]
+    moved = sum(abs(part.saved_usd) for _, part in each)
+    if len(each) < 2 or not moved:
+        return None
+    name, top = max(each, key=lambda pair: abs(pair[1].saved_usd))
+    whole = Totals.sum(part for _, part in each)
+    others = Totals.sum(part for _, part in each if part is not top)
+    shift = abs(_share_saved(whole) - _share_saved(others))
+    drives = abs(top.saved_usd) / moved > _DRIVING_SHARE or shift >= _DRIVING_SHIFT
+    return Dominance(name, top.saved_usd, top.baseline_usd, _share_saved(others), drives)
+
+
+def _share_saved(part: Totals) -> float:
+    return part.saved_usd / part.baseline_usd if part.baseline_usd else 0.0
+
+
+def _notes(result: Result, library: Library, period: Period) -> Iterator[str]:
+    formats = Counter(recording.format for recording in library.recordings)
+    if formats["transcript"]:
+        yield (
+            "Transcripts are priced as API-key traffic. On a subscription the dollars are notional,"
+            " and the gateway sends no keep-alives."
+        )
+    if formats["timing"]:
+        yield (
+            f"Timing traces ({formats['timing']:,}) hold no prompts: they stay on the requested"
+            " model, and show neither routing nor formats."
+        )
+    if library.shadowed_traces:
+        yield (
+            f"{counted(library.shadowed_traces, 'session')} came as both a conversation and a"
+            " timing trace. Only the conversation is counted."
+        )
+    if assumed := sum(recording.times_assumed for recording in library.recordings):
+        yield (
+            f"Times are missing from {counted(assumed, 'recording')}:"
+            f" those requests are played {ASSUMED_GAP_SECONDS:g} s apart."
+        )
+    if period != Period() and (undated := formats["conversation"] + formats["timing"]):
+        yield f"The period does not apply to {counted(undated, 'recording')} without dates."
+    if result.unknown_models:
+        names = ", ".join(sorted(name or "(none)" for name in result.unknown_models))
+        yield f"Not in the catalogue, so asked for as {FALLBACK_MODEL}: {names}."
