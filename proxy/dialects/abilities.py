@@ -24,12 +24,11 @@ def offered_models(rule_set: RuleSet) -> list[str]:
 
 def abilities_of(name: str, rule_set: RuleSet) -> Abilities:
     """What every model that the name can stand for accepts. An unknown model promises nothing."""
-    tiers = rule_set.rules.tiers
-    if name == AUTO:
-        ids = list(tiers.values())
-    else:
-        ids = [tiers[tier] if (tier := rule_set.rules.alias_for(name)) else name]
-    models = [rule_set.catalogue.get(model_id) or Capabilities() for model_id in ids]
+    rules = rule_set.rules
+    tiers: dict[str, str] = dict(rules.tiers.items())
+    is_auto = name.lower() == AUTO
+    names = [*tiers, rules.routing.auto_baseline] if is_auto else [rules.alias_for(name) or name]
+    models = [rule_set.catalogue.get(tiers.get(each, each)) or Capabilities() for each in names]
     return Abilities(
         max_tokens=min(model.max_output for model in models),
         efforts=frozenset.intersection(*(frozenset(model.efforts) for model in models)),

@@ -74,10 +74,11 @@ def _read_answer(message: Fields, conversation: Conversation) -> None:
     taken = 0
     for sealed in before_call.pop(0, ()):
         if len(blocks) == 1 and sealed.characters_before > taken:
-            text, length = blocks[0]["text"], sealed.characters_before - taken
-            conversation.answer([text_block(text[:length])])
-            blocks[0]["text"], taken = text[length:], sealed.characters_before
+            conversation.answer([text_block(blocks[0]["text"][taken : sealed.characters_before])])
+            taken = sealed.characters_before
         conversation.restore(sealed)
+    if taken:
+        blocks[0]["text"] = blocks[0]["text"][taken:]
     conversation.answer(blocks)
 
     for index, call in enumerate(message.children("tool_calls")):

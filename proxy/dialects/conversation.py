@@ -139,7 +139,7 @@ def _reminder(block: Json) -> Json:
 def _valid(answer: list[Json | Sealed], prefix: Fingerprint) -> list[Json]:
     """An answer with those of its sealed blocks that still follow what they were made after."""
     while isinstance(answer[-1], Sealed):
-        answer = answer[:-1]  # A turn may not end on thinking.
+        answer.pop()  # A turn may not end on thinking.
     blocks = []
     for part in answer:
         if isinstance(part, Sealed) and not part.fits(prefix):

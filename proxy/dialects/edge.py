@@ -1,7 +1,9 @@
 """The transport that lets OpenAI's clients use a gateway that speaks only Messages."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from proxy.dialects import exact
 from proxy.dialects.abilities import abilities_of, offered_models
@@ -26,22 +28,28 @@ from proxy.dialects.responses_request import read_responses
 from proxy.dialects.stream import TranslatedStream
 from proxy.dialects.translation import translate
 from proxy.dialects.writer import Writer
-from proxy.http import Clock, Headers, Request, Response, Transport, TransportError, WholeResponse
+from proxy.http import Clock, Request, Response, Transport, TransportError
 from routing_rules.loader import RuleSet
 
 _LARGEST_BODY = 128 * 1024 * 1024
+_LARGE_BODY = 256 * 1024
+"""Translated in a thread from this size, so that streams in flight keep moving."""
+
+_DIALECTS: dict[str, tuple[Callable[[Fields], Draft], Callable[[Fields, int], Writer]]] = {
+    CHAT_PATH: (read_chat, ChatWriter),
+    RESPONSES_PATH: (read_responses, ResponsesWriter),
+}
 
 
 @dataclass(frozen=True, slots=True)
-class _Dialect:
-    read: Callable[[Fields], Draft]
-    writer: Callable[[Fields, int], Writer]
+class _Call:
+    """A translated request, and what translates its reply."""
 
-
-_DIALECTS = {
-    CHAT_PATH: _Dialect(read_chat, ChatWriter),
-    RESPONSES_PATH: _Dialect(read_responses, ResponsesWriter),
-}
+    request: Request
+    reader: ReplyReader
+    writer: Writer
+    adapted: list[str]
+    streamed: bool
 
 
 class Edge:
@@ -60,42 +68,49 @@ class Edge:
         body = await _whole_body(request)
         if body is None:
             return error_for(request.path, 413, "request_too_large", "the limit is 128 MB")
+        prepare = partial(_prepare, request, body, self._rules(), int(self._clock()))
         try:
-            return await self._answer(_DIALECTS[request.path], request.headers, _parse(body))
+            call = await asyncio.to_thread(prepare) if len(body) > _LARGE_BODY else prepare()
+            return await _translate_reply(await self._inner.send(call.request), call)
         except Refusal as refusal:
             error = own_error("invalid_request_error", str(refusal), refusal.param)
             return json_response(400, {"error": error})
         except TransportError as error:
             return error_for(request.path, 502, "api_error", f"upstream failed: {error}")
 
-    async def _answer(self, dialect: _Dialect, client_headers: Headers, fields: Fields) -> Response:
-        draft = dialect.read(fields)
-        writer = dialect.writer(fields, int(self._clock()))
-        try:
-            translation = translate(draft, abilities_of(fields.need("model", str), self._rules()))
-        except RecursionError:
-            raise Refusal(None, "the body is nested too deeply") from None
-        headers = request_headers(client_headers, fields.get("prompt_cache_key", str))
-        headers["content-type"] = "application/json"
 
-        reply = await self._inner.send(Request("POST", "/v1/messages", headers, translation.body))
+def _prepare(request: Request, body: bytes, rules: RuleSet, now: int) -> _Call:
+    read, new_writer = _DIALECTS[request.path]
+    fields = _parse(body)
+    try:
+        draft = read(fields)
+        translation = translate(draft, abilities_of(fields.need("model", str), rules))
+    except RecursionError:
+        raise Refusal(None, "the body is nested too deeply") from None
+    headers = request_headers(request.headers, fields.get("prompt_cache_key", str))
+    headers["content-type"] = "application/json"
+    writer = new_writer(fields, now)
+    return _Call(
+        Request("POST", "/v1/messages", headers, translation.body),
+        ReplyReader(writer, draft.toolbox, translation.prefix),
+        writer,
+        translation.adapted,
+        streamed=bool(fields.get("stream", bool)),
+    )
 
-        headers = reply_headers(reply.headers, translation.adapted)
-        if reply.status != 200:
-            error = translate_error(await reply.read())
-            return json_response(reply.status, {"error": error}, headers)
-        reader = ReplyReader(writer, draft.toolbox, translation.prefix)
-        if reply.is_event_stream:
-            headers["content-type"] = "text/event-stream"
-            return TranslatedStream(reply, headers, reader, writer)
-        try:
-            reader.read_message(exact.decode(await reply.read()))
-        except MALFORMED as error:
-            raise TransportError("its reply is not a message") from error
-        if fields.get("stream", bool):
-            headers["content-type"] = "text/event-stream"
-            return WholeResponse(200, headers, writer.take_frames())
-        return json_response(200, writer.document(), headers)
+
+async def _translate_reply(reply: Response, call: _Call) -> Response:
+    headers = reply_headers(reply.headers, call.adapted)
+    if reply.status != 200:
+        return json_response(reply.status, {"error": translate_error(await reply.read())}, headers)
+    if call.streamed:
+        headers["content-type"] = "text/event-stream"
+        return TranslatedStream(reply, headers, call.reader, call.writer)
+    try:
+        call.reader.read_message(exact.decode(await reply.read()))
+    except MALFORMED as error:
+        raise TransportError("its reply is not a message") from error
+    return json_response(200, call.writer.document(), headers)
 
 
 async def _whole_body(request: Request) -> bytes | None:

@@ -140,6 +140,21 @@ async def test_a_body_that_is_no_json_object_is_refused(edge, dialect, body):
     assert "JSON" in json.loads(await reply.read())["error"]["message"]
 
 
+async def test_a_large_body_is_translated_whole(dialect):
+    inner, words = Fixed(), "word " * 300_000
+    await post(edge_over(inner), dialect.path, dialect.body([user(words)], stream=True))
+    assert json.loads(inner.requests[0].body)["messages"][0]["content"][0]["text"] == words
+
+
+@pytest.mark.parametrize("depth", [300, 600, 900, 1500])
+async def test_deep_nesting_is_translated_or_refused(dialect, depth):
+    body = json.dumps(dialect.body([user("Hi")], model=SONNET, stream=True))
+    nested = "[" * depth + '"\\ud800"' + "]" * depth
+    raw = body.replace('{"type": "string"}', nested).encode()
+    reply = await post(edge_over(Fixed(*frames())), dialect.path, raw)
+    assert (reply.status, (await drain(reply))[1]) in [(200, False), (400, False)]
+
+
 async def test_a_body_that_arrives_in_pieces_is_limited(edge):
     async def endless():
         while True:
@@ -196,12 +211,12 @@ def slots(value):
     st.sampled_from([None, True, -1, 1.5, 10**30, "", "\ud800", [], [[]], [None], {}, {"a": {}}]),
 )
 def test_a_wrong_value_anywhere_is_translated_or_refused(dialect, place, value):
-    body = json.loads(json.dumps(dialect.body(HISTORIES[dialect], stream=True, **FULL)))
+    body = json.loads(json.dumps(dialect.body(HISTORIES[dialect], **FULL)))
     holder, key = (every := list(slots(body)))[place % len(every)]
     holder[key] = copy.deepcopy(value)
 
     async def send():
-        reply = await post(edge_over(Fixed(*frames())), dialect.path, body)
+        reply = await post(edge_over(Fixed(*frames())), dialect.path, body | {"stream": True})
         return reply.status, (await drain(reply))[1]
 
     assert asyncio.run(send()) in [(200, False), (400, False)]
