@@ -1,0 +1,23 @@
+"""A local stand-in for the Anthropic API, written from its published behaviour.
+
+It is what the gateway is tested against, so it shares no model table, price or cache logic with it.
+"""
+
+from proxy.simulator.app import create_app
+from proxy.simulator.assumptions import Assumptions
+from proxy.simulator.books import Call
+from proxy.simulator.faults import Fault
+from proxy.simulator.provider import Simulator
+from proxy.simulator.replies import Reply, default_responder
+from proxy.simulator.request import ParsedRequest
+
+__all__ = [
+    "Assumptions",
+    "Call",
+    "Fault",
+    "ParsedRequest",
+    "Reply",
+    "Simulator",
+    "create_app",
+    "default_responder",
+]
