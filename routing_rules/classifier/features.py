@@ -40,7 +40,9 @@ def extract(reading: Reading) -> list[tuple[float, set[int]]]:
 
 def vocabulary(reading: Reading) -> set[int]:
     """The features that stand for single words, leaving out names and numbers."""
-    return _hashed({word[:_STEM_LENGTH] for word in reading.words if word.isalpha()})
+    return _hashed(
+        {word[:_STEM_LENGTH] for word in reading.words if word.isalpha() or not word.isascii()}
+    )
 
 
 def _wording(reading: Reading) -> set[str]:

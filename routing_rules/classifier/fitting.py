@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import optimize, sparse, special
-from sklearn.feature_extraction import DictVectorizer
-from sklearn.linear_model import LogisticRegression
+from scipy import optimize, sparse, special  # type: ignore[import-untyped]
+from sklearn.feature_extraction import DictVectorizer  # type: ignore[import-untyped]
+from sklearn.linear_model import LogisticRegression  # type: ignore[import-untyped]
 
 from routing_rules.classifier.examples import Example
 from routing_rules.classifier.features import extract
@@ -20,7 +20,7 @@ Array = np.ndarray[Any, Any]
 _INVERSE_REGULARISATION = 1.5
 _FOLDS = 5
 _MIN_TO_CALIBRATE = 100
-_SMALLEST_WEIGHT = 0.02
+_SMALLEST_WEIGHT = 0.03
 
 # Classes of like difficulty share evidence, which matters when each has few examples.
 _FAMILIES: dict[Label, str] = {

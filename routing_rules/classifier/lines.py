@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 def numbered_lines(stream: io.BufferedIOBase) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, each as soon as it arrives. An overlong one is cut short."""
-    buffered = stream if hasattr(stream, "peek") else io.BufferedReader(stream)  # type: ignore[type-var]
+    buffered = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
     wide = buffered.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = io.TextIOWrapper(buffered, "utf-16" if wide else "utf-8", errors="replace")  # type: ignore[type-var]
     number = 0
@@ -24,9 +24,9 @@ def numbered_lines(stream: io.BufferedIOBase) -> Iterator[tuple[int, str]]:
         rest = line
         while len(rest) > MAX_LINE_CHARACTERS and not rest.endswith("\n"):
             rest = text.readline(MAX_LINE_CHARACTERS + 1)
-        if len(line) > MAX_LINE_CHARACTERS:
-            yield number, line
-        elif line := line.removeprefix("\ufeff").strip():
+        if len(line) <= MAX_LINE_CHARACTERS:
+            line = line.removeprefix("\ufeff").strip()
+        if line:
             yield number, line
 
 

@@ -40,7 +40,12 @@ def plain_class(reading: Reading) -> TaskClass | None:
 
 def has_hard_part(reading: Reading) -> bool:
     """Whether anything in the prompt speaks against calling it easy."""
-    return bool(reading.cues & _HARD) or any(map(_demanding, reading.clauses))
+    return (
+        bool(reading.cues & (_HARD | {"refactor", "design_topic"}))
+        or any(map(_demanding, reading.clauses))
+        or _borrows_a_git_verb(reading)
+        or any(map(_builds_something, reading.clauses[:1]))
+    )
 
 
 def asks_for_work(reading: Reading) -> bool:
@@ -52,6 +57,20 @@ def _introduces_text(reading: Reading) -> bool:
     return ":" in reading.text[:100] and not any(
         clause.opening & (_THOUGHT | _WORK) for clause in reading.clauses[1:]
     )
+
+
+def _borrows_a_git_verb(reading: Reading) -> bool:
+    """As in "merge the two services"."""
+    return (
+        any("git" in clause.opening for clause in reading.clauses[:1])
+        and "repository" not in reading.cues
+        and bool(reading.cues & {"system", "software", "wish"})
+    )
+
+
+def _builds_something(clause: Clause) -> bool:
+    slight = {"digest", "repository", "cosmetic", "label"}
+    return "build" in clause.opening and not clause.cues & slight
 
 
 def _is_trifle(clause: Clause) -> bool:
@@ -76,13 +95,16 @@ def _demanding(clause: Clause) -> TaskClass | None:
     opening, cues = clause.opening, clause.cues
     if "design" in opening and cues & {"design_topic", "system", "large"}:
         return "architecture"
-    if opening & {"git", "restyle", "summarize", "run", "define", "locate", "housekeeping"}:
+    if opening & {"git", "restyle", "summarize", "run", "define", "housekeeping"}:
         return None
+    if "locate" in opening and cues & {"software", "docs", "repository"}:
+        return None
+    if cues >= {"advice", "design_topic"} and not opening & _WORK:
+        return "architecture"
     if "weigh" in cues and cues & {"design_topic", "system"} and not opening & _WORK:
         return "architecture"
-    if "investigate" in cues and cues & {"fault", "elusive", "why"} and "build" not in opening:
-        return "debug"
-    if "elusive" in cues and cues & {"fault", "why"} and "build" not in opening:
+    unexplained = cues & {"investigate", "elusive"} and cues & {"fault", "why"}
+    if "diagnose" in opening or (unexplained and "build" not in opening):
         return "debug"
     if "fix" in opening and "fault" in cues:
         return "bugfix"
@@ -93,10 +115,14 @@ def _demanding(clause: Clause) -> TaskClass | None:
 
 def _simple(clause: Clause) -> TaskClass | None:
     opening, cues = clause.opening, clause.cues
-    if cues & _EFFORT or opening & _WORK or cues >= {"large", "system"}:
+    if opening & _WORK or cues >= {"large", "system"}:
         return None
-    if "summarize" in opening:
+    if "summarize" in opening and not cues & (_THOUGHT - {"design_topic"}):
         return "summarize"
+    if clause.words[0] == "commit" and clause.phrases[1:2] == [{"choice"}]:
+        return "chore"  # "Commit the ...", whatever it was.
+    if cues & _EFFORT:
+        return None
     if "restyle" in opening:
         return "format"
     if opening & {"locate", "define"}:

@@ -11,6 +11,9 @@ _HEAD_WORDS, _TAIL_WORDS = 90, 40
 
 _PADDING = frozenset({"polite", "approval", "joiner"})
 
+_Phrases = dict[int, tuple[int, frozenset[str]]]
+"""The end and the cues of each phrase, by where it starts."""
+
 
 @dataclass(slots=True)
 class Clause:
@@ -45,6 +48,11 @@ def read(prompt: str) -> Reading:
     if len(words) > _HEAD_WORDS + _TAIL_WORDS:
         words = [*words[:_HEAD_WORDS], ".", *words[-_TAIL_WORDS:]]
     phrases = {start: (end, cues) for start, end, cues in find_cues(words)}
+    loose = _loose_positions(words, phrases)
+    loose_words = [words[position] for position in loose]
+    if loose and (cut := _end_of_greeting(words, loose[0])):
+        words = words[cut:]
+        phrases = {at - cut: (end - cut, cues) for at, (end, cues) in phrases.items() if at >= cut}
     clauses = _clauses(words, phrases)
     return Reading(
         text=text.strip(),
@@ -53,11 +61,11 @@ def read(prompt: str) -> Reading:
         clauses=clauses,
         size=sum(0.4 if is_dense(word) else 1 for clause in clauses for word in clause.words),
         cues=frozenset().union(*(cues for _, cues in phrases.values())),
-        loose_words=_loose_words(words, phrases),
+        loose_words=loose_words,
     )
 
 
-def _clauses(words: list[str], phrases: dict[int, tuple[int, frozenset[str]]]) -> list[Clause]:
+def _clauses(words: list[str], phrases: _Phrases) -> list[Clause]:
     clauses = [Clause()]
     padded_until = 0
     for position, word in enumerate(words):
@@ -79,7 +87,7 @@ def _clauses(words: list[str], phrases: dict[int, tuple[int, frozenset[str]]]) -
     return [clause for clause in clauses if clause.words]
 
 
-def _loose_words(words: list[str], phrases: dict[int, tuple[int, frozenset[str]]]) -> list[str]:
+def _loose_positions(words: list[str], phrases: _Phrases) -> list[int]:
     loose = []
     covered = 0
     for position, word in enumerate(words):
@@ -87,5 +95,11 @@ def _loose_words(words: list[str], phrases: dict[int, tuple[int, frozenset[str]]
         if cues & _PADDING or "choice" in cues:
             covered = end
         if position >= covered and word not in MARKS:
-            loose.append(word)
+            loose.append(position)
     return loose
+
+
+def _end_of_greeting(words: list[str], first_loose: int) -> int:
+    """Where the request starts after "thanks, that looks great!". A lone "yes," is kept."""
+    ends = [position + 1 for position in range(first_loose) if words[position] in MARKS]
+    return ends[-1] if ends and ends[-1] > 2 else 0

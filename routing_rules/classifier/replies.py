@@ -37,6 +37,8 @@ def is_complaint(reading: Reading) -> bool:
 
 
 def _reports_failure(clause: Clause) -> bool:
+    if "why" in clause.opening:
+        return "failed_again" in clause.cues
     for cues in clause.phrases:
         if "failed_again" in cues:
             return True
