@@ -11,6 +11,7 @@ import msgspec
 
 from routing_rules.catalogue import Catalogue, resolve_overrides
 from routing_rules.checks import check_models, check_rules
+from routing_rules.classifier import Weights, WeightsError, load_weights
 from routing_rules.errors import KeyPath, Place, RulesError, SettingError, closest, quote
 from routing_rules.merging import Settings, merge
 from routing_rules.reading import parse, read_text
@@ -38,6 +39,8 @@ class RuleSet:
     """The files to watch for edits."""
     warnings: tuple[str, ...] = ()
     """What is allowed but probably not meant, each with its place and fix."""
+    classifier: Weights | None = None
+    """None for the shipped weights."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,12 +121,24 @@ def _build(name: str, layers: list[_Layer], files: tuple[Path, ...]) -> RuleSet:
         rules = _complete(combined.settings)
         catalogue = Catalogue(rules.models)
         check_models(rules, catalogue)
+        classifier = _classifier(rules, layers, files)
     except SettingError as error:
         raise RulesError(_locate(error.path, combined), error.problem, error.fix) from None
     warnings = review(rules, catalogue, lambda path: _locate(path, combined))
     effective = msgspec.json.encode(msgspec.structs.replace(rules, extends=None))
     revision = hashlib.sha256(effective).hexdigest()[:8]
-    return RuleSet(name, rules, catalogue, revision, files, warnings)
+    return RuleSet(name, rules, catalogue, revision, files, warnings, classifier)
+
+
+def _classifier(rules: Rules, layers: list[_Layer], files: tuple[Path, ...]) -> Weights | None:
+    if rules.routing.classifier is None:
+        return None
+    key = ("routing", "classifier")
+    folder = next(f.parent for f, layer in zip(files, layers, strict=False) if key in layer.places)
+    try:
+        return load_weights(folder / rules.routing.classifier)
+    except WeightsError as error:
+        raise SettingError(key, str(error), "name a file that training wrote") from None
 
 
 def _extend(parent: _Layer, child: _Layer) -> _Layer:

@@ -65,6 +65,10 @@ class Routing(Section, frozen=True):
         bool, doc("Count the cache that a switch loses. If false, go straight to the class's tier.")
     ]
     escalate_after: Escalation
+    classifier: Annotated[
+        Annotated[str, Meta(min_length=1, max_length=1024)] | None,
+        doc("Your own trained weights: a path from this file's folder."),
+    ] = None
 
 
 class When(Section, frozen=True):

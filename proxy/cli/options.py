@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import click
 
@@ -27,4 +28,30 @@ rules_option = click.option(
     show_default=True,
     show_envvar=True,
     help="observe, lossless, balanced, aggressive, or a rules file.",
+)
+
+
+def _check_upstream(_context: click.Context, _option: click.Parameter, value: str) -> str:
+    try:
+        url = urlsplit(value)
+        is_usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        is_usable = False
+    if not is_usable or url.query or url.fragment or url.username:
+        raise click.BadParameter(
+            f"give a base URL such as {DEFAULT_UPSTREAM}, with no query and no credentials"
+        )
+    # Clients send /v1 themselves, and base URLs are often copied with it.
+    return value.rstrip("/").removesuffix("/v1")
+
+
+upstream_option = click.option(
+    "--upstream",
+    envvar="TOKENTHRIFT_UPSTREAM",
+    metavar="URL",
+    default=DEFAULT_UPSTREAM,
+    callback=_check_upstream,
+    show_default=True,
+    show_envvar=True,
+    help="The provider's base URL.",
 )

@@ -1,0 +1,134 @@
+"""`tokenthrift serve`"""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from proxy.cli.options import (
+    DEFAULT_HOST,
+    DEFAULT_PORT,
+    data_dir_option,
+    rules_option,
+    upstream_option,
+)
+
+if TYPE_CHECKING:
+    from proxy.server.app import Server, Settings
+
+
+@click.command("serve")
+@click.option(
+    "--host",
+    envvar="TOKENTHRIFT_HOST",
+    default=DEFAULT_HOST,
+    show_default=True,
+    show_envvar=True,
+    help="The address to listen on.",
+)
+@click.option(
+    "--port",
+    envvar="TOKENTHRIFT_PORT",
+    type=click.IntRange(0, 65535),
+    default=DEFAULT_PORT,
+    show_default=True,
+    show_envvar=True,
+    help="0 picks a free one.",
+)
+@upstream_option
+@rules_option
+@data_dir_option
+@click.option(
+    "--capture",
+    envvar="TOKENTHRIFT_CAPTURE",
+    is_flag=True,
+    show_envvar=True,
+    help="Keep requests, prompt text included, under the data folder for `replay`.",
+)
+@click.option(
+    "--log-format",
+    envvar="TOKENTHRIFT_LOG_FORMAT",
+    type=click.Choice(["text", "json"], case_sensitive=False),
+    default="text",
+    show_default=True,
+    show_envvar=True,
+    help="Of the line that each call writes to standard error.",
+)
+def command(
+    host: str,
+    port: int,
+    upstream: str,
+    rules_source: str,
+    data_dir: Path,
+    capture: bool,
+    log_format: str,
+) -> None:
+    """Run the gateway."""
+    from proxy.server.app import Settings
+    from proxy.server.logs import configure_logs
+    from proxy.storage.base import StorageError
+    from routing_rules.loader import RulesError
+
+    configure_logs(log_format)
+    try:
+        _run(_serve(Settings(upstream, data_dir, rules_source, host, port, capture)))
+    except (RulesError, StorageError) as error:
+        raise click.ClickException(str(error)) from None
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        problem = f"cannot listen on {host}:{port} ({cause}). Fix: use another --host or --port"
+        raise click.ClickException(problem) from None
+
+
+def _run(main: Coroutine[Any, Any, None]) -> None:
+    with suppress(KeyboardInterrupt):
+        if sys.platform == "win32":
+            asyncio.run(main)
+        else:
+            import uvloop
+
+            uvloop.run(main)
+
+
+async def _serve(settings: "Settings") -> None:
+    import gc
+
+    from proxy.server.app import serving
+    from proxy.server.logs import log_call
+
+    stop = asyncio.Event()
+    with suppress(NotImplementedError):
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+    async with serving(settings, on_record=log_call) as server:
+        gc.freeze()  # What start-up made is never garbage, so collections need not walk it.
+        click.echo(_banner(settings, server))
+        await stop.wait()
+
+
+def _banner(settings: "Settings", server: "Server") -> str:
+    ruleset = server.rules()
+    lines = [
+        f"tokenthrift is listening on {server.url}",
+        f"  upstream  {settings.upstream}",
+        f"  rules     {ruleset.name} (revision {ruleset.revision})",
+        f"  data      {settings.data_dir}",
+        f"Point an agent at it: export ANTHROPIC_BASE_URL={server.url}",
+    ]
+    keepalive = ruleset.rules.cache.keepalive
+    if keepalive.enabled and not ruleset.rules.observe:
+        lines.append(
+            "The gateway spends a little while you are idle, to keep prompt caches alive: at most "
+            f"${keepalive.max_usd:g} per pause and model.\n"
+            "To stop that, set `cache: {keepalive: {enabled: false}}` in a rules file."
+        )
+    if settings.capture:
+        lines.append(f"Capture is on: prompts are written to {settings.data_dir / 'captures'}.")
+    if settings.host not in ("127.0.0.1", "::1", "localhost"):
+        lines.append("Warning: whoever can reach this address can read the page and the metrics.")
+    return "\n".join(lines)

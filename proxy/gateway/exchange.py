@@ -1,0 +1,190 @@
+"""Sending a plan upstream, and recovering when the gateway's own changes are refused."""
+
+import logging
+from dataclasses import dataclass, replace
+
+from proxy.gateway.books import Books
+from proxy.gateway.call import Call, without_controls
+from proxy.gateway.gate import WriteGate
+from proxy.gateway.keepalives import Keepalives
+from proxy.gateway.memory import Memory, snapshot
+from proxy.gateway.monitor import Monitor
+from proxy.gateway.rehearsal import Rehearsals
+from proxy.gateway.rewriter import Rewriter, Rewritten
+from proxy.http import Clock, Headers, Request, Response, Transport
+from proxy.ledger.record import LEVERS, Decision, Lever
+from proxy.planning.planner import Plan, plan
+from proxy.prompt.render import DROP_BLOCK_BETA, can_drop_block, render
+from proxy.settling.account import PlannedAccount
+
+log = logging.getLogger(__name__)
+
+_BINDING_ERROR = b"bound to a different conversation"
+_REFUSALS = (400, 413, 422)
+_MODEL_REFUSALS = (403, 404)
+_MARKER_LEVERS: set[Lever] = {"cache_markers", "cache_lifetime"}
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    upstream: Transport
+    clock: Clock
+    monitor: Monitor
+    memory: Memory
+    rewriter: Rewriter
+    gate: WriteGate
+    books: Books
+    keepalives: Keepalives
+    rehearsals: Rehearsals
+
+
+def with_drop_block_beta(headers: Headers) -> Headers:
+    betas = headers.getall("anthropic-beta", [])
+    if not any(DROP_BLOCK_BETA in value for value in betas):
+        headers["anthropic-beta"] = ",".join([*betas, DROP_BLOCK_BETA])
+    return headers
+
+
+class Exchange:
+    """One client request, which can take more than one upstream call."""
+
+    def __init__(
+        self, services: Services, request: Request, first: Plan, rewritten: Rewritten
+    ) -> None:
+        self._services = services
+        self._request = request
+        self._plan = first
+        self._rewritten = rewritten
+        self._drop_block = first.situation.conversation.drop_block
+        self._open: list[Call] = []
+
+    async def run(self) -> Response:
+        try:
+            return await self._run()
+        except BaseException:
+            for call in self._open:
+                await call.abandon()
+            raise
+
+    async def _run(self) -> Response:
+        call = await self._call_with_valid_thinking()
+        if call.is_overloaded and "routing" in self._plan.changes:
+            await call.discard()
+            self._replan({"routing"})
+            call = await self._call_with_valid_thinking()
+            call.account.record.escalation = "overloaded"
+        elif suspects := self._suspects(call):
+            refused_model = self._plan.cache.forecast.model
+            await call.discard()
+            self._replan(set(LEVERS))
+            call = await self._call_with_valid_thinking()
+            if call.succeeded:
+                await self._withdraw(call, suspects, refused_model)
+        return await call.deliver()
+
+    def _suspects(self, call: Call) -> set[Lever]:
+        """The new changes that could be behind a refusal."""
+        changes = self._plan.changes | ({"formats"} if self._rewritten.new else set())
+        if call.status in _MODEL_REFUSALS:
+            return changes & {"routing"}
+        if call.status not in _REFUSALS:
+            return set()
+        if b"cache_control" in call.error_text and changes & _MARKER_LEVERS:
+            return changes & _MARKER_LEVERS
+        # A model is far likelier to be at fault, and the others get their turn if it was not.
+        return {"routing"} if "routing" in changes else changes
+
+    def _replan(self, barred: set[Lever]) -> None:
+        situation = self._plan.situation
+        rewrites = self._rewritten.standing if "formats" in barred else situation.rewrites
+        now = self._services.clock()
+        self._plan = plan(replace(situation, barred=frozenset(barred), rewrites=rewrites, now=now))
+
+    async def _withdraw(self, call: Call, blamed: set[Lever], refused_model: str) -> None:
+        situation, record = self._plan.situation, call.account.record
+        record.withdrawn = tuple(lever for lever in LEVERS if lever in blamed)
+        for lever in record.withdrawn:
+            model = refused_model if lever == "routing" else situation.requested
+            situation.tenant.guard.refused(lever, model, situation.now)
+            self._services.monitor.lever_rested(lever, "refusal")
+            log.warning("resting %s on %s: upstream refused it", lever, model)
+        reason = "upstream refused the changed request and accepted this one"
+        record.decisions += (Decision("recovery", "no new changes", reason),)
+        # Whichever was to blame, the payloads have now been answered in their original form.
+        if self._rewritten.new:
+            await self._services.rewriter.withdraw(self._rewritten.new)
+
+    async def _call_with_valid_thinking(self) -> Call:
+        situation = self._plan.situation
+        call = await self._call()
+        is_unbound = call.status == 400 and _BINDING_ERROR in call.error_text
+        if not is_unbound or self._drop_block or not can_drop_block(situation.prompt):
+            return call
+        self._drop_block = True
+        second = await self._call()
+        if second.status == 400:
+            # The client may know how to recover from the first error, and cannot from ours.
+            self._drop_block = False
+            await second.discard()
+            return call
+        situation.conversation.drop_block = True
+        log.warning("conversation %s has lost earlier thinking", situation.conversation.id)
+        await call.discard()
+        return second
+
+    async def _call(self) -> Call:
+        services, current = self._services, self._plan
+        situation = current.situation
+        drop_block = self._drop_block and can_drop_block(situation.prompt)
+        body = render(
+            situation.prompt,
+            model=current.route.model,
+            rewrites=situation.rewrites,
+            markers=current.cache.forecast.markers,
+            drop_block=drop_block,
+        )
+        headers = without_controls(self._request.headers)
+        if drop_block:
+            headers = with_drop_block_beta(headers)
+        sent = Request("POST", self._request.target, headers, body)
+
+        account = PlannedAccount(current)
+        account.record.dropped_thinking = drop_block
+        account.record.decisions += self._notes(drop_block)
+        leave_gate = services.gate.enter(current)
+        states: dict[bytes, bytes] = {}
+
+        def begun() -> None:
+            states.update(services.memory.remember(situation, account.receipt.message_id))
+            leave_gate()
+
+        async def closed() -> None:
+            leave_gate()
+            if states and current.model:
+                services.keepalives.follow(situation, current.model.id, sent)
+                if situation.rules.observe:
+                    await services.rehearsals.rehearse(situation, account)
+            states.update(snapshot(situation.tenant, situation.conversation))
+            await services.books.book(account, states)
+
+        call = Call(account, services.clock, closed, begun)
+        self._open.append(call)
+        renames = current.route.model != situation.prompt.model
+        renames &= situation.rules.routing.reply_model == "requested"
+        name = situation.prompt.model if renames else None
+        await call.start(services.upstream, sent, name, peek="routing" in current.changes)
+        if not call.succeeded:
+            leave_gate()
+        return call
+
+    def _notes(self, drop_block: bool) -> tuple[Decision, ...]:
+        notes = []
+        new = list(self._rewritten.new.values())
+        if new and "formats" not in self._plan.situation.barred:
+            saved = sum(rewrite.tokens_saved for rewrite in new)
+            reason = f"about {saved} fewer o200k tokens, checked by decoding"
+            notes.append(Decision("formats", ", ".join(r.format for r in new), reason))
+        if drop_block:
+            reason = "earlier thinking is bound to a different history"
+            notes.append(Decision("recovery", "drop_block", reason))
+        return tuple(notes)

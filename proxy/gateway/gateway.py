@@ -1,0 +1,172 @@
+"""read -> identify -> classify -> plan -> render -> relay -> settle"""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from proxy.gateway.books import Books
+from proxy.gateway.call import Call, unreachable, without_controls
+from proxy.gateway.exchange import Exchange, Services, with_drop_block_beta
+from proxy.gateway.gate import WriteGate
+from proxy.gateway.keepalives import Keepalives
+from proxy.gateway.memory import Memory
+from proxy.gateway.monitor import Monitor, Unmonitored
+from proxy.gateway.offload import offload_if
+from proxy.gateway.rehearsal import Rehearsals
+from proxy.gateway.rewriter import Rewriter
+from proxy.http import Clock, Request, Response, Transport, TransportError, error_response
+from proxy.ledger.record import CallRecord
+from proxy.planning.learning import note_arrival
+from proxy.planning.planner import plan
+from proxy.planning.routing import PINS
+from proxy.planning.situation import Situation, baseline_model
+from proxy.prompt.clients import Caller, identify_caller, identify_purpose
+from proxy.prompt.prompt import Prompt, PromptReader
+from proxy.prompt.render import can_drop_block, render
+from proxy.prompt.spans import UnreadableError, model_named_in
+from proxy.settling.account import Account
+from proxy.storage.base import Store
+from routing_rules.loader import RuleSet
+
+log = logging.getLogger(__name__)
+
+MESSAGES = "/v1/messages"
+COUNT_TOKENS = "/v1/messages/count_tokens"
+
+_INLINE_BYTES = 4 * 2**20
+
+
+class Gateway:
+    """A `Transport` that makes Messages requests cheaper, and passes all others through."""
+
+    def __init__(
+        self,
+        upstream: Transport,
+        store: Store,
+        rules: Callable[[], RuleSet],
+        clock: Clock,
+        on_record: Callable[[CallRecord], None],
+        monitor: Monitor | None = None,
+    ) -> None:
+        monitor = monitor or Unmonitored()
+        books = Books(store, clock, on_record, monitor)
+        self._salt = store.salt
+        self._rules = rules
+        self._reader = PromptReader(store.salt)
+        self._services = Services(
+            upstream=upstream,
+            clock=clock,
+            monitor=monitor,
+            memory=Memory(store, monitor),
+            rewriter=Rewriter(store, monitor),
+            gate=WriteGate(),
+            books=books,
+            keepalives=Keepalives(upstream, books, rules, clock),
+            rehearsals=Rehearsals(),
+        )
+
+    async def send(self, request: Request) -> Response:
+        body = request.body
+        if request.method == "POST" and isinstance(body, bytes):
+            if request.path == MESSAGES:
+                return await self._messages(request, body)
+            if request.path == COUNT_TOKENS:
+                request = await self._as_it_would_be_sent(request, body)
+        return await self._pass_through(request)
+
+    def next_keepalive_at(self) -> float | None:
+        return self._services.keepalives.next_due()
+
+    async def send_due_keepalives(self) -> None:
+        await self._services.keepalives.send_due()
+
+    async def aclose(self) -> None:
+        await self._services.books.flush()
+
+    async def _messages(self, request: Request, body: bytes) -> Response:
+        arrived = self._services.clock()
+        caller = identify_caller(request.headers, self._salt)
+        if caller.pin and caller.pin not in PINS:
+            problem = f"the x-tokenthrift-tier header must be one of {', '.join(PINS)}"
+            return error_response(400, "invalid_request_error", problem)
+        prompt = await self._read(body, caller)
+        if prompt is None:
+            return await self._send_unplanned(request, body, caller)
+        try:
+            exchange = await self._prepare(request, prompt, caller, arrived)
+        except Exception:
+            log.exception("planning failed, so the request goes with no new changes")
+            request = await self._as_it_would_be_sent(request, body)
+            assert isinstance(request.body, bytes)
+            return await self._send_unplanned(request, request.body, caller)
+        return await exchange.run()
+
+    async def _read(self, body: bytes, caller: Caller) -> Prompt | None:
+        try:
+            read = partial(self._reader.read, body, caller.tenant)
+            return await offload_if(len(body) > _INLINE_BYTES, read)
+        except UnreadableError:
+            return None
+
+    async def _prepare(
+        self, request: Request, prompt: Prompt, caller: Caller, arrived: float
+    ) -> Exchange:
+        services, memory = self._services, self._services.memory
+        purpose = identify_purpose(caller, prompt)
+        tenant = await memory.tenant(caller.tenant)
+        conversation, answered_by = await memory.recall(caller, purpose, prompt)
+        situation = Situation(
+            prompt=prompt,
+            caller=caller,
+            purpose=purpose,
+            conversation=conversation,
+            answered_by=answered_by,
+            tenant=tenant,
+            shadow=memory.shadow,
+            sharing=memory.sharing,
+            ruleset=self._rules(),
+            arrived=arrived,
+            now=services.clock(),
+        )
+        note_arrival(situation)
+        rewritten = await services.rewriter.settle(situation)
+        situation = replace(situation, rewrites=rewritten.all, now=services.clock())
+        planned = plan(situation)
+        if await services.gate.wait_for_writer(planned):
+            planned = plan(replace(situation, now=services.clock()))
+        return Exchange(services, request, planned, rewritten)
+
+    async def _as_it_would_be_sent(self, request: Request, body: bytes) -> Request:
+        """With what earlier requests have settled, and nothing new."""
+        services, caller = self._services, identify_caller(request.headers, self._salt)
+        prompt = await self._read(body, caller)
+        if prompt is None:
+            return request
+        rewrites = await services.rewriter.recorded(prompt, services.clock())
+        recalled = await services.memory.recall(caller, identify_purpose(caller, prompt), prompt)
+        drop_block = recalled.conversation.drop_block and can_drop_block(prompt)
+        model = baseline_model(prompt.model, self._rules().rules)
+        body = render(prompt, model=model, rewrites=rewrites, drop_block=drop_block)
+        headers = with_drop_block_beta(request.headers.copy()) if drop_block else request.headers
+        return replace(request, headers=headers, body=body)
+
+    async def _send_unplanned(self, request: Request, body: bytes, caller: Caller) -> Response:
+        services = self._services
+        account = Account(caller, self._rules(), model_named_in(body), services.clock())
+        call = Call(account, services.clock, partial(services.books.book, account, {}))
+        forwarded = replace(request, headers=without_controls(request.headers))
+        await call.start(services.upstream, forwarded, None)
+        return await call.deliver()
+
+    async def _pass_through(self, request: Request) -> Response:
+        services = self._services
+        try:
+            response = await services.upstream.send(
+                replace(request, headers=without_controls(request.headers))
+            )
+        except TransportError as error:
+            services.monitor.passed_through(0)
+            return unreachable(error)
+        services.monitor.passed_through(response.status)
+        return response

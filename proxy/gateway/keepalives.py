@@ -1,0 +1,147 @@
+"""Sending the keep-alives that have been planned. Bodies and credentials stay in memory."""
+
+import asyncio
+import heapq
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from proxy.gateway.books import Books
+from proxy.gateway.call import Call
+from proxy.gateway.memory import snapshot
+from proxy.http import Clock, Request, Transport
+from proxy.planning.situation import Situation
+from proxy.prompt.render import as_keepalive
+from proxy.settling.upkeep import KeepaliveAccount, Keeping
+from routing_rules.loader import RuleSet
+
+_TIMEOUT_SECONDS = 60
+_AT_ONCE = 32
+
+
+class _Held(NamedTuple):
+    keeping: Keeping
+    request: Request
+    size: int
+
+
+class Keepalives:
+    def __init__(
+        self, upstream: Transport, books: Books, rules: Callable[[], RuleSet], clock: Clock
+    ) -> None:
+        self._upstream = upstream
+        self._books = books
+        self._rules = rules
+        self._clock = clock
+        self._held: dict[str, dict[str, _Held]] = {}
+        """By conversation, least recently active first, and then by model."""
+        self._held_bytes = 0
+        self._queue: list[tuple[float, str, str]] = []
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+
+    def follow(self, situation: Situation, model: str, sent: Request) -> None:
+        """Take over the plan that an answered request has left on its conversation's leases."""
+        conversation = situation.conversation
+        if situation.purpose.role == "compaction" and conversation.lane:
+            self._drop_lane(conversation.lane)
+        candidates = list(self._release(conversation.id).values())
+        if (lease := conversation.leases.get(model)) and isinstance(sent.body, bytes):
+            keeping = Keeping(
+                situation.caller, situation.tenant, conversation, situation.requested, model, lease
+            )
+            candidates.append(_Held(keeping, sent, len(sent.body)))
+        for held in candidates:
+            self._hold(held)
+        budget = situation.rules.cache.keepalive.max_memory_mb * 2**20
+        while self._held_bytes > budget:
+            self._release(next(iter(self._held)))
+
+    def next_due(self) -> float | None:
+        while self._queue:
+            due, conversation, model = self._queue[0]
+            held = self._held.get(conversation, {}).get(model)
+            if held and held.keeping.due == due:
+                return due
+            heapq.heappop(self._queue)
+            if held and held.keeping.due is None:
+                self._forget(held)
+        return None
+
+    async def send_due(self) -> None:
+        batch = []
+        while (due := self.next_due()) is not None and due <= self._clock():
+            _, conversation, model = heapq.heappop(self._queue)
+            held = self._held[conversation][model]
+            if not any(held is other for other in batch):
+                batch.append(held)
+        await asyncio.gather(*map(self._send, batch))
+
+    async def _send(self, held: _Held) -> None:
+        async with self._slots:
+            keeping, ruleset, now = held.keeping, self._rules(), self._clock()
+            if keeping.due is None or keeping.due > now:
+                return
+            if not _still_wanted(keeping, ruleset, now):
+                keeping.lease.planned = 0
+                self._forget(held)
+                return
+            account = KeepaliveAccount(keeping, ruleset, now)
+            call = Call(account, self._clock, partial(self._closed, held, account))
+            request = held.request
+            assert isinstance(request.body, bytes)
+            body = as_keepalive(request.body)
+            try:
+                async with asyncio.timeout(_TIMEOUT_SECONDS):
+                    await call.start(
+                        self._upstream, Request("POST", request.target, request.headers, body), None
+                    )
+                    await (await call.deliver()).read()
+            except TimeoutError:
+                pass  # It has been booked as incomplete, which stops the rest.
+
+    async def _closed(self, held: _Held, account: KeepaliveAccount) -> None:
+        keeping = held.keeping
+        if (due := keeping.due) is not None:
+            heapq.heappush(self._queue, (due, keeping.conversation.id, keeping.model))
+        else:
+            self._forget(held)
+        await self._books.book(account, snapshot(keeping.tenant, keeping.conversation))
+
+    def _hold(self, held: _Held) -> None:
+        keeping = held.keeping
+        if (due := keeping.due) is not None:
+            self._held.setdefault(keeping.conversation.id, {})[keeping.model] = held
+            self._held_bytes += held.size
+            heapq.heappush(self._queue, (due, keeping.conversation.id, keeping.model))
+
+    def _forget(self, held: _Held) -> None:
+        conversation, model = held.keeping.conversation.id, held.keeping.model
+        by_model = self._held.get(conversation, {})
+        if by_model.get(model) is held:
+            self._held_bytes -= by_model.pop(model).size
+            if not by_model:
+                del self._held[conversation]
+
+    def _release(self, conversation: str) -> dict[str, _Held]:
+        by_model = self._held.pop(conversation, {})
+        self._held_bytes -= sum(held.size for held in by_model.values())
+        return by_model
+
+    def _drop_lane(self, lane: str) -> None:
+        """A compaction ends its session's conversation, even when it flattens the history."""
+        for conversation, by_model in list(self._held.items()):
+            if any(held.keeping.conversation.lane == lane for held in by_model.values()):
+                self._release(conversation)
+
+
+def _still_wanted(keeping: Keeping, ruleset: RuleSet, now: float) -> bool:
+    """The rules may have been edited since the plan, and the machine may have slept."""
+    caps, lease = ruleset.rules.cache.keepalive, keeping.lease
+    return (
+        caps.enabled
+        and not ruleset.rules.observe
+        and lease.sent < caps.max_count
+        and lease.spent_usd < caps.max_usd
+        and now < lease.renewed_at + lease.ttl
+        and not keeping.tenant.guard.is_resting("cache_lifetime", keeping.requested, now)
+    )

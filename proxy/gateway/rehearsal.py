@@ -1,0 +1,132 @@
+"""Under `observe`: what the other presets would have saved, by running their planners dry."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+from lru import LRU
+from msgspec.structs import astuple
+
+from proxy.gateway.offload import offload_if
+from proxy.ledger.record import Usage
+from proxy.planning.formats import payloads_in, policy_for
+from proxy.planning.keepalive import keepalive_usd
+from proxy.planning.learning import note_arrival
+from proxy.planning.planner import plan
+from proxy.planning.situation import Situation
+from proxy.planning.state import Conversation, Tenant
+from proxy.prompt.render import Rewrite
+from proxy.settling.account import Account, PlannedAccount
+from proxy.settling.receipt import Receipt
+from proxy.settling.upkeep import KeepaliveAccount, Keeping
+from routing_rules.loader import PRESETS, RuleSet, load_rules
+from serializers import choose
+
+log = logging.getLogger(__name__)
+
+_INLINE_CHARACTERS = 32 * 1024
+
+
+class Rehearsals:
+    """Kept in memory only: after a restart, a running conversation is rehearsed as a new one."""
+
+    def __init__(self) -> None:
+        self._tenants: LRU[str, Tenant] = LRU(2_000)
+        self._conversations: LRU[str, Conversation] = LRU(10_000)
+        self._savings: LRU[bytes, tuple[str, int]] = LRU(100_000)
+
+    async def rehearse(self, observed: Situation, real: Account) -> None:
+        try:
+            rewrites: Sequence[Rewrite] | None = None
+            for preset in _presets():
+                situation = self._recast(observed, preset)
+                if rewrites is None:
+                    rewrites = await self._rewrites(situation)  # The presets agree on formats.
+                situation.rewrites = rewrites
+                real.record.would_save[preset.name] = _saving(situation, real)
+        except Exception:
+            log.exception("call %s is booked without what it would have saved", real.record.id)
+
+    def _recast(self, observed: Situation, preset: RuleSet) -> Situation:
+        tenant_id = f"{observed.tenant.id}/{preset.name}"
+        conversation_id = f"{observed.conversation.id}/{preset.name}"
+        tenant = self._tenants.get(tenant_id) or Tenant(tenant_id)
+        conversation = self._conversations.get(conversation_id) or Conversation(conversation_id)
+        self._tenants[tenant_id], self._conversations[conversation_id] = tenant, conversation
+        tenant.scales = dict.fromkeys(observed.ruleset.catalogue.ids, observed.scale)
+        return replace(
+            observed,
+            tenant=tenant,
+            conversation=conversation,
+            answered_by=conversation.model,
+            ruleset=replace(preset, catalogue=observed.ruleset.catalogue),
+            barred=frozenset(),
+        )
+
+    async def _rewrites(self, situation: Situation) -> list[Rewrite]:
+        applied = {(rewrite.block, rewrite.span) for rewrite in situation.rewrites}
+        rewrites = list(situation.rewrites)
+        for block, payload in payloads_in(situation.prompt):
+            if payload.key not in self._savings and (policy := policy_for(situation, block)):
+                text = situation.prompt.string_at(block, payload.span)
+                is_large = len(text) > _INLINE_CHARACTERS
+                if found := await offload_if(is_large, partial(choose, text, policy)):
+                    saved = found.tokens_before - found.tokens_after
+                    self._savings[payload.key] = (found.format, saved)
+            saving = self._savings.get(payload.key)
+            if saving and (block, payload.span) not in applied:
+                rewrites.append(Rewrite(block, payload.span, b"", *saving))
+        return rewrites
+
+
+@cache
+def _presets() -> list[RuleSet]:
+    return [load_rules(name) for name in PRESETS if name != "observe"]
+
+
+def _saving(situation: Situation, real: Account) -> float:
+    """Keep-alives are charged in full when planned, and refunded if the conversation returns."""
+    saved = _planned_upkeep(situation) - _keep_alive_until_now(situation)
+    note_arrival(situation)
+    rehearsed = plan(situation)
+    account = PlannedAccount(rehearsed)
+    account.receipt = Receipt.of(
+        _resized(situation, rehearsed.cache.usage, real),
+        real.record.usage.output,
+        real.receipt.stop_reason,
+    )
+    account.begin(situation.now)
+    record = account.close("ok", 200, situation.now + real.record.duration_seconds)
+    return saved + record.baseline_usd - record.actual_usd - _planned_upkeep(situation)
+
+
+def _resized(situation: Situation, predicted: Usage, real: Account) -> Usage:
+    """The predicted split, on the reported size less what re-encoding would have removed."""
+    removed = sum(rewrite.tokens_saved for rewrite in situation.rewrites if not rewrite.literal)
+    total = max((real.receipt.opening or Usage()).prompt - round(removed * situation.scale), 0)
+    read = min(predicted.cache_read, total)
+    unread = predicted.prompt - predicted.cache_read
+    _, _, short, long, _ = (n * (total - read) // max(unread, 1) for n in astuple(predicted))
+    return Usage(total - read - short - long, read, short, long)
+
+
+def _planned_upkeep(situation: Situation) -> float:
+    return sum(
+        lease.planned * keepalive_usd(model, lease)
+        for model_id, lease in situation.conversation.leases.items()
+        if (model := situation.known(model_id))
+    )
+
+
+def _keep_alive_until_now(situation: Situation) -> float:
+    spent = 0.0
+    for model, lease in situation.conversation.leases.items():
+        owner = (situation.caller, situation.tenant, situation.conversation, situation.requested)
+        keeping = Keeping(*owner, model, lease)
+        while (due := keeping.due) is not None and due <= situation.arrived:
+            account = KeepaliveAccount(keeping, situation.ruleset, due)
+            read = Usage(input=lease.uncached_tokens, cache_read=lease.tokens)
+            account.receipt = Receipt.of(read, 0, "max_tokens")
+            spent += account.close("ok", 200, due).actual_usd
+    return spent

@@ -1,0 +1,143 @@
+"""Relaying a reply while reading its usage on the side."""
+
+import json
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+
+from proxy.http import Response, TransportError, error_body
+from proxy.prompt.spans import Splice, UnreadableError, members, readable, spliced
+from proxy.settling.receipt import Receipt
+
+_EVENT_OF_INTEREST = re.compile(rb"event: ?(message_start|message_delta|message_stop|error)\r?\n")
+_DATA = re.compile(rb"data: ?([^\r\n]*)")
+_OVERLOADS = ("overloaded_error", "rate_limit_error")
+_CUT = "tokenthrift: upstream's stream ended before the reply was complete"
+
+
+def read_whole(body: bytes, receipt: Receipt, model_name: str | None) -> bytes:
+    """Returns the reply, naming `model_name` if one is given."""
+    try:
+        data, fields = readable(body)
+        wanted = {
+            name: span for name, span in fields.items() if name in ("id", "usage", "stop_reason")
+        }
+        receipt.read_message({name: _decoded(data[slice(*span)]) for name, span in wanted.items()})
+    except UnreadableError:
+        return body
+    if model_name is None or "model" not in fields:
+        return body
+    return spliced(body, [Splice(*fields["model"], msgspec.json.encode(model_name))])
+
+
+class MeteredStream(Response):
+    """Passes whole events on as they arrive. The call is settled before its last bytes leave."""
+
+    def __init__(
+        self,
+        upstream: Response,
+        receipt: Receipt,
+        model_name: str | None,
+        on_begin: Callable[[], None],
+        on_end: Callable[[bool], Awaitable[None]],
+    ) -> None:
+        super().__init__(upstream.status, upstream.headers)
+        self._upstream = upstream
+        self._receipt = receipt
+        self._model_name = model_name
+        self._on_begin = on_begin
+        self._on_end: Callable[[bool], Awaitable[None]] | None = on_end
+        self._partial = bytearray()
+        self._peeked = b""
+        self._completed = self._drained = False
+        self._error: str | None = None
+
+    async def opens_overloaded(self) -> bool:
+        """Waits for the first event, which is kept for `read_chunk`."""
+        self._peeked = await self._next_events()
+        return self._receipt.opening is None and self._error in _OVERLOADS
+
+    async def read_chunk(self) -> bytes:
+        events, self._peeked = self._peeked or await self._next_events(), b""
+        if self._completed or self._drained or self._error is not None:
+            await self._end()
+        return events
+
+    async def aclose(self) -> None:
+        try:
+            await self._upstream.aclose()
+        finally:
+            await self._end()
+
+    async def _end(self) -> None:
+        if on_end := self._on_end:
+            self._on_end = None
+            await on_end(self._completed)
+
+    async def _next_events(self) -> bytes:
+        while not self._drained:
+            try:
+                chunk = await self._upstream.read_chunk()
+            except TransportError:
+                chunk = b""
+            if not chunk:
+                return self._last_events()
+            searched = max(len(self._partial) - 3, 0)
+            self._partial += chunk
+            end = max(
+                found + len(separator)
+                if (found := self._partial.rfind(separator, searched)) >= 0
+                else 0
+                for separator in (b"\n\n", b"\r\n\r\n")
+            )
+            if end:
+                events = bytes(self._partial[:end])
+                del self._partial[:end]
+                return self._read(events)
+        return b""
+
+    def _last_events(self) -> bytes:
+        self._drained = True
+        rest = bytes(self._partial)
+        if self._completed or self._error is not None:
+            return rest
+        # Half an event is of no use to anyone, and would swallow the error that follows it.
+        return b"event: error\ndata: %s\n\n" % error_body("api_error", _CUT)
+
+    def _read(self, events: bytes) -> bytes:
+        splices = []
+        for event in _EVENT_OF_INTEREST.finditer(events):
+            data = _DATA.match(events, event.end())
+            payload = _decoded(data[1]) if data else None
+            payload = payload if isinstance(payload, dict) else {}
+            if event[1] == b"message_start" and self._receipt.opening is None:
+                self._receipt.read_message(payload.get("message"))
+                if self._receipt.opening is not None:
+                    self._on_begin()
+                if data and self._model_name is not None:
+                    splices += _renaming(events, data.span(1), self._model_name)
+            elif event[1] == b"message_delta":
+                self._receipt.read_delta(payload.get("delta"), payload.get("usage"))
+            elif event[1] == b"message_stop":
+                self._completed = True
+            elif event[1] == b"error":
+                error = payload.get("error")
+                self._error = str(error.get("type")) if isinstance(error, dict) else ""
+        return spliced(events, splices)
+
+
+def _renaming(events: bytes, span: tuple[int, int], model_name: str) -> list[Splice]:
+    try:
+        model = members(events, members(events, span)["message"])["model"]
+    except (UnreadableError, KeyError):
+        return []
+    return [Splice(*model, msgspec.json.encode(model_name))]
+
+
+def _decoded(text: bytes) -> Any:
+    try:
+        return json.loads(text)  # The standard parser takes lone surrogates.
+    except (ValueError, RecursionError):
+        return None

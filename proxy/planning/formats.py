@@ -1,0 +1,44 @@
+"""Whether a payload that has not been seen before is re-encoded."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from proxy.planning.situation import Situation
+from proxy.prompt.blocks import Payload
+from proxy.prompt.prompt import Prompt
+from proxy.prompt.turn import tool_called
+from serializers import Policy
+
+
+class Found(NamedTuple):
+    block: int
+    payload: Payload
+
+
+def payloads_in(prompt: Prompt) -> Iterator[Found]:
+    for number in prompt.notable:
+        for payload in prompt.blocks[number].payloads:
+            yield Found(number, payload)
+
+
+def policy_for(situation: Situation, block: int) -> Policy | None:
+    """None leaves it as it is, for good."""
+    prompt, formats = situation.prompt, situation.rules.formats
+    if (
+        not formats.enabled
+        or situation.rules.observe
+        or block < prompt.starts[prompt.newest_turn]  # It has been upstream in this form.
+        or situation.purpose.role == "safety_check"
+        or situation.known(situation.requested) is None
+        or not situation.may_use("formats")
+    ):
+        return None
+    if prompt.blocks[block].kind == "text":
+        choice = "auto" if formats.user_text else "keep"
+    else:
+        tool = tool_called(prompt, block)
+        # In a server-held thread the call is not shown, so it could have been a file read.
+        choice = "keep" if tool is None else formats.format_for(tool)
+    if choice == "keep":
+        return None
+    return Policy(choice, formats.toon_min_rows, formats.toon_min_saving)  # type: ignore[arg-type]

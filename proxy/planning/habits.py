@@ -1,0 +1,82 @@
+"""How a tenant's conversations tend to go, as counts that start from a shipped prior."""
+
+from bisect import bisect_right
+from functools import cache
+from importlib.resources import files
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+Wait = Literal["tool", "turn"]
+"""What a conversation waits for after an answer: a tool's result, or the person."""
+
+GAP_EDGES = (240, 300, 600, 900, 1200, 1800, 2400, 3600, 7200, 14400, 28800, 57600, 172800)
+"""Upper edges, in seconds, of the buckets that gaps between requests are counted in."""
+AGE_BUCKETS = 9
+"""A conversation's age in requests: 1, 2 to 3, 4 to 7, and so on up to 256 or more."""
+
+_MEMORY = 50_000
+"""Counts are halved past this, so that old traffic fades."""
+
+
+def gap_bucket(seconds: float) -> int:
+    return min(bisect_right(GAP_EDGES, seconds), len(GAP_EDGES) - 1)
+
+
+def age_bucket(requests: int) -> int:
+    return min(max(requests, 1).bit_length(), AGE_BUCKETS) - 1
+
+
+class Mean(Struct, array_like=True):
+    total: float
+    count: float
+
+    @property
+    def value(self) -> float:
+        return self.total / self.count
+
+    def add(self, value: float) -> None:
+        fade = 0.5 if self.count > _MEMORY else 1.0
+        self.total = self.total * fade + value
+        self.count = self.count * fade + 1
+
+
+class Waits(Struct):
+    """A wait that is still open counts as one that never ends, which errs towards spending less."""
+
+    gaps: list[float]
+    opened: list[float]
+    """By age."""
+    resumed: list[float]
+
+    def open(self, age: int) -> None:
+        if sum(self.opened) > _MEMORY:
+            for counts in (self.gaps, self.opened, self.resumed):
+                counts[:] = [count / 2 for count in counts]
+        self.opened[age_bucket(age)] += 1
+
+    def resume(self, age: int, seconds: float) -> None:
+        bucket = age_bucket(age)
+        self.resumed[bucket] = min(self.resumed[bucket] + 1, self.opened[bucket])
+        self.gaps[gap_bucket(seconds)] += 1
+
+
+class Habits(Struct):
+    waits: dict[Wait, Waits]
+    growth: Mean
+    """Prompt tokens added per request."""
+    output: Mean
+    floors: list[float]
+    """User turns by the lowest tier that they allowed."""
+
+
+def prior(attended: bool) -> Habits:
+    """A fresh copy. Attended conversations have a person in them, and so have pauses."""
+    priors = msgspec.json.decode(_prior_file(), type=dict[str, Habits])
+    return priors["attended" if attended else "unattended"]
+
+
+@cache
+def _prior_file() -> bytes:
+    return files(__package__).joinpath("prior.json").read_bytes()

@@ -1,0 +1,96 @@
+"""Which of a conversation's entries to keep alive through the pause that has just begun."""
+
+from proxy.ledger.record import Decision, Option, Usage
+from proxy.planning.habits import Wait
+from proxy.planning.horizon import chance_of_needing, requests_until_needed
+from proxy.planning.lifetime import KEEPALIVE_INTERVAL, best_vigil, write_price
+from proxy.planning.prices import usage_usd
+from proxy.planning.situation import Situation
+from proxy.planning.state import Lease
+from proxy.prompt.needs import keepalive_obstacle
+from routing_rules.catalogue import Model
+from routing_rules.schema import Rules
+
+_SECONDS_PER_REQUEST = 30
+"""While a conversation is busy; it prices the keep-alives of a detour."""
+
+
+def never_kept_because(situation: Situation) -> str | None:
+    if situation.rules.observe or not situation.rules.cache.keepalive.enabled:
+        return "the rules turn them off"
+    if situation.caller.subscription:
+        return "a subscription login"
+    if situation.purpose.role not in ("main", "subagent"):
+        return "a call that nothing follows"
+    if not situation.may_use("cache_lifetime"):
+        return "bypassed or resting"
+    return keepalive_obstacle(situation.prompt)
+
+
+def keepalive_limit(rules: Rules, read_usd: float, lease: Lease | None = None) -> int:
+    """How many more the caps allow in this pause."""
+    caps = rules.cache.keepalive
+    count = caps.max_count - (lease.sent if lease else 0)
+    dollars = caps.max_usd - (lease.spent_usd if lease else 0.0)
+    return max(0, min(count, int(dollars / read_usd) if read_usd else 0))
+
+
+def keepalive_usd(model: Model, lease: Lease) -> float:
+    return usage_usd(model, Usage(input=lease.uncached_tokens, cache_read=lease.tokens))
+
+
+def due_at(lease: Lease) -> float:
+    return lease.renewed_at + KEEPALIVE_INTERVAL[lease.ttl]
+
+
+def plan_keepalives(situation: Situation, current: Model, wait: Wait) -> list[Decision]:
+    """Sets `planned` on each of the conversation's leases, and drops those that are of no use."""
+    leases = situation.conversation.leases
+    reason = never_kept_because(situation)
+    if situation.purpose.role == "subagent" and wait == "turn":
+        reason = "a finished subagent"
+    if reason:
+        leases.clear()
+        return [Decision("keepalive", "none", reason)] if situation.conversation.attended else []
+    decisions = []
+    for model_id, lease in list(leases.items()):
+        model = situation.known(model_id)
+        is_detour = model_id != current.id
+        expired = lease.renewed_at + lease.ttl <= situation.now
+        if not model or expired or (is_detour and situation.rank(model) <= situation.rank(current)):
+            del leases[model_id]
+            continue
+        decision = _plan_one(situation, model, lease, wait, is_detour)
+        if lease.planned:
+            decisions.append(decision)
+    return decisions
+
+
+def _plan_one(
+    situation: Situation, model: Model, lease: Lease, wait: Wait, is_detour: bool
+) -> Decision:
+    read_usd = keepalive_usd(model, lease)
+    interval = KEEPALIVE_INTERVAL[lease.ttl]
+    lease.planned = limit = keepalive_limit(situation.rules, read_usd, lease)
+    if situation.rules.cache.keepalive.policy == "fixed":
+        return Decision("keepalive", f"up to {limit} on {model.id}", "the rules fix it")
+    prices = model.prices_at(lease.tokens)
+    rewrite_usd = lease.tokens * (write_price(prices, lease.ttl) - prices.cache_read)
+    if is_detour:
+        detour_seconds = requests_until_needed(situation, model) * _SECONDS_PER_REQUEST
+        rewrite_usd *= chance_of_needing(situation, model)
+        rewrite_usd -= read_usd * detour_seconds / interval
+    vigil = best_vigil(
+        situation.outlook,
+        wait,
+        ttl=lease.ttl,
+        read_usd=read_usd,
+        rewrite_usd=rewrite_usd,
+        limit=limit,
+        head_start=situation.conversation.last_at - lease.renewed_at,
+    )
+    lease.planned = vigil.count
+    choice = f"up to {vigil.count} on {model.id}"
+    reason = "keeps the way back open" if is_detour else f"cheapest for a {wait} wait"
+    options = (Option("none", vigil.unkept_usd), Option(choice, vigil.usd))
+    return Decision("keepalive", choice, f"{reason}, one every {interval} s", options)

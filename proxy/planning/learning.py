@@ -1,0 +1,127 @@
+"""Bringing what is remembered up to date, as a request arrives, is sent, and is answered."""
+
+from typing import get_args
+
+from proxy.ledger.record import Usage
+from proxy.planning.habits import Wait, gap_bucket
+from proxy.planning.planner import Plan
+from proxy.planning.situation import Situation
+from proxy.planning.state import Entry, Lease, Outline, View
+from proxy.prompt.clients import is_headless
+from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM
+from routing_rules.vocabulary import TIERS
+
+_ATTENDED_OPENING_TOKENS = 12_000
+"""Interactive coding agents open with at least this much system prompt and tools."""
+_ATTENDED_CLIENTS = ("claude-code", "opencode", "codex")
+_HUMAN_PAUSE_SECONDS = 60
+_MIN_TOKENS_TO_CALIBRATE = 500
+_SCALE_STEP = 0.2
+
+
+def note_arrival(situation: Situation) -> None:
+    conversation, tenant = situation.conversation, situation.tenant
+    if conversation.outline is None:
+        conversation.attended = _looks_attended(situation)
+        _assume_history_is_warm(situation)
+    if conversation.bet and situation.extends_last:
+        situation.sharing.reused(tenant, conversation.bet)
+    conversation.bet = b""
+    if wait := conversation.waiting:
+        gap = situation.arrived - conversation.last_at
+        tenant.habits(conversation).waits[wait].resume(conversation.requests, gap)
+        conversation.gaps[wait][gap_bucket(gap)] += 1
+        conversation.attended |= wait == "turn" and gap >= _HUMAN_PAUSE_SECONDS
+        conversation.waiting = None
+
+
+def note_sending(plan: Plan) -> Lease | None:
+    """Returns the lease that this request ends, if there is one."""
+    situation = plan.situation
+    conversation = situation.conversation
+    if not situation.extends_last and not conversation.bet and not situation.prompt.thread:
+        conversation.bet = situation.sharing.offer(
+            situation.tenant, situation.prompt, situation.now
+        )
+    return conversation.leases.pop(plan.model.id, None) if plan.model else None
+
+
+def note_reply_begun(plan: Plan, usage: Usage) -> None:
+    situation = plan.situation
+    prompt, conversation, tenant = situation.prompt, situation.conversation, situation.tenant
+    habits, last = tenant.habits(conversation), conversation.outline
+    estimated = situation.size_as_sent(len(prompt.blocks) - 1)
+    if last and situation.extends_last:
+        habits.growth.add(max(0, estimated - last.estimated_tokens) * situation.scale)
+    if plan.demand.is_new_turn and situation.purpose.role == "main":
+        habits.floors[min(plan.demand.task.floor, len(TIERS) - 1)] += 1
+    if plan.model and estimated >= _MIN_TOKENS_TO_CALIBRATE and prompt.thread != "continue":
+        measured = usage.prompt / estimated
+        known = tenant.scales.get(plan.route.model, measured)
+        tenant.scales[plan.route.model] = known + (measured - known) * _SCALE_STEP
+
+    end = prompt.markable_at_or_before(len(prompt.blocks) - 1) or 0
+    conversation.outline = Outline(
+        end_block=end,
+        end_key=prompt.prefix_key(end),
+        fingerprints=b"".join([section.fingerprint for section in prompt.sections]),
+        system_digests=prompt.sections[SYSTEM].digests,
+        settings=prompt.settings_digests,
+        betas=tuple(sorted(situation.caller.betas)),
+        answers=prompt.answers,
+        estimated_tokens=estimated,
+        billed_tokens=usage.prompt,
+    )
+    conversation.requests += 1
+    conversation.last_at = situation.now
+    conversation.model = plan.route.model
+    conversation.task = plan.demand.task
+    if plan.route.escalation and plan.model:
+        conversation.task.floor = min(situation.rank(plan.model), len(TIERS) - 1)
+    conversation.ever_routed |= plan.is_routed
+    conversation.ever_marked |= bool(plan.cache.placement.added)
+    conversation.client_ever_marked |= bool(prompt.client_markers)
+
+
+def note_reply_ended(plan: Plan, wait: Wait, output_tokens: int, thinking_tokens: int) -> None:
+    situation = plan.situation
+    conversation = situation.conversation
+    if thinking_tokens or plan.is_routed:
+        conversation.thinking[len(situation.prompt.sections)] = (plan.route.model, thinking_tokens)
+    role = situation.purpose.role
+    # A subagent's last wait never ends, and says nothing of how long a person takes.
+    if role == "main" or (role == "subagent" and wait == "tool"):
+        habits = situation.tenant.habits(conversation)
+        habits.output.add(output_tokens)
+        habits.waits[wait].open(conversation.requests)
+        conversation.waiting = wait
+
+
+def _looks_attended(situation: Situation) -> bool:
+    if situation.purpose.role != "main" or is_headless(situation.caller):
+        return False
+    if situation.caller.client in _ATTENDED_CLIENTS:
+        return True
+    caches_itself = bool(situation.prompt.client_markers)
+    return caches_itself and situation.prompt_tokens >= _ATTENDED_OPENING_TOKENS
+
+
+def _assume_history_is_warm(situation: Situation) -> None:
+    """A caching client that joins mid-conversation has probably been using the provider's cache.
+
+    Assuming otherwise would make a switch look free, and would flatter the savings.
+    """
+    prompt, markers = situation.prompt, situation.prompt.client_markers
+    model = situation.known(situation.requested)
+    if not model or prompt.is_opening or prompt.thread or not markers:
+        return
+    block, last = prompt.markable_at_or_before(prompt.previous_end), markers[-1]
+    known = situation.cache("client", model.id).forecast(prompt, markers, situation.now)
+    if block is None or last.block <= block or known.hit >= prompt.starts[FIRST_MESSAGE]:
+        return
+    tokens = round(prompt.sizes[block] * situation.scale)
+    if tokens >= model.min_cacheable:
+        for view in get_args(View):
+            key, expires = prompt.prefix_key(block), situation.now + last.ttl
+            entry = Entry(key, block, tokens, last.ttl, expires, situation.arrived)
+            situation.cache(view, model.id).keep(entry)

@@ -1,0 +1,77 @@
+"""How long a cache entry is made to live: its TTL, and keep-alive reads through a pause."""
+
+from typing import NamedTuple
+
+from proxy.planning.habits import Wait
+from proxy.planning.outlook import WAITS, Outlook
+from proxy.prompt.blocks import FIVE_MINUTES, ONE_HOUR
+from routing_rules.catalogue import Prices
+
+KEEPALIVE_INTERVAL = {FIVE_MINUTES: 285, ONE_HOUR: 3540}
+"""By TTL: the rest is margin for the network, and for a busy gateway."""
+
+
+class Vigil(NamedTuple):
+    """The best number of keep-alives for one pause, and what the pause is then expected to cost."""
+
+    count: int
+    usd: float
+    unkept_usd: float
+
+
+def write_price(prices: Prices, ttl: int) -> float:
+    return prices.cache_write_1h if ttl == ONE_HOUR else prices.cache_write_5m
+
+
+def best_vigil(
+    outlook: Outlook,
+    wait: Wait,
+    *,
+    ttl: int,
+    read_usd: float,
+    rewrite_usd: float,
+    limit: int,
+    head_start: float = 0.0,
+) -> Vigil:
+    """`head_start` is how long before the pause began the entry was last renewed."""
+    ends = outlook.end_chance(wait)
+    interval = KEEPALIVE_INTERVAL[ttl]
+
+    def returns_after(seconds: float) -> float:
+        return (1 - ends) * outlook.longer_than(wait, max(seconds - head_start, 0))
+
+    unkept = rewrite_usd * returns_after(ttl)
+    best, reads = Vigil(0, unkept, unkept), 0.0
+    for count in range(1, limit + 1):
+        reads += read_usd * (ends + returns_after(count * interval))
+        if reads >= best.usd:
+            break
+        usd = reads + rewrite_usd * returns_after(count * interval + ttl)
+        if usd < best.usd:
+            best = Vigil(count, usd, unkept)
+    return best
+
+
+def later_cost(
+    outlook: Outlook, prices: Prices, ttl: int, tokens: int, keepalive_limit: int
+) -> dict[str, float]:
+    """What the rest of the conversation costs in the parts that depend on its TTL."""
+    write = write_price(prices, ttl)
+    per_token_and_request = sum(
+        outlook.share(wait)
+        * best_vigil(
+            outlook,
+            wait,
+            ttl=ttl,
+            read_usd=prices.cache_read,
+            rewrite_usd=write - prices.cache_read,
+            limit=keepalive_limit,
+        ).usd
+        for wait in WAITS
+    )
+    left = outlook.requests_left
+    growth = outlook.habits.growth.value * left
+    return {
+        "later writes": growth * write,
+        "pauses": per_token_and_request * (left + 1) * (tokens + growth),
+    }

@@ -1,0 +1,155 @@
+"""Which model serves a request."""
+
+from typing import NamedTuple
+
+from proxy.ledger.record import Decision, Option
+from proxy.planning.caching import plan_cache
+from proxy.planning.demand import Demand, Escalation
+from proxy.planning.horizon import Prospect, expected_terms
+from proxy.planning.situation import AS_REQUESTED, AUTO, Situation
+from proxy.prompt.needs import needs_of
+from routing_rules.catalogue import Model
+from routing_rules.compatibility import Needs, refusal
+from routing_rules.vocabulary import TIERS
+
+PINS = (*TIERS, "requested")
+
+_SIZE_MARGIN = 1.1
+_ROOM_TO_THINK = 1024
+"""With less output allowed, a model that thinks unasked may use it up before it answers."""
+
+
+class Route(NamedTuple):
+    model: str
+    rule: str
+    reason: str
+    options: tuple[Option, ...] = ()
+    escalation: Escalation = ""
+
+    @property
+    def decision(self) -> Decision:
+        return Decision("routing", self.model, self.reason, self.options)
+
+
+class _Floor(NamedTuple):
+    rank: int
+    exact: bool
+    rule: str
+    reason: str
+    escalation: Escalation = ""
+
+
+def choose_route(situation: Situation, demand: Demand) -> Route:
+    if situation.prompt.thread == "continue":
+        model = situation.answered_by or situation.requested
+        return Route(model, "thread", "a server-held thread keeps its model")
+    requested = situation.known(situation.requested)
+    if requested is None or (
+        requested.rank is None and requested.id not in _tier_models(situation)
+    ):
+        return Route(situation.requested, "unknown-model", "the catalogue does not rank this model")
+    if fixed := _not_routed_because(situation):
+        return Route(situation.requested, *fixed)
+
+    # An answer that we have no record of is taken to be the requested model's.
+    current = situation.known(situation.answered_by) or requested
+    usable, ruled_out = _candidates(situation, requested)
+    floor = _floor(situation, demand, situation.rank(current), situation.rank(usable[-1]))
+    allowed = [model for model in usable if situation.rank(model) >= floor.rank] or usable[-1:]
+    if floor.rank == AS_REQUESTED:
+        allowed = [requested]
+    elif not demand.is_new_turn and current in allowed:
+        allowed = [current]
+
+    chosen, reason = allowed[0], floor.reason
+    options = ruled_out if demand.is_new_turn else []
+    if len(allowed) > 1 and not floor.exact:
+        priced = _priced(situation, usable, allowed)
+        chosen = min(allowed, key=lambda model: priced[model.id].usd or 0.0)
+        reason += ", then the cheapest over the expected rest of the conversation"
+        options += [priced.get(m.id) or Option(m.id, note="below the floor") for m in usable]
+    name = situation.requested if chosen is requested else chosen.id
+    return Route(name, floor.rule, reason, tuple(options), floor.escalation)
+
+
+def _not_routed_because(situation: Situation) -> tuple[str, str] | None:
+    rules, role = situation.rules, situation.purpose.role
+    if situation.caller.bypass:
+        return "bypass", "the request asks for no changes"
+    if "routing" in situation.barred:
+        return "fallback", "upstream did not serve the changed request"
+    if role in ("safety_check", "compaction"):
+        return role.replace("_", "-"), "this kind of call is never routed"
+    if rules.observe:
+        return "observe", "the rules make no changes"
+    if situation.caller.pin:
+        return None
+    if not rules.routing.enabled:
+        return "routing-off", "the rules do not route"
+    if situation.prompt.thread:
+        return "thread", "a server-held thread could never move up again"
+    if not situation.may_use("routing"):
+        return "resting", "routing has been losing money on this traffic"
+    return None
+
+
+def _floor(situation: Situation, demand: Demand, current: int, highest: int) -> _Floor:
+    task, pin = demand.task, situation.caller.pin
+    if pin:
+        floor = _Floor(PINS.index(pin), True, "pin", "the request pins its tier")
+    else:
+        tier = PINS[task.floor]
+        reason = f"{'exactly' if demand.exact else 'at least'} {tier}, by {task.rule}"
+        floor = _Floor(task.floor, demand.exact, task.rule or "continuing", reason)
+    if demand.escalation and not pin and floor.rank <= current < highest:
+        reason = f"a tier up, on {demand.escalation.replace('_', ' ')}"
+        exact = floor.exact or not demand.is_new_turn
+        return _Floor(current + 1, exact, "escalation", reason, demand.escalation)
+    if not demand.is_new_turn and floor.rank <= current:
+        reason = "the model does not move down inside a turn"
+        return floor._replace(rank=current, exact=True, reason=reason)
+    if demand.escalation and floor.rank < current:
+        return floor._replace(rank=current, reason="no step down after a failed attempt")
+    return floor
+
+
+def _tier_models(situation: Situation) -> list[str]:
+    return list(dict.fromkeys(situation.rules.tiers[tier] for tier in TIERS))
+
+
+def _candidates(situation: Situation, requested: Model) -> tuple[list[Model], list[Option]]:
+    """The models that would accept the request, weakest first, and why the others would not."""
+    prompt = situation.prompt
+    needs = needs_of(prompt, situation.caller.betas, round(situation.prompt_tokens * _SIZE_MARGIN))
+    ceiling = situation.rank(requested)
+    usable, ruled_out = [], []
+    for model in filter(None, map(situation.known, _tier_models(situation))):
+        own_rank = situation.rank(model) if model.rank is None else model.rank
+        is_below = own_rank < ceiling
+        if model is requested or not (is_below or prompt.model.lower() == AUTO):
+            continue
+        if obstacle := _obstacle(situation, model, requested, needs):
+            ruled_out.append(Option(model.id, note=obstacle))
+        else:
+            usable.append(model)
+    return sorted([*usable, requested], key=situation.rank), ruled_out
+
+
+def _obstacle(situation: Situation, model: Model, requested: Model, needs: Needs) -> str | None:
+    if situation.tenant.guard.is_refused(model.id, situation.now):
+        return "resting, since upstream refused it"
+    thinks_unasked = model.thinks_by_default and not requested.thinks_by_default
+    if thinks_unasked and needs.thinking is None and needs.max_tokens < _ROOM_TO_THINK:
+        return "it would think unasked, within a small max_tokens"
+    return refusal(model, needs)
+
+
+def _priced(situation: Situation, usable: list[Model], allowed: list[Model]) -> dict[str, Option]:
+    plans = [(model, plan_cache(situation, model)) for model in usable]
+    prospects = [Prospect(model, plan.usage, plan.ttl) for model, plan in plans]
+    options = {}
+    for prospect in prospects:
+        if prospect.model in allowed:
+            terms = expected_terms(situation, prospect, prospects)
+            options[prospect.model.id] = Option(prospect.model.id, sum(terms.values()), terms)
+    return options

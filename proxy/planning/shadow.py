@@ -1,0 +1,133 @@
+"""Our model of the provider's prompt cache, kept once for each view."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from lru import LRU
+
+from proxy.ledger.record import Usage
+from proxy.planning.state import Conversation, Entry, View
+from proxy.prompt.blocks import ONE_HOUR
+from proxy.prompt.prompt import Marker, Prompt
+
+NOWHERE = -1
+
+_REMEMBERED_ENTRIES = 100_000
+
+
+class Forecast(NamedTuple):
+    """How far a request reads and writes, in blocks."""
+
+    model: str
+    markers: Sequence[Marker]
+    hit: int = NOWHERE
+    hit_tokens: int = 0
+
+    @property
+    def shape(self) -> tuple[str, int, int, int]:
+        """The model, the hit, the end of the 1-hour write and the end of all writes."""
+        long_end = max([self.hit, *(m.block for m in self.markers if m.ttl == ONE_HOUR)])
+        end = max([self.hit, *(marker.block for marker in self.markers)])
+        return self.model, self.hit, long_end, end
+
+
+class Ruler(NamedTuple):
+    """Turns blocks into billed tokens, between two known points: the read and the whole."""
+
+    size_at: Callable[[int], float]
+    """Estimated tokens up to and including a block."""
+    last_block: int
+    hit: int
+    read: int
+    total: int
+
+    def tokens_at(self, block: int) -> int:
+        if block == NOWHERE:
+            return 0
+        hit_size = self.size_at(self.hit) if self.hit != NOWHERE else 0
+        if block <= self.hit:
+            return round(self.read * self.size_at(block) / hit_size) if hit_size else self.read
+        rest = self.size_at(self.last_block) - hit_size
+        fraction = (self.size_at(block) - hit_size) / rest if rest > 0 else 1
+        return self.read + round((self.total - self.read) * fraction)
+
+
+def split(forecast: Forecast, ruler: Ruler, min_cacheable: int) -> Usage:
+    """The prompt's tokens by price class."""
+    _, _, long_end, end = forecast.shape
+    read = ruler.read
+
+    def cached_through(block: int, at_least: int) -> int:
+        tokens = ruler.tokens_at(block)
+        return max(tokens, at_least) if tokens >= min_cacheable else at_least
+
+    long = cached_through(long_end, read)
+    cached = cached_through(end, long)
+    return Usage(ruler.total - cached, read, cached - long, long - read)
+
+
+class Shadow:
+    def __init__(self) -> None:
+        self._entries: LRU[tuple[str, View, str, bytes], Entry] = LRU(_REMEMBERED_ENTRIES)
+
+    def of(self, tenant: str, view: View, model: str) -> "Cache":
+        return Cache(self._entries, tenant, view, model)
+
+    def restore(self, tenant: str, conversation: Conversation) -> None:
+        for view, by_model in conversation.footprints.items():
+            for model, entries in by_model.items():
+                cache = self.of(tenant, view, model)
+                entries[:] = [cache.keep(entry) for entry in entries]
+
+
+class Cache(NamedTuple):
+    """One tenant's entries for one model, in one view."""
+
+    entries: "LRU[tuple[str, View, str, bytes], Entry]"
+    tenant: str
+    view: View
+    model: str
+
+    def live(self, key: bytes, at: float) -> Entry | None:
+        entry = self.entries.get((self.tenant, self.view, self.model, key))
+        return entry if entry and entry.readable_at <= at < entry.expires else None
+
+    def forecast(
+        self, prompt: Prompt, markers: Sequence[Marker], at: float, raising_rewrites: bool = False
+    ) -> Forecast:
+        """With `raising_rewrites`, a 1-hour marker is assumed not to read a 5-minute entry."""
+        best = Forecast(self.model, markers)
+        for marker in reversed(markers):
+            for block in prompt.lookback(marker.block):
+                if block <= best.hit:
+                    break
+                entry = self.live(prompt.prefix_key(block), at)
+                if entry and not (raising_rewrites and entry.ttl < marker.ttl):
+                    best = Forecast(self.model, markers, block, entry.tokens)
+        return best
+
+    def record(
+        self, prompt: Prompt, forecast: Forecast, sizes: dict[int, int], started: float, now: float
+    ) -> list[Entry]:
+        """Renew what was read and add what was written. `sizes` has the cacheable blocks."""
+        ttls = dict(forecast.markers)
+        touched = []
+        for block, tokens in sorted(sizes.items()):
+            key = prompt.prefix_key(block)
+            entry = self.live(key, now)
+            ttl = ttls.get(block, 0)
+            if entry and (block <= forecast.hit or entry.ttl >= ttl):
+                entry.expires = max(entry.expires, started + entry.ttl)
+                touched.append(entry)
+            elif ttl:
+                touched.append(self.keep(Entry(key, block, tokens, ttl, started + ttl, now)))
+        return touched
+
+    def keep(self, entry: Entry) -> Entry:
+        """Store an entry unless a longer-lived one stands, and return the one that does."""
+        key = (self.tenant, self.view, self.model, entry.key)
+        standing = self.entries.get(key)
+        if standing and standing.expires >= entry.expires:
+            return standing
+        self.entries[key] = entry
+        return entry

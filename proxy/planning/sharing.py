@@ -1,0 +1,61 @@
+"""Which prefixes come again, for requests that do not simply extend the one before."""
+
+from lru import LRU
+
+from proxy.planning.habits import Mean
+from proxy.planning.state import Tenant
+from proxy.prompt.blocks import FIVE_MINUTES
+from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM, Prompt
+
+BREAK_EVEN = 0.25 / (0.25 + 0.9)
+"""The chance of one read at which a write pays: it costs a quarter more, and a read 90% less."""
+
+_TENANT_WEIGHT = 3
+_LEADING_BLOCKS, _TRAILING_BLOCKS = 24, 40
+
+
+class Sharing:
+    def __init__(self) -> None:
+        self._seen: LRU[tuple[str, bytes], float] = LRU(50_000)
+        self._ends_reused: LRU[tuple[str, bytes], Mean] = LRU(5_000)
+
+    def shared_end(self, tenant: Tenant, prompt: Prompt, now: float) -> int | None:
+        """The last block of the longest prefix that a recent request also had."""
+        for block in reversed(_watched(prompt)):
+            seen_at = self._seen.get((tenant.id, prompt.prefix_key(block)))
+            if seen_at is not None and now - seen_at < FIVE_MINUTES:
+                return prompt.markable_at_or_before(block)
+        return None
+
+    def reuse_chance(self, tenant: Tenant, prompt: Prompt) -> float:
+        """That a later request extends this one, going by others with its tools and system."""
+        own = self._ends_reused.get((tenant.id, _kind(prompt))) or Mean(0, 0)
+        usual = tenant.ends_reused.value
+        return (own.total + _TENANT_WEIGHT * usual) / (own.count + _TENANT_WEIGHT)
+
+    def offer(self, tenant: Tenant, prompt: Prompt, now: float) -> bytes:
+        """Note a request's prefixes. Its end counts as unused until `reused` is told its kind."""
+        for block in _watched(prompt):
+            self._seen[tenant.id, prompt.prefix_key(block)] = now
+        kind = _kind(prompt)
+        self._ends_reused.setdefault((tenant.id, kind), Mean(0, 0)).add(0)
+        tenant.ends_reused.add(0)
+        return kind
+
+    def reused(self, tenant: Tenant, kind: bytes) -> None:
+        for mean in (self._ends_reused.get((tenant.id, kind)), tenant.ends_reused):
+            if mean:
+                mean.total = min(mean.total + 1, mean.count)
+
+
+def _kind(prompt: Prompt) -> bytes:
+    head_end = prompt.starts[FIRST_MESSAGE] - 1
+    return (prompt.prefix_key(head_end) if head_end >= 0 else b"") + bytes([prompt.is_opening])
+
+
+def _watched(prompt: Prompt) -> list[int]:
+    """From the last tool on; in a long history, only near its start and its end."""
+    blocks = range(max(prompt.starts[SYSTEM] - 1, 0), len(prompt.blocks))
+    if len(blocks) <= _LEADING_BLOCKS + _TRAILING_BLOCKS:
+        return list(blocks)
+    return [*blocks[:_LEADING_BLOCKS], *blocks[-_TRAILING_BLOCKS:]]

@@ -1,0 +1,113 @@
+"""Everything that the planner may look at for one request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from proxy.ledger.record import Lever
+from proxy.planning.outlook import Outlook
+from proxy.planning.shadow import Cache, Shadow
+from proxy.planning.sharing import Sharing
+from proxy.planning.state import DEFAULT_SCALE, Conversation, Tenant, View
+from proxy.prompt.clients import Caller, Purpose
+from proxy.prompt.prompt import Prompt
+from proxy.prompt.render import Rewrite
+from routing_rules.catalogue import Model
+from routing_rules.loader import RuleSet
+from routing_rules.schema import Rules
+from routing_rules.vocabulary import TIERS
+
+AUTO = "auto"
+AS_REQUESTED = len(TIERS)
+"""A floor that only the requested model meets."""
+
+
+@dataclass
+class Situation:
+    prompt: Prompt
+    caller: Caller
+    purpose: Purpose
+    conversation: Conversation
+    answered_by: str
+    """The model that gave the last answer in this request, or empty if that is not known."""
+    tenant: Tenant
+    shadow: Shadow
+    sharing: Sharing
+    ruleset: RuleSet
+    arrived: float
+    now: float
+    rewrites: Sequence[Rewrite] = ()
+    barred: frozenset[Lever] = frozenset()
+    """Levers to do without, on a retry."""
+
+    @property
+    def rules(self) -> Rules:
+        return self.ruleset.rules
+
+    @cached_property
+    def requested(self) -> str:
+        return baseline_model(self.prompt.model, self.rules)
+
+    @cached_property
+    def outlook(self) -> Outlook:
+        return Outlook(self.tenant.habits(self.conversation), self.conversation)
+
+    @cached_property
+    def extends_last(self) -> bool:
+        """Whether the conversation's last request is a prefix of this one, as the cache sees it."""
+        outline = self.conversation.outline
+        return (
+            outline is not None
+            and outline.end_block < len(self.prompt.blocks)
+            and self.prompt.prefix_key(outline.end_block) == outline.end_key
+        )
+
+    @cached_property
+    def scale(self) -> float:
+        """Billed tokens per estimated token."""
+        return self.tenant.scales.get(self.conversation.model or self.requested, DEFAULT_SCALE)
+
+    def size_as_sent(self, block: int) -> int:
+        """Estimated tokens up to and including a block, after re-encoding."""
+        removed = sum(rewrite.tokens_saved for rewrite in self.rewrites if rewrite.block <= block)
+        return self.prompt.sizes[block] - removed
+
+    @cached_property
+    def prompt_tokens(self) -> int:
+        """The billed size to expect."""
+        estimated = self.size_as_sent(len(self.prompt.blocks) - 1)
+        outline = self.conversation.outline
+        if outline and self.extends_last:
+            added = estimated - outline.estimated_tokens
+            return max(0, outline.billed_tokens + round(added * self.scale))
+        return round(estimated * self.scale)
+
+    def cache(self, view: View, model: str) -> Cache:
+        return self.shadow.of(self.tenant.id, view, model)
+
+    def known(self, model_id: str) -> Model | None:
+        """A model whose ways the catalogue describes. Requests to any other are left alone."""
+        catalogue = self.ruleset.catalogue
+        model = catalogue.get(model_id)
+        return model if model and model.id in catalogue.ids else None
+
+    def rank(self, model: Model) -> int:
+        """The highest tier that the rules give a model, or else its own."""
+        tiers = [rank for rank, tier in enumerate(TIERS) if self.rules.tiers[tier] == model.id]
+        if model.rank is not None and (not tiers or model is self.known(self.requested)):
+            return model.rank
+        return max(tiers, default=AS_REQUESTED)
+
+    def may_use(self, lever: Lever) -> bool:
+        return not (
+            self.caller.bypass
+            or lever in self.barred
+            or self.tenant.guard.is_resting(lever, self.requested, self.now)
+        )
+
+
+def baseline_model(name: str, rules: Rules) -> str:
+    """The model that a request gets when nothing is routed, and is compared with when it is."""
+    is_auto = name.lower() == AUTO
+    name = rules.routing.auto_baseline if is_auto else rules.alias_for(name) or name
+    return next((model for tier, model in rules.tiers.items() if tier == name), name)

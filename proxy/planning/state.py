@@ -1,0 +1,105 @@
+"""What is remembered between requests. All of it is stored, and none of it is prompt text."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from proxy.planning.guard import Guard
+from proxy.planning.habits import GAP_EDGES, Habits, Mean, Wait, prior
+from routing_rules.vocabulary import TaskClass
+
+DEFAULT_SCALE = 1.5
+"""Billed tokens per o200k token, until reported usage says otherwise."""
+
+View = Literal["client", "marked", "kept", "actual"]
+"""The provider's cache as it would be: with the client alone; with our markers too; with our
+lifetimes too; and as it is, with routing."""
+
+
+class Entry(Struct, array_like=True, gc=False):
+    """One cached prefix."""
+
+    key: bytes
+    block: int
+    tokens: int
+    ttl: int
+    expires: float
+    readable_at: float
+
+
+class Lease(Struct):
+    """A conversation's last request to one model, and the plan for keeping its entry alive."""
+
+    tokens: int
+    uncached_tokens: int
+    ttl: int
+    used_at: float
+    renewed_at: float
+    planned: int = 0
+    """Keep-alives still to send, unless the conversation moves on."""
+    sent: int = 0
+    spent_usd: float = 0.0
+
+
+class Outline(Struct):
+    """Enough of a prompt to say where the next one differs."""
+
+    end_block: int
+    end_key: bytes
+    fingerprints: bytes
+    system_digests: bytes
+    settings: tuple[int, int]
+    betas: tuple[str, ...]
+    answers: int
+    estimated_tokens: int
+    billed_tokens: int
+
+
+class Task(Struct):
+    """The user turn in progress."""
+
+    task_class: TaskClass | None = None
+    rule: str = ""
+    floor: int = 0
+    rules_revision: str = ""
+
+
+class Conversation(Struct):
+    id: str
+    lane: str = ""
+    """Shared by the conversations of one client session and agent."""
+    requests: int = 0
+    attended: bool = False
+    tip: bytes = b""
+    last_at: float = 0.0
+    waiting: Wait | None = None
+    gaps: dict[Wait, list[float]] = field(
+        default_factory=lambda: {"tool": [0.0] * len(GAP_EDGES), "turn": [0.0] * len(GAP_EDGES)}
+    )
+    outline: Outline | None = None
+    bet: bytes = b""
+    """The kind of request whose end we guessed would be read again, until the next one tells."""
+    model: str = ""
+    task: Task = field(default_factory=Task)
+    ever_routed: bool = False
+    ever_marked: bool = False
+    client_ever_marked: bool = False
+    drop_block: bool = False
+    thinking: dict[int, tuple[str, int]] = {}
+    """By section: the model that produced an answer's thinking, and its tokens where reported."""
+    footprints: dict[View, dict[str, list[Entry]]] = {}
+    """The last request's entries by model, from which the shadow caches survive a restart."""
+    leases: dict[str, Lease] = {}
+
+
+class Tenant(Struct):
+    id: str
+    attended: Habits = field(default_factory=lambda: prior(attended=True))
+    unattended: Habits = field(default_factory=lambda: prior(attended=False))
+    scales: dict[str, float] = {}
+    """By model: billed tokens per estimated token."""
+    ends_reused: Mean = field(default_factory=lambda: Mean(4.0, 4.0))
+    guard: Guard = field(default_factory=Guard)
+
+    def habits(self, conversation: Conversation) -> Habits:
+        return self.attended if conversation.attended else self.unattended

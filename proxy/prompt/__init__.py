@@ -1,0 +1,1 @@
+"""Reading a Messages request, and writing changes back into its bytes."""

@@ -1,0 +1,144 @@
+"""Who is calling, and what the call is for."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from proxy.http import Headers
+from proxy.ledger.record import Role
+from proxy.prompt.blocks import salted_hash
+from proxy.prompt.prompt import SYSTEM, TOOLS, Prompt
+from routing_rules.vocabulary import TaskClass
+
+CONTROL_PREFIX = "x-tokenthrift-"
+
+_CLIENTS_BY_USER_AGENT = {
+    "claude-cli": "claude-code",
+    "opencode": "opencode",
+    "codex": "codex",
+    "aider": "aider",
+    "litellm": "litellm",
+    "anthropic/": "anthropic-sdk",
+    "openai/": "openai-sdk",
+}
+CLIENTS = (*_CLIENTS_BY_USER_AGENT.values(), "other")
+
+_SESSION_HEADERS = (
+    "x-tokenthrift-session",
+    "x-claude-code-session-id",
+    "x-session-id",
+    "session-id",
+)
+_CLASS_OF_AGENT: dict[str, TaskClass] = {"explore": "lookup", "plan": "architecture"}
+_SAFETY_CHECK = "You are a security monitor"
+_TITLE = "You are a title generator"
+_SUMMARIZER = "You are a context summarization agent"
+_COMPACTION_REQUESTS = ("CRITICAL: Respond with TEXT ONLY", "CONTEXT CHECKPOINT COMPACTION")
+_OPENING_CHARACTERS = 400
+_MAX_PROJECT_LENGTH = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """What the headers say."""
+
+    tenant: str
+    client: str
+    session: str
+    agent: str
+    project: str
+    betas: frozenset[str]
+    subscription: bool
+    bypass: bool
+    pin: str
+    headers: Headers
+
+
+@dataclass(frozen=True, slots=True)
+class Purpose:
+    role: Role
+    task_class: TaskClass | None = None
+    """Set where the client's hints settle the class."""
+
+
+def identify_caller(headers: Headers, salt: bytes) -> Caller:
+    bearer = headers.get("authorization", "").rpartition(" ")[2]
+    credential = headers.get("x-api-key") or bearer
+    account = f"{credential}\0{headers.get('anthropic-workspace-id', '')}"
+    betas = frozenset(
+        beta.strip()
+        for value in headers.getall("anthropic-beta", ())
+        for beta in value.split(",")
+        if beta.strip()
+    )
+    user_agent = headers.get("user-agent", "").lower()
+    bypass = headers.get("x-tokenthrift-bypass", "").strip().lower()
+    project = headers.get("x-tokenthrift-project", "").encode(errors="replace").decode()
+    return Caller(
+        tenant=salted_hash(salt, account).hex()[:16],
+        client=next((n for m, n in _CLIENTS_BY_USER_AGENT.items() if m in user_agent), "other"),
+        session=next((headers[name] for name in _SESSION_HEADERS if name in headers), ""),
+        agent=headers.get("x-claude-code-agent-id", ""),
+        project=project.strip()[:_MAX_PROJECT_LENGTH],
+        betas=betas,
+        subscription=any(b.startswith("oauth-") for b in betas) or bearer.startswith("sk-ant-oat"),
+        bypass=bypass not in ("", "0", "false", "no", "off"),
+        pin=headers.get("x-tokenthrift-tier", "").strip().lower(),
+        headers=headers,
+    )
+
+
+def identify_purpose(caller: Caller, prompt: Prompt) -> Purpose:
+    hint = caller.headers.get("x-claude-code-request-class", "")
+    system = "\n".join(text[:_OPENING_CHARACTERS] for text in prompt.texts(SYSTEM))
+    if _SAFETY_CHECK in system:
+        return Purpose("safety_check")
+    if hint == "compaction" or _SUMMARIZER in system or _asks_for_compaction(caller, prompt):
+        return Purpose("compaction")
+    tools = prompt.sections[TOOLS].blocks
+    if not tools and (
+        _TITLE in system or _asks_for_title(prompt.option("output_config", "format"))
+    ):
+        return Purpose("side_call", "summarize")
+    if caller.client == "claude-code" and len(tools) == 1 and tools[0].name == "web_search":
+        return Purpose("side_call", "lookup")
+    if hint == "auxiliary":
+        # Permission checks carry this hint too, so one that we cannot name is treated as one.
+        return Purpose("safety_check")
+    if (
+        hint == "subagent"
+        or caller.agent
+        or "x-parent-session-id" in caller.headers
+        or "cc_is_subagent=true" in system
+    ):
+        agent_type = caller.headers.get("x-claude-code-agent-type", "").lower()
+        return Purpose("subagent", _CLASS_OF_AGENT.get(agent_type))
+    return Purpose("main")
+
+
+def is_headless(caller: Caller) -> bool:
+    """Whether the client says that nobody is at the keyboard."""
+    user_agent = caller.headers.get("user-agent", "")
+    return "(external, sdk-" in user_agent or user_agent.startswith("codex_exec")
+
+
+def tool_search_is_off(caller: Caller, prompt: Prompt) -> bool:
+    names = prompt.tool_names if caller.client == "claude-code" else []
+    return "ToolSearch" not in names and any(name.startswith("mcp__") for name in names)
+
+
+def _asks_for_compaction(caller: Caller, prompt: Prompt) -> bool:
+    if prompt.setting("compaction") or "x-claude-code-compaction" in caller.headers:
+        return True
+    return any(
+        request in text[:_OPENING_CHARACTERS]
+        for section in range(prompt.newest_turn, len(prompt.sections))
+        for text in prompt.texts(section)
+        for request in _COMPACTION_REQUESTS
+    )
+
+
+def _asks_for_title(output_format: Any) -> bool:
+    try:
+        return list(output_format["schema"]["properties"]) == ["title"]
+    except (TypeError, KeyError):
+        return False

@@ -1,0 +1,248 @@
+"""A Messages request, laid out as the provider's cache sees it: tools, system, messages."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from lru import LRU
+from xxhash import xxh3_64_intdigest, xxh3_128_digest, xxh3_128_intdigest
+
+from proxy.prompt.blocks import (
+    DIGEST_SIZE,
+    THINKING,
+    UNKNOWN_TTL,
+    Block,
+    Section,
+    SectionParser,
+    ttl_of,
+)
+from proxy.prompt.spans import Span, UnreadableError, elements, readable, value_at
+
+LOOKBACK = 20
+MAX_MARKERS = 4
+TOOLS, SYSTEM, FIRST_MESSAGE = 0, 1, 2
+"""Indexes into `Prompt.sections`."""
+
+_REMEMBERED_SECTIONS = 50_000
+_SHARES_A_POSITION = frozenset({"tool_use", "tool_result"})
+_ABSENT = Section("", (), b"", b"", bytes(4), ())
+
+
+class Marker(NamedTuple):
+    block: int
+    ttl: int
+
+
+class Prompt:
+    """Blocks are numbered across the whole prompt. Token figures are o200k estimates."""
+
+    def __init__(
+        self,
+        body: bytes,
+        readable_body: bytes,
+        fields: dict[str, Span],
+        sections: list[Section],
+        section_offsets: list[int],
+    ) -> None:
+        self.body = body
+        self.fields = fields
+        self.sections = sections
+        self._readable = readable_body
+        self._section_offsets = section_offsets
+        self._keys: dict[int, bytes] = {}
+        self._digests = memoryview(b"".join([section.digests for section in sections]))
+        self.blocks = [block for section in sections for block in section.blocks]
+        self.starts = [0, *accumulate([len(section.blocks) for section in sections])]
+        """The number of each section's first block, and then the number of blocks."""
+        self.sizes = list(accumulate([block.tokens for block in self.blocks]))
+        """Tokens up to and including each block."""
+        self.notable = [
+            start + position
+            for start, section in zip(self.starts, sections, strict=False)
+            for position in section.notable
+        ]
+        model = self.setting("model")
+        if not isinstance(model, str) or len(self.blocks) == self.starts[FIRST_MESSAGE]:
+            raise UnreadableError("no model or no messages")
+        self.model = model
+        self.top_level_ttl = ttl_of(self.setting("cache_control"))
+        self.media = sum(self.blocks[number].media for number in self.notable)
+
+    def setting(self, name: str) -> Any:
+        try:
+            return value_at(self._readable, self.fields.get(name))
+        except UnreadableError:
+            return None
+
+    def option(self, name: str, key: str) -> Any:
+        """A member of a top-level object, such as `thinking.type`."""
+        setting = self.setting(name)
+        return setting.get(key) if isinstance(setting, dict) else None
+
+    @property
+    def messages(self) -> list[Section]:
+        return self.sections[FIRST_MESSAGE:]
+
+    @property
+    def tokens(self) -> int:
+        return self.sizes[-1]
+
+    @cached_property
+    def thread(self) -> Any:
+        """`create` or `continue` for a server-held thread, else None."""
+        return self.option("thread", "type")
+
+    @cached_property
+    def newest_turn(self) -> int:
+        """The first section after the last assistant message."""
+        for index in range(len(self.sections) - 1, SYSTEM, -1):
+            if self.sections[index].role == "assistant":
+                return index + 1
+        return FIRST_MESSAGE
+
+    @cached_property
+    def answers(self) -> int:
+        return [section.role for section in self.sections].count("assistant")
+
+    @property
+    def is_opening(self) -> bool:
+        return self.newest_turn == FIRST_MESSAGE and self.thread != "continue"
+
+    @property
+    def previous_end(self) -> int:
+        """The last block of the request that the last assistant message answered."""
+        return self.starts[self.newest_turn - 1] - 1
+
+    @cached_property
+    def client_markers(self) -> tuple[Marker, ...]:
+        """One for each slot that the client has used, in prompt order."""
+        markers = [
+            Marker(number, ttl)
+            for number in self.notable
+            for ttl in (*self.blocks[number].nested_ttls, self.blocks[number].ttl)
+            if ttl
+        ]
+        if self.top_level_ttl:
+            last = self.markable_at_or_before(len(self.blocks) - 1)
+            markers.append(Marker(last or 0, self.top_level_ttl))
+        return tuple(markers)
+
+    @property
+    def markers_understood(self) -> bool:
+        return all(marker.ttl != UNKNOWN_TTL for marker in self.client_markers)
+
+    @property
+    def has_nested_markers(self) -> bool:
+        return any(self.blocks[number].nested_ttls for number in self.notable)
+
+    @property
+    def thinking_blocks(self) -> list[int]:
+        return [number for number in self.notable if self.blocks[number].kind in THINKING]
+
+    @cached_property
+    def tool_names(self) -> list[str]:
+        tools = self.sections[TOOLS]
+        return [block.name for block in tools.blocks] + list(tools.deferred_tools)
+
+    @cached_property
+    def settings_digests(self) -> tuple[int, int]:
+        """Of the parameters that the system cache, and then the message cache, depends on."""
+        system = repr((self.setting("speed"), self.option("output_config", "format")))
+        messages = repr(
+            (
+                self.option("thinking", "type"),
+                self.option("thinking", "budget_tokens"),
+                self.option("output_config", "effort"),
+                self.setting("tool_choice"),
+                self.media > 0,
+            )
+        )
+        return xxh3_64_intdigest(system.encode()), xxh3_64_intdigest((system + messages).encode())
+
+    def prefix_key(self, number: int) -> bytes:
+        """Equal for two prompts exactly when a cache entry at this block would serve both."""
+        key = self._keys.get(number)
+        if key is None:
+            seed = 0
+            if number >= self.starts[SYSTEM]:
+                seed = self.settings_digests[number >= self.starts[FIRST_MESSAGE]]
+            prefix = self._digests[: (number + 1) * DIGEST_SIZE]
+            key = self._keys[number] = xxh3_128_digest(prefix, seed)
+        return key
+
+    def history_key(self, end: int) -> bytes:
+        """Identifies the messages before section `end`."""
+        identities = [section.identity for section in self.sections[FIRST_MESSAGE:end]]
+        return xxh3_128_digest(b"".join(identities))
+
+    def lookback(self, number: int) -> Iterator[int]:
+        """The blocks at which a marker on this one finds an entry, nearest first."""
+        positions, later_kind = 0, ""
+        for earlier in range(number, -1, -1):
+            kind = self.blocks[earlier].kind
+            positions += kind != later_kind or kind not in _SHARES_A_POSITION
+            if positions > LOOKBACK:
+                return
+            later_kind = kind
+            yield earlier
+
+    def markable_at_or_before(self, number: int) -> int | None:
+        return next((n for n in range(number, -1, -1) if self.blocks[n].markable), None)
+
+    def section_of(self, number: int) -> int:
+        return bisect_right(self.starts, number) - 1
+
+    def in_body(self, number: int, span: Span) -> Span:
+        """Where a span of this block lies in the request's body."""
+        offset = self._section_offsets[self.section_of(number)]
+        return span[0] + offset, span[1] + offset
+
+    def string_at(self, number: int, span: Span) -> str:
+        text: str = value_at(self._readable, self.in_body(number, span))
+        return text
+
+    def texts(self, section: int) -> list[str]:
+        """The text blocks of one section."""
+        texts = []
+        for number in range(self.starts[section], self.starts[section + 1]):
+            block = self.blocks[number]
+            if block.text_span:
+                texts.append(self.string_at(number, block.text_span))
+        return texts
+
+    def blocks_of_turn(self) -> list[Block]:
+        return self.blocks[self.starts[self.newest_turn] :]
+
+
+class PromptReader:
+    """Remembers sections by their bytes, so the work per request follows the new turn."""
+
+    def __init__(self, salt: bytes) -> None:
+        self._parser = SectionParser(salt)
+        self._sections: LRU[int, Section] = LRU(_REMEMBERED_SECTIONS)
+
+    def read(self, body: bytes, tenant: str) -> Prompt:
+        """Raises `UnreadableError` for a body that must be passed through as it is."""
+        data, fields = readable(body)
+        if "messages" not in fields:
+            raise UnreadableError("no messages")
+        places = [("tools", fields.get("tools")), ("system", fields.get("system"))]
+        places += [("messages", span) for span in elements(data, fields["messages"])]
+        view = memoryview(data)
+        seeds = {place: hash((tenant, place)) % 2**64 for place in ("tools", "system", "messages")}
+        sections, offsets = [], []
+        for place, span in places:
+            if span is None or data.startswith(b"null", span[0]):
+                sections.append(_ABSENT)
+                offsets.append(0)
+                continue
+            source = view[span[0] : span[1]]
+            key = xxh3_128_intdigest(source, seeds[place])
+            section = self._sections.get(key)
+            if section is None:
+                section = self._sections[key] = self._parser.parse(place, bytes(source))
+            sections.append(section)
+            offsets.append(span[0])
+        return Prompt(body, data, fields, sections, offsets)

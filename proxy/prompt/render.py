@@ -1,0 +1,94 @@
+"""Writing a plan's changes into the request. Cache markers are written here and nowhere else."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from proxy.prompt.blocks import ONE_HOUR
+from proxy.prompt.prompt import Marker, Prompt
+from proxy.prompt.spans import Span, Splice, readable, set_member, spliced, value_at
+
+DROP_BLOCK_BETA = "thinking-binding-controls-2026-08-01"
+
+
+class Rewrite(NamedTuple):
+    """A payload in its re-encoded form."""
+
+    block: int
+    span: Span
+    literal: bytes
+    """The new text as a JSON string."""
+    format: str
+    tokens_saved: int
+
+
+def render(
+    prompt: Prompt,
+    *,
+    model: str,
+    rewrites: Iterable[Rewrite],
+    markers: Sequence[Marker] = (),
+    drop_block: bool = False,
+) -> bytes:
+    """`markers` are all that the request should carry, the client's own included."""
+    splices = [Splice(*prompt.in_body(r.block, r.span), r.literal) for r in rewrites]
+    if model != prompt.model:
+        splices.append(Splice(*prompt.fields["model"], msgspec.json.encode(model)))
+    for marker in dict.fromkeys(markers):
+        if marker not in prompt.client_markers:
+            splices += _marker_splices(prompt, marker)
+    if drop_block and can_drop_block(prompt):
+        thinking = prompt.setting("thinking") or {"type": "adaptive"}
+        thinking["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
+        value = msgspec.json.encode(thinking)
+        splices.append(
+            set_member(_whole(prompt.body), prompt.fields.get("thinking"), "thinking", value)
+        )
+    return spliced(prompt.body, splices)
+
+
+def can_drop_block(prompt: Prompt) -> bool:
+    """False where the provider would refuse it, or the client has made its own choice."""
+    if prompt.thread == "continue" or prompt.option("thinking", "block_binding"):
+        return False
+    thinking_type = prompt.option("thinking", "type")
+    return prompt.setting("thinking") is None or thinking_type in ("adaptive", "enabled")
+
+
+def as_keepalive(body: bytes) -> bytes:
+    """The same request, asking only that its cache entries be read."""
+    _, fields = readable(body)
+    splices = [set_member(_whole(body), fields.get("max_tokens"), "max_tokens", b"0")]
+    if "stream" in fields:
+        splices.append(Splice(*fields["stream"], b"false"))
+    return spliced(body, splices)
+
+
+def _marker_splices(prompt: Prompt, marker: Marker) -> Iterator[Splice]:
+    block = prompt.blocks[marker.block]
+    if prompt.top_level_ttl and marker.block == prompt.client_markers[-1].block:
+        yield _raised(prompt.body, prompt.fields["cache_control"])
+        if not block.ttl:
+            return
+    existing = prompt.in_body(marker.block, block.marker_span) if block.marker_span else None
+    if block.ttl and existing:
+        yield _raised(prompt.body, existing)
+        return
+    value = (
+        b'{"type":"ephemeral","ttl":"1h"}' if marker.ttl == ONE_HOUR else b'{"type":"ephemeral"}'
+    )
+    start, end = prompt.in_body(marker.block, block.span)
+    if block.shorthand:
+        yield Splice(start, start, b'[{"type":"text","text":')
+        yield Splice(end, end, b',"cache_control":%s}]' % value)
+    else:
+        yield set_member((start, end), existing, "cache_control", value)
+
+
+def _raised(body: bytes, span: Span) -> Splice:
+    return Splice(*span, msgspec.json.encode(value_at(body, span) | {"ttl": "1h"}))
+
+
+def _whole(body: bytes) -> Span:
+    return 0, body.rindex(b"}") + 1

@@ -1,0 +1,77 @@
+"""What the conversation's latest steps show: what the person typed, and how the tools fared."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from proxy.prompt.blocks import Block
+from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM, Prompt
+from routing_rules.classifier import typed_text
+
+_ROUNDS_EXAMINED = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Trouble:
+    failed_rounds: int
+    """The latest rounds, in a row, in which every tool call failed."""
+    blind_retries: int
+    """How many of those repeated, unchanged, a call that had just failed."""
+
+
+def typed_now(prompt: Prompt) -> str:
+    sections = range(prompt.newest_turn, len(prompt.sections))
+    return "\n".join(filter(None, (_typed_in(prompt, section) for section in sections)))
+
+
+def typed_before(prompt: Prompt) -> Iterator[str]:
+    """Earlier prompts, newest first."""
+    for section in range(prompt.newest_turn - 1, SYSTEM, -1):
+        if typed := _typed_in(prompt, section):
+            yield typed
+
+
+def in_tool_loop(prompt: Prompt) -> bool:
+    """Whether the model is part-way through an answer: results are back, or its turn is open."""
+    turn = prompt.blocks_of_turn()
+    return not turn or any(block.kind == "tool_result" for block in turn)
+
+
+def trouble_in(prompt: Prompt) -> Trouble:
+    failed_rounds = blind_retries = 0
+    later_calls: set[bytes] = set()
+    for calls, results in islice(_rounds(prompt), _ROUNDS_EXAMINED):
+        if not results or not all(result.failed for result in results):
+            break
+        failed_rounds += 1
+        blind_retries += bool(calls & later_calls)
+        later_calls = calls
+    return Trouble(failed_rounds, blind_retries)
+
+
+def tool_called(prompt: Prompt, result_number: int) -> str | None:
+    """The name of the tool that a result answers, or None if its call is not in the request."""
+    tool_id = prompt.blocks[result_number].tool_id
+    for number in range(result_number - 1, -1, -1):
+        block = prompt.blocks[number]
+        if block.kind == "tool_use" and block.tool_id == tool_id:
+            return block.name
+    return None
+
+
+def _typed_in(prompt: Prompt, section: int) -> str:
+    if prompt.sections[section].role != "user":
+        return ""
+    return "\n".join(filter(None, map(typed_text, prompt.texts(section))))
+
+
+def _rounds(prompt: Prompt) -> Iterator[tuple[set[bytes], list[Block]]]:
+    """Each assistant message's calls, with the results that followed, newest first."""
+    results: list[Block] = []
+    for index in range(len(prompt.sections) - 1, FIRST_MESSAGE - 1, -1):
+        section = prompt.sections[index]
+        if section.role == "assistant":
+            yield {block.call for block in section.blocks if block.call}, results
+            results = []
+        else:
+            results += [block for block in section.blocks if block.kind == "tool_result"]

@@ -1,0 +1,154 @@
+"""Assembling the gateway's parts into a web application, and running it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from yarl import URL
+
+from proxy.capture import Capture
+from proxy.dialects import Edge
+from proxy.gateway import Gateway
+from proxy.http import Clock, Transport
+from proxy.ledger.metrics import Metrics
+from proxy.ledger.record import CallRecord
+from proxy.prompt.clients import CLIENTS
+from proxy.server.live_rules import LiveRules
+from proxy.server.relay import MAX_BODY_BYTES, refuse, relay
+from proxy.storage.sqlite import SqliteStore
+from proxy.upstream.relay import HttpUpstream
+from serializers import tokens
+
+log = logging.getLogger(__name__)
+
+_KEEPALIVE_POLL_SECONDS = 0.5
+_DRAIN_SECONDS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    upstream: str
+    data_dir: Path
+    rules: str = "balanced"
+    host: str = "127.0.0.1"
+    port: int = 0
+    capture: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    url: str
+    gateway: Gateway
+    rules: LiveRules
+    store: SqliteStore
+
+
+@asynccontextmanager
+async def serving(
+    settings: Settings,
+    clock: Clock = time.time,
+    on_record: Callable[[CallRecord], None] = lambda record: None,
+) -> AsyncIterator[Server]:
+    """Raises `RulesError`, `StorageError`, or `OSError` if the address cannot be used."""
+    rules = LiveRules(settings.rules)
+    metrics = Metrics(rules().catalogue.ids, CLIENTS)
+    rules.announce(metrics)
+
+    def observe(record: CallRecord) -> None:
+        metrics.observe(record)
+        on_record(record)
+
+    async with AsyncExitStack() as stack:
+        store = SqliteStore.open(settings.data_dir)
+        stack.push_async_callback(store.aclose)
+        upstream = HttpUpstream(settings.upstream)
+        stack.push_async_callback(upstream.aclose)
+        gateway = Gateway(upstream, store, rules, clock, observe, metrics)
+        stack.push_async_callback(gateway.aclose)
+        inner: Transport = gateway
+        if settings.capture:
+            inner = Capture(gateway, settings.data_dir / "captures", clock)
+            stack.push_async_callback(inner.aclose)
+        await asyncio.to_thread(tokens.load)
+        await asyncio.to_thread(rules().catalogue.warm)
+
+        app = _application(Edge(inner, rules, clock), metrics)
+        runner = web.AppRunner(
+            app, handler_cancellation=True, access_log=None, shutdown_timeout=_DRAIN_SECONDS
+        )
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.TCPSite(runner, settings.host, settings.port).start()
+        await stack.enter_async_context(_in_background(rules.watch(metrics)))
+        await stack.enter_async_context(_in_background(_keep_caches_alive(gateway)))
+        url = URL.build(scheme="http", host=settings.host, port=runner.addresses[0][1])
+        yield Server(str(url), gateway, rules, store)
+
+
+def _application(transport: Transport, metrics: Metrics) -> web.Application:
+    async def health(_: web.Request) -> web.Response:
+        return web.json_response({"status": "ok", "service": "tokenthrift"})
+
+    async def series(_: web.Request) -> web.Response:
+        body, content_type = metrics.render()
+        return web.Response(body=body, headers={"content-type": content_type})
+
+    async def api(request: web.Request) -> web.StreamResponse:
+        return await relay(transport, request)
+
+    app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[_errors_in_api_shape])
+    app.router.add_route("*", "/v1/{rest:.*}", api)
+    app.router.add_get("/healthz", health)
+    app.router.add_get("/api/hello", health)  # Claude Code's connectivity probe.
+    app.router.add_get("/metrics", series)
+    return app
+
+
+@web.middleware
+async def _errors_in_api_shape(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
+        problem = f"no route for {request.method} {request.path[:200]}; the API is under /v1/"
+        return refuse(request, error.status, "not_found_error", problem)
+    except (web.HTTPException, ConnectionError):
+        raise
+    except Exception:
+        if request.writer.output_size:
+            raise  # Part of a reply is out, and aiohttp will cut the connection.
+        log.exception("%s %s failed", request.method, request.path)
+        return refuse(request, 500, "api_error", "an internal error; see the gateway's log")
+
+
+async def _keep_caches_alive(gateway: Gateway) -> None:
+    # Each batch is its own task, so that one slow call cannot make the next ones late.
+    async with asyncio.TaskGroup() as batches:
+        while True:
+            await asyncio.sleep(_KEEPALIVE_POLL_SECONDS)
+            if gateway.next_keepalive_at() is not None:
+                batches.create_task(_logging_errors(gateway.send_due_keepalives()))
+
+
+async def _logging_errors(work: Coroutine[Any, Any, None]) -> None:
+    try:
+        await work
+    except Exception:
+        log.exception("a background task failed")
+
+
+@asynccontextmanager
+async def _in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    task = asyncio.create_task(_logging_errors(work))
+    await asyncio.sleep(0)
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])

@@ -1,0 +1,161 @@
+"""One upstream call's account, from sending it to its ledger record."""
+
+import secrets
+
+from msgspec.structs import replace
+
+from proxy.ledger.record import LEVERS, CallRecord, Lever, Outcome, Usage
+from proxy.planning.habits import Wait
+from proxy.planning.keepalive import plan_keepalives
+from proxy.planning.learning import note_reply_begun, note_reply_ended, note_sending
+from proxy.planning.lifetime import write_price
+from proxy.planning.planner import Plan
+from proxy.planning.state import Lease
+from proxy.prompt.blocks import FIVE_MINUTES
+from proxy.prompt.clients import Caller, tool_search_is_off
+from proxy.settling.baseline import Comparison, compare
+from proxy.settling.misses import find_miss
+from proxy.settling.receipt import Receipt
+from routing_rules.catalogue import Model
+from routing_rules.loader import RuleSet
+from routing_rules.vocabulary import TIERS
+
+_MAX_MODEL_NAME = 200
+_WAITS_FOR_TOOL = ("tool_use", "pause_turn")
+_QUIET_REQUEST_WEIGHT = 0.1
+"""A longer lifetime is paid for on every request and pays back only at a pause."""
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+class Account:
+    """For a request that passes through unread, which therefore saves nothing."""
+
+    def __init__(self, caller: Caller, ruleset: RuleSet, model: str, now: float) -> None:
+        self.receipt = Receipt()
+        self.rested: list[Lever] = []
+        """Levers that this call's loss has put to rest."""
+        self._catalogue = ruleset.catalogue
+        self._model = ruleset.catalogue.get(model)
+        model = model[:_MAX_MODEL_NAME]
+        self.record = CallRecord(
+            id=new_id(),
+            at=now,
+            tenant=caller.tenant,
+            conversation=new_id(),
+            client=caller.client,
+            project=caller.project,
+            subscription=caller.subscription,
+            rules_revision=ruleset.revision,
+            rule="unread",
+            requested_model=model,
+            model=model,
+            tier=_tier_of(self._model, ruleset),
+        )
+
+    def begin(self, now: float) -> None:
+        """The reply has begun, and `receipt` has its opening usage."""
+
+    def close(self, outcome: Outcome, status: int, now: float) -> CallRecord:
+        record = self.record
+        record.outcome, record.status = outcome, status
+        record.duration_seconds = now - record.at
+        record.usage = self.receipt.usage
+        record.priced = self._model is not None or record.usage == Usage()
+        if self._model:
+            record.actual_usd = record.baseline_usd = self.receipt.usd(self._catalogue, self._model)
+        return record
+
+
+class PlannedAccount(Account):
+    def __init__(self, plan: Plan) -> None:
+        situation = plan.situation
+        super().__init__(situation.caller, situation.ruleset, plan.route.model, situation.now)
+        self.plan = plan
+        self._requested = situation.known(situation.requested)
+        self._comparison: Comparison | None = None
+        self._is_first = situation.conversation.outline is None
+        self._after_pause = situation.arrived - situation.conversation.last_at > FIVE_MINUTES
+        self._ended_lease = note_sending(plan)
+        self.record = replace(
+            self.record,
+            conversation=situation.conversation.id,
+            role=situation.purpose.role,
+            tool_search_off=tool_search_is_off(situation.caller, situation.prompt),
+            task_class=plan.demand.task.task_class or "",
+            rule=plan.route.rule,
+            requested_model=situation.prompt.model[:_MAX_MODEL_NAME],
+            escalation=plan.route.escalation,
+            decisions=tuple(plan.decisions),
+            added_seconds=situation.now - situation.arrived,
+        )
+
+    def begin(self, now: float) -> None:
+        plan, opening = self.plan, self.receipt.opening or Usage()
+        model = plan.situation.known(plan.route.model)
+        if model and self._requested and opening.prompt:
+            if not plan.situation.prompt.thread:
+                self.record.predicted_cache_read = plan.cache.usage.cache_read
+            self.record.miss = find_miss(plan, model, opening)
+            self._comparison = compare(plan, model, self._requested, opening, now)
+            self.record.tokens_saved = self._comparison.tokens_saved
+            self._renew_lease(model, opening)
+        note_reply_begun(plan, opening)
+
+    def close(self, outcome: Outcome, status: int, now: float) -> CallRecord:
+        record = super().close(outcome, status, now)
+        if self.receipt.opening is None:
+            return record
+        wait: Wait = "tool" if self.receipt.stop_reason in _WAITS_FOR_TOOL else "turn"
+        if self._comparison and self._requested and self._model:
+            self._split_savings(self._comparison, self._requested)
+            self._tally(now)
+            record.decisions += tuple(plan_keepalives(self.plan.situation, self._model, wait))
+        note_reply_ended(self.plan, wait, record.usage.output, self.receipt.thinking_tokens)
+        return record
+
+    def _split_savings(self, comparison: Comparison, requested: Model) -> None:
+        record = self.record
+        usd = record.actual_usd
+        for lever in reversed(LEVERS):
+            if lever in comparison.without:
+                before = self.receipt.usd(self._catalogue, requested, comparison.without[lever])
+                record.savings[lever], usd = before - usd, before
+        record.baseline_usd = usd
+
+    def _renew_lease(self, model: Model, opening: Usage) -> None:
+        situation, ended = self.plan.situation, self._ended_lease
+        if ended and ended.sent and situation.now > ended.used_at + ended.ttl:
+            prices = model.prices_at(opening.prompt)
+            spared = write_price(prices, ended.ttl) - prices.cache_read
+            self.record.keepalive_return_usd = min(opening.cache_read, ended.tokens) * spared
+        entries = situation.conversation.footprints.get("actual", {}).get(model.id)
+        cached = opening.cache_read + opening.cache_write
+        # A request that did not extend the one before is unlikely to be extended itself.
+        if entries and cached and (self._is_first or situation.extends_last):
+            situation.conversation.leases[model.id] = Lease(
+                cached, opening.input, entries[-1].ttl, situation.now, situation.now
+            )
+
+    def _tally(self, now: float) -> None:
+        situation, savings = self.plan.situation, self.record.savings
+        for lever, usd in savings.items():
+            weight = 1.0
+            if lever == "cache_markers":
+                usd += savings.get("cache_lifetime", 0.0)  # There is no lifetime without markers.
+            if lever == "cache_lifetime" and not self._after_pause:
+                weight = _QUIET_REQUEST_WEIGHT
+            counts = usd > 0 or (usd < 0 and not self._is_first)
+            guard = situation.tenant.guard
+            if counts and guard.measured(lever, situation.requested, usd, weight, now):
+                self.rested.append(lever)
+
+
+def _tier_of(model: Model | None, ruleset: RuleSet) -> str:
+    if model is None:
+        return ""
+    if model.rank is not None:
+        return TIERS[min(model.rank, len(TIERS) - 1)]
+    return next((tier for tier, name in ruleset.rules.tiers.items() if name == model.id), "")

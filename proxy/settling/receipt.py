@@ -1,0 +1,112 @@
+"""What upstream says a call used. Streams and whole replies are read by the same code."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from msgspec.structs import astuple, replace
+
+from proxy.ledger.record import Usage
+from proxy.planning.prices import usage_usd
+from routing_rules.catalogue import Catalogue, Model
+
+
+class Charge(NamedTuple):
+    model: str | None
+    """None for the model that the request went to."""
+    usage: Usage
+
+
+@dataclass(slots=True)
+class Receipt:
+    message_id: str = ""
+    stop_reason: str = ""
+    opening: Usage | None = None
+    """The prompt as it was sent, before any server-side tool made it grow."""
+    _reported: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, prompt: Usage, output_tokens: int, stop_reason: str) -> "Receipt":
+        """For a call that is only imagined."""
+        reported = {
+            "input_tokens": prompt.input,
+            "cache_read_input_tokens": prompt.cache_read,
+            "cache_creation_input_tokens": prompt.cache_write,
+            "cache_creation": {"ephemeral_1h_input_tokens": prompt.cache_write_1h},
+            "output_tokens": output_tokens,
+        }
+        return cls("", stop_reason, prompt, reported)
+
+    def read_message(self, message: Any) -> None:
+        """A whole reply, or the one in `message_start`."""
+        message = _mapping(message)
+        self.message_id = str(message.get("id") or "")
+        self.read_delta(message, message.get("usage"))
+        if self._reported:
+            own = [charge.usage for charge in self.charges if charge.model is None]
+            self.opening = replace(own[0], output=0) if own else Usage()
+
+    def read_delta(self, delta: Any, usage: Any) -> None:
+        """Streamed usage is cumulative, so it overwrites."""
+        self.stop_reason = str(_mapping(delta).get("stop_reason") or self.stop_reason)
+        self._reported |= {k: v for k, v in _mapping(usage).items() if v is not None}
+
+    @property
+    def charges(self) -> list[Charge]:
+        """The top-level figures leave out compaction, advisors and declined attempts."""
+        iterations = self._reported.get("iterations")
+        if not isinstance(iterations, list) or not iterations:
+            return [Charge(None, _usage(self._reported))]
+        return [Charge(_other_model(step), _usage(step)) for step in map(_mapping, iterations)]
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(*map(sum, zip(*(astuple(c.usage) for c in self.charges), strict=True)))
+
+    @property
+    def thinking_tokens(self) -> int:
+        return _count(_mapping(self._reported.get("output_tokens_details")), "thinking_tokens")
+
+    def usd(self, catalogue: Catalogue, model: Model, opening: Usage | None = None) -> float:
+        """The call's cost on `model`; with `opening`, had its prompt been billed that way."""
+        total = 0.0
+        for name, usage in self.charges:
+            if name is None and opening is not None and self.opening is not None:
+                parts = zip(astuple(usage), astuple(self.opening), astuple(opening), strict=True)
+                usage, opening = Usage(*(max(0, a - b + c) for a, b, c in parts)), None
+            total += usage_usd((catalogue.get(name) if name else None) or model, usage)
+        if self._reported.get("speed") == "fast":
+            total *= model.fast_multiplier
+        total *= catalogue.geo_multiplier(str(self._reported.get("inference_geo", "")))
+        searches = _count(_mapping(self._reported.get("server_tool_use")), "web_search_requests")
+        return total + searches * catalogue.web_search_usd
+
+
+def _other_model(step: dict[str, Any]) -> str | None:
+    is_own = step.get("type") not in ("advisor_message", "fallback_message")
+    return None if is_own or not step.get("model") else str(step["model"])
+
+
+def _usage(reported: dict[str, Any]) -> Usage:
+    by_ttl = _mapping(reported.get("cache_creation"))
+    long = _count(by_ttl, "ephemeral_1h_input_tokens")
+    # Writes that server-side tools add later are in the total only, and are 5-minute ones.
+    short = max(
+        _count(by_ttl, "ephemeral_5m_input_tokens"),
+        _count(reported, "cache_creation_input_tokens") - long,
+    )
+    return Usage(
+        input=_count(reported, "input_tokens"),
+        cache_read=_count(reported, "cache_read_input_tokens"),
+        cache_write_5m=short,
+        cache_write_1h=long,
+        output=_count(reported, "output_tokens"),
+    )
+
+
+def _count(mapping: dict[str, Any], name: str) -> int:
+    value = mapping.get(name)
+    return value if isinstance(value, int) and 0 <= value < 2**40 else 0
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

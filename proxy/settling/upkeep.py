@@ -1,0 +1,75 @@
+"""The account of a keep-alive: all cost, and no baseline."""
+
+from dataclasses import dataclass
+
+from proxy.ledger.record import CallRecord, Decision, Lever, Outcome
+from proxy.planning.keepalive import due_at
+from proxy.planning.state import Conversation, Entry, Lease, Tenant
+from proxy.prompt.clients import Caller
+from proxy.settling.account import Account
+from routing_rules.loader import RuleSet
+
+_COUNTS_AS_HIT = 0.9
+
+
+@dataclass(frozen=True, slots=True)
+class Keeping:
+    """A lease, and whose it is."""
+
+    caller: Caller
+    tenant: Tenant
+    conversation: Conversation
+    requested: str
+    model: str
+    lease: Lease
+
+    @property
+    def due(self) -> float | None:
+        """None once the conversation has moved on, or no more keep-alives are planned."""
+        is_current = self.conversation.leases.get(self.model) is self.lease
+        return due_at(self.lease) if is_current and self.lease.planned else None
+
+
+class KeepaliveAccount(Account):
+    def __init__(self, keeping: Keeping, ruleset: RuleSet, now: float) -> None:
+        super().__init__(keeping.caller, ruleset, keeping.model, now)
+        self._keeping = keeping
+        self._requested = ruleset.catalogue.get(keeping.requested)
+        conversation, lease = keeping.conversation, keeping.lease
+        current = ruleset.catalogue.get(conversation.model)
+        self._is_detour = current is not self._model
+        self._entries: list[Entry] = list(conversation.footprints["actual"][keeping.model])
+        if not self._is_detour and self._requested:
+            self._entries += conversation.footprints["kept"].get(self._requested.id, [])
+        lease.planned, lease.sent, lease.renewed_at = lease.planned - 1, lease.sent + 1, now
+        record = self.record
+        record.kind, record.conversation, record.rule = "keepalive", conversation.id, "keepalive"
+        record.requested_model = keeping.requested
+        record.task_class = conversation.task.task_class or ""
+        record.predicted_cache_read = lease.tokens
+        reason = "keeps the way back open" if self._is_detour else "the conversation is paused"
+        record.decisions = (Decision("keepalive", f"number {lease.sent}", reason),)
+
+    def close(self, outcome: Outcome, status: int, now: float) -> CallRecord:
+        record = super().close(outcome, status, now)
+        keeping, cost = self._keeping, record.actual_usd
+        keeping.lease.spent_usd += cost
+        if record.usage.cache_read < keeping.lease.tokens * _COUNTS_AS_HIT:
+            keeping.lease.planned = 0
+            record.decisions += (Decision("keepalive", "stop", "this one did not read the entry"),)
+        if record.usage.prompt:
+            for entry in self._entries:
+                if entry.expires > record.at:
+                    entry.expires = max(entry.expires, record.at + entry.ttl)
+
+        # Without routing, the same read would have gone to the requested model, and no detour's.
+        unrouted = 0.0
+        if not self._is_detour and self._requested:
+            unrouted = self.receipt.usd(self._catalogue, self._requested)
+        parts: dict[Lever, float] = {"cache_lifetime": -unrouted, "routing": unrouted - cost}
+        record.baseline_usd = 0.0
+        record.savings = {lever: usd for lever, usd in parts.items() if usd}
+        for lever, usd in record.savings.items():
+            if keeping.tenant.guard.measured(lever, keeping.requested, usd, 1.0, now):
+                self.rested.append(lever)
+        return record
