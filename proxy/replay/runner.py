@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -108,15 +109,14 @@ async def replay(
         for turn in timeline(recordings):
             await run.request(run.simulator, turn)
         return run.result
-    store = SqliteStore.in_memory()
-    try:
-        gateway = Gateway(run.simulator, store, lambda: rules, run.clock, run.book)
+    async with (
+        aclosing(SqliteStore.in_memory()) as store,
+        aclosing(Gateway(run.simulator, store, lambda: rules, run.clock, run.book)) as gateway,
+    ):
         for turn in timeline(recordings):
             await run.idle(gateway, until=turn.at)
             await run.request(gateway, turn)
         await run.idle(gateway, until=math.inf)
-    finally:
-        await store.aclose()
     return run.result
 
 

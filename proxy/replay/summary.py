@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import aclosing
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -44,13 +45,10 @@ class Summary:
 
     @classmethod
     async def of(cls, rules: str, result: Result, library: Library, period: Period) -> Self:
-        store = SqliteStore.in_memory()
-        try:
+        async with aclosing(SqliteStore.in_memory()) as store:
             await store.commit(result.records, {}, now=0)
             with store.books() as books:
                 report = Report.read(books)
-        finally:
-            await store.aclose()
         return cls(
             rules=rules,
             report=Report(period, report.by, report.billed, report.subscription),
