@@ -17,7 +17,7 @@ from proxy.http import (
 )
 from proxy.ledger.record import Outcome
 from proxy.prompt.clients import CONTROL_PREFIX
-from proxy.settling.account import Account
+from proxy.settling.account import CallAccount
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Call:
 
     def __init__(
         self,
-        account: Account,
+        account: CallAccount,
         clock: Clock,
         on_closed: Callable[[], Awaitable[None]],
         on_begun: Callable[[], None] = lambda: None,

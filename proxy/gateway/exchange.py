@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 
-from proxy.gateway.books import Books
+from proxy.gateway.bookkeeper import Bookkeeper
 from proxy.gateway.call import Call, without_controls
 from proxy.gateway.gate import WriteGate
 from proxy.gateway.keepalives import Keepalives
@@ -33,7 +33,7 @@ class Services:
     memory: Memory
     rewriter: Rewriter
     gate: WriteGate
-    books: Books
+    bookkeeper: Bookkeeper
     keepalives: Keepalives
     rehearsals: Rehearsals
 
@@ -165,7 +165,7 @@ class Exchange:
                 if situation.rules.observe:
                     await services.rehearsals.rehearse(situation, account)
             states.update(snapshot(situation.tenant, situation.conversation))
-            await services.books.book(account, states)
+            await services.bookkeeper.book(account, states)
 
         call = Call(account, services.clock, closed, begun)
         self._open.append(call)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from proxy.gateway.books import Books
+from proxy.gateway.bookkeeper import Bookkeeper
 from proxy.gateway.call import Call, unreachable, without_controls
 from proxy.gateway.exchange import Exchange, Services, with_drop_block_beta
 from proxy.gateway.gate import WriteGate
@@ -25,7 +25,7 @@ from proxy.prompt.clients import Caller, identify_caller, identify_purpose
 from proxy.prompt.prompt import Prompt, PromptReader
 from proxy.prompt.render import can_drop_block, render
 from proxy.prompt.spans import UnreadableError, model_named_in
-from proxy.settling.account import Account
+from proxy.settling.account import CallAccount
 from proxy.storage.base import Store
 from routing_rules.loader import RuleSet
 
@@ -50,7 +50,7 @@ class Gateway:
         monitor: Monitor | None = None,
     ) -> None:
         monitor = monitor or Unmonitored()
-        books = Books(store, clock, on_record, monitor)
+        bookkeeper = Bookkeeper(store, clock, on_record, monitor)
         self._salt = store.salt
         self._rules = rules
         self._reader = PromptReader(store.salt)
@@ -61,8 +61,8 @@ class Gateway:
             memory=Memory(store, monitor),
             rewriter=Rewriter(store, monitor),
             gate=WriteGate(),
-            books=books,
-            keepalives=Keepalives(upstream, books, rules, clock),
+            bookkeeper=bookkeeper,
+            keepalives=Keepalives(upstream, bookkeeper, rules, clock),
             rehearsals=Rehearsals(),
         )
 
@@ -82,7 +82,7 @@ class Gateway:
         await self._services.keepalives.send_due()
 
     async def aclose(self) -> None:
-        await self._services.books.flush()
+        await self._services.bookkeeper.flush()
 
     async def _messages(self, request: Request, body: bytes) -> Response:
         arrived = self._services.clock()
@@ -153,8 +153,8 @@ class Gateway:
 
     async def _send_unplanned(self, request: Request, body: bytes, caller: Caller) -> Response:
         services = self._services
-        account = Account(caller, self._rules(), model_named_in(body), services.clock())
-        call = Call(account, services.clock, partial(services.books.book, account, {}))
+        account = CallAccount(caller, self._rules(), model_named_in(body), services.clock())
+        call = Call(account, services.clock, partial(services.bookkeeper.book, account, {}))
         forwarded = replace(request, headers=without_controls(request.headers))
         await call.start(services.upstream, forwarded, None)
         return await call.deliver()

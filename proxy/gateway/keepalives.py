@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from proxy.gateway.books import Books
+from proxy.gateway.bookkeeper import Bookkeeper
 from proxy.gateway.call import Call
 from proxy.gateway.memory import snapshot
 from proxy.http import Clock, Request, Transport
@@ -27,10 +27,14 @@ class _Held(NamedTuple):
 
 class Keepalives:
     def __init__(
-        self, upstream: Transport, books: Books, rules: Callable[[], RuleSet], clock: Clock
+        self,
+        upstream: Transport,
+        bookkeeper: Bookkeeper,
+        rules: Callable[[], RuleSet],
+        clock: Clock,
     ) -> None:
         self._upstream = upstream
-        self._books = books
+        self._bookkeeper = bookkeeper
         self._rules = rules
         self._clock = clock
         self._held: dict[str, dict[str, _Held]] = {}
@@ -105,7 +109,7 @@ class Keepalives:
             heapq.heappush(self._queue, (due, keeping.conversation.id, keeping.model))
         else:
             self._forget(held)
-        await self._books.book(account, snapshot(keeping.tenant, keeping.conversation))
+        await self._bookkeeper.book(account, snapshot(keeping.tenant, keeping.conversation))
 
     def _hold(self, held: _Held) -> None:
         keeping = held.keeping

@@ -17,7 +17,7 @@ from proxy.planning.planner import plan
 from proxy.planning.situation import Situation
 from proxy.planning.state import Conversation, Tenant
 from proxy.prompt.render import Rewrite
-from proxy.settling.account import Account, PlannedAccount
+from proxy.settling.account import CallAccount, PlannedAccount
 from proxy.settling.receipt import Receipt
 from proxy.settling.upkeep import KeepaliveAccount, Keeping
 from routing_rules.loader import PRESETS, RuleSet, load_rules
@@ -36,7 +36,7 @@ class Rehearsals:
         self._conversations: LRU[str, Conversation] = LRU(10_000)
         self._savings: LRU[bytes, tuple[str, int]] = LRU(100_000)
 
-    async def rehearse(self, observed: Situation, real: Account) -> None:
+    async def rehearse(self, observed: Situation, real: CallAccount) -> None:
         try:
             rewrites: Sequence[Rewrite] | None = None
             for preset in _presets():
@@ -85,7 +85,7 @@ def _presets() -> list[RuleSet]:
     return [load_rules(name) for name in PRESETS if name != "observe"]
 
 
-def _saving(situation: Situation, real: Account) -> float:
+def _saving(situation: Situation, real: CallAccount) -> float:
     """Keep-alives are charged in full when planned, and refunded if the conversation returns."""
     saved = _planned_upkeep(situation) - _keep_alive_until_now(situation)
     note_arrival(situation)
@@ -101,7 +101,7 @@ def _saving(situation: Situation, real: Account) -> float:
     return saved + record.baseline_usd - record.actual_usd - _planned_upkeep(situation)
 
 
-def _resized(situation: Situation, predicted: Usage, real: Account) -> Usage:
+def _resized(situation: Situation, predicted: Usage, real: CallAccount) -> Usage:
     """The predicted split, on the reported size less what re-encoding would have removed."""
     removed = sum(rewrite.tokens_saved for rewrite in situation.rewrites if not rewrite.literal)
     total = max((real.receipt.opening or Usage()).prompt - round(removed * situation.scale), 0)

@@ -30,7 +30,7 @@ def new_id() -> str:
     return secrets.token_hex(8)
 
 
-class Account:
+class CallAccount:
     """For a request that passes through unread, which therefore saves nothing."""
 
     def __init__(self, caller: Caller, ruleset: RuleSet, model: str, now: float) -> None:
@@ -69,7 +69,7 @@ class Account:
         return record
 
 
-class PlannedAccount(Account):
+class PlannedAccount(CallAccount):
     def __init__(self, plan: Plan) -> None:
         situation = plan.situation
         super().__init__(situation.caller, situation.ruleset, plan.route.model, situation.now)

@@ -6,7 +6,7 @@ from proxy.ledger.record import CallRecord, Decision, Lever, Outcome
 from proxy.planning.keepalive import due_at
 from proxy.planning.state import Conversation, Entry, Lease, Tenant
 from proxy.prompt.clients import Caller
-from proxy.settling.account import Account
+from proxy.settling.account import CallAccount
 from routing_rules.loader import RuleSet
 
 _COUNTS_AS_HIT = 0.9
@@ -30,7 +30,7 @@ class Keeping:
         return due_at(self.lease) if is_current and self.lease.planned else None
 
 
-class KeepaliveAccount(Account):
+class KeepaliveAccount(CallAccount):
     def __init__(self, keeping: Keeping, ruleset: RuleSet, now: float) -> None:
         super().__init__(keeping.caller, ruleset, keeping.model, now)
         self._keeping = keeping

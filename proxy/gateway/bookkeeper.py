@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from proxy.gateway.monitor import Monitor
 from proxy.http import Clock
 from proxy.ledger.record import CallRecord
-from proxy.settling.account import Account
+from proxy.settling.account import CallAccount
 from proxy.storage.base import StorageError, Store
 
 log = logging.getLogger(__name__)
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 1.0
 
 
-class Books:
+class Bookkeeper:
     def __init__(
         self, store: Store, clock: Clock, on_record: Callable[[CallRecord], None], monitor: Monitor
     ) -> None:
@@ -25,7 +25,7 @@ class Books:
         self._monitor = monitor
         self._commits: set[asyncio.Task[None]] = set()
 
-    async def book(self, account: Account, states: Mapping[bytes, bytes]) -> None:
+    async def book(self, account: CallAccount, states: Mapping[bytes, bytes]) -> None:
         """Waits a short while for the commit, which goes on even if the caller is cancelled."""
         record = account.record
         commit = asyncio.create_task(self._commit(record, states))
