@@ -14,7 +14,7 @@ def frame(event: Json) -> bytes:
 
 
 def message_events(message: Json, opening_usage: Json) -> list[Json]:
-    opening = {**message, "content": [], "stop_reason": None, "usage": opening_usage}
+    opening: Json = {**message, "content": [], "stop_reason": None, "usage": opening_usage}
     events: list[Json] = [{"type": "message_start", "message": opening}]
     for index, block in enumerate(message["content"]):
         start, deltas = _split(block)

@@ -1,7 +1,7 @@
 """Replies that arrive over time, go wrong on request, and bill what they have sent."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 
 from proxy.http import Headers, Response, TransportError, WholeResponse
 from proxy.simulator.books import Call
@@ -69,44 +69,36 @@ class EventStream(Response):
         self._sent = 0
         self._ended = False
         self._closed = asyncio.Event()
-        self._chunks = self._play()
         self._bill_so_far()
 
     async def read_chunk(self) -> bytes:
-        return await anext(self._chunks, b"")
+        fault = self._fault
+        if fault.pace and self._sent and not self._ended:
+            await asyncio.sleep(fault.pace)
+        if self._is_due(fault.stall_after):
+            await self._closed.wait()
+        if self._ended:
+            return b""
+        if self._is_due(fault.cut_after):
+            self._end(_CUT)
+            raise TransportError(_CUT)
+        if self._is_due(fault.end_after):
+            self._end("the stream ended without message_stop")
+            return b""
+        if self._is_due(fault.error_after):
+            self._end(fault.message)
+            return frame(fault_refusal(fault).as_json())
+        chunk = frame(self._events[self._sent])
+        self._sent += 1
+        if self._sent == len(self._events):
+            self._end()
+        return chunk + _PING if fault.pings and not self._ended else chunk
 
     async def aclose(self) -> None:
         if not self._ended:
             self._end()
             self._call.client_left = True
         self._closed.set()
-        if not self._chunks.ag_running:
-            await self._chunks.aclose()
-
-    async def _play(self) -> AsyncGenerator[bytes]:
-        fault = self._fault
-        for event in self._events:
-            if fault.pace and self._sent:
-                await asyncio.sleep(fault.pace)
-            if self._is_due(fault.stall_after):
-                self._bill_so_far()
-                await self._closed.wait()
-            if self._ended:
-                return
-            if self._is_due(fault.cut_after):
-                self._end(_CUT)
-                raise TransportError(_CUT)
-            if self._is_due(fault.end_after):
-                self._end("the stream ended without message_stop")
-                return
-            if self._is_due(fault.error_after):
-                self._end(fault.message)
-                yield frame(fault_refusal(fault).as_json())
-                return
-            self._sent += 1
-            if self._sent == len(self._events):
-                self._end()
-            yield frame(event) + (_PING if fault.pings and not self._ended else b"")
 
     def _is_due(self, after: int | None) -> bool:
         """A fault set beyond the end of a short reply strikes before its last event."""
