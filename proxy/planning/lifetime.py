@@ -10,6 +10,10 @@ from routing_rules.catalogue import Prices
 KEEPALIVE_INTERVAL = {FIVE_MINUTES: 285, ONE_HOUR: 3540}
 """By TTL: the rest is margin for the network, and for a busy gateway."""
 
+_TRUST_IN_PAUSES = 0.75
+"""The hour is paid for now and cannot be taken back, while five minutes can still be raised at
+the next cold moment, when more is known. So pauses that are only foreseen count for less."""
+
 
 class Vigil(NamedTuple):
     """The best number of keep-alives for one pause, and what the pause is then expected to cost."""
@@ -73,5 +77,5 @@ def later_cost(
     growth = outlook.habits.growth.value * left
     return {
         "later writes": growth * write,
-        "pauses": per_token_and_request * (left + 1) * (tokens + growth),
+        "pauses": per_token_and_request * (left + 1) * (tokens + growth) * _TRUST_IN_PAUSES,
     }

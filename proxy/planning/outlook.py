@@ -9,7 +9,7 @@ from proxy.planning.state import Conversation
 
 WAITS: tuple[Wait, ...] = ("tool", "turn")
 
-_TENANT_WEIGHT: dict[Wait, float] = {"tool": 150, "turn": 12}
+_TENANT_WEIGHT: dict[Wait, float] = {"tool": 300, "turn": 25}
 """How many of a conversation's own gaps it takes to count as much as the tenant's."""
 _MIN_END_CHANCE = 1 / 500
 
