@@ -181,7 +181,8 @@ def show_time(prompts):
         return 1000 * (time.thread_time() - start)
 
     first = milliseconds(prompts[0])
-    cuts = statistics.quantiles(map(milliseconds, prompts * 5), n=100)
+    best_of_five = [min(map(milliseconds, [prompt] * 5)) for prompt in prompts]
+    cuts = statistics.quantiles(best_of_five, n=100)
     huge = " ".join(prompts) * 100
     times = {
         "first call, with loading": first,

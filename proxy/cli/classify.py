@@ -90,9 +90,7 @@ def _decide(question: _Question, ruleset: RuleSet) -> Verdict:
 
     rules = ruleset.rules
     typed = typed_text(question.prompt)
-    found = classify(
-        typed, [typed_text(question.previous_prompt or "")], getattr(ruleset, "classifier", None)
-    )
+    found = classify(typed, [typed_text(question.previous_prompt or "")], ruleset.classifier)
     confidence = rules.routing.confidence
     verdict = lowest_tier(found, rules.classes, confidence.haiku, confidence.opus)
     if rules.observe or not rules.routing.enabled:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import optimize, sparse, special  # type: ignore[import-untyped]
 from sklearn.feature_extraction import DictVectorizer  # type: ignore[import-untyped]
 from sklearn.linear_model import LogisticRegression  # type: ignore[import-untyped]
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from routing_rules.classifier.examples import Example
 from routing_rules.classifier.features import extract
@@ -50,8 +51,9 @@ def fit(examples: Sequence[Example], seed: Sequence[Example]) -> Weights:
 
     vectorizer = DictVectorizer()
     inputs = vectorizer.fit_transform([_inputs(each.prompt) for each, _ in usable])
-    rows, bias = _fit_linear(inputs, labels, groups)
-    scale = UNIT * _sharpness(inputs, labels, groups)
+    with threadpool_limits(1):  # At this size, threads only get in each other's way.
+        rows, bias = _fit_linear(inputs, labels, groups)
+        scale = UNIT * _sharpness(inputs, labels, groups)
     return Weights(
         labels=tuple(np.unique(labels).tolist()),
         bias=tuple(round(scale * weight) for weight in bias),

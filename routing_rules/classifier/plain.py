@@ -44,7 +44,7 @@ def has_hard_part(reading: Reading) -> bool:
         bool(reading.cues & (_HARD | {"refactor", "design_topic"}))
         or any(map(_demanding, reading.clauses))
         or _borrows_a_git_verb(reading)
-        or any(map(_builds_something, reading.clauses[:1]))
+        or any(map(_builds_something, reading.clauses[:3]))
     )
 
 

@@ -6,13 +6,14 @@ from routing_rules.classifier.lexicon import find_cues
 from routing_rules.classifier.words import MARKS, is_dense, split_words
 
 # People put the request before or after what they paste.
-_HEAD_CHARACTERS, _TAIL_CHARACTERS = 600, 300
-_HEAD_WORDS, _TAIL_WORDS = 90, 40
+_HEAD_CHARACTERS, _TAIL_CHARACTERS = 480, 240
+_HEAD_WORDS, _TAIL_WORDS = 70, 30
 
 _PADDING = frozenset({"polite", "approval", "joiner"})
 
 _Phrases = dict[int, tuple[int, frozenset[str]]]
 """The end and the cues of each phrase, by where it starts."""
+_NO_PHRASE: tuple[int, frozenset[str]] = (0, frozenset())
 
 
 @dataclass(slots=True)
@@ -69,7 +70,7 @@ def _clauses(words: list[str], phrases: _Phrases) -> list[Clause]:
     clauses = [Clause()]
     padded_until = 0
     for position, word in enumerate(words):
-        end, cues = phrases.get(position, (0, frozenset()))
+        end, cues = phrases.get(position, _NO_PHRASE)
         if (word in MARKS or "joiner" in cues) and clauses[-1].words:
             clauses.append(Clause())
         clause = clauses[-1]
@@ -91,8 +92,8 @@ def _loose_positions(words: list[str], phrases: _Phrases) -> list[int]:
     loose = []
     covered = 0
     for position, word in enumerate(words):
-        end, cues = phrases.get(position, (0, frozenset()))
-        if cues & _PADDING or "choice" in cues:
+        end, cues = phrases.get(position, _NO_PHRASE)
+        if cues and (cues & _PADDING or "choice" in cues):
             covered = end
         if position >= covered and word not in MARKS:
             loose.append(position)

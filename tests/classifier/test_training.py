@@ -3,6 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from proxy.cli import main as tokenthrift
 from routing_rules.classifier import WeightsError, classify, load_weights
 from routing_rules.classifier.examples import seed_examples
 from routing_rules.classifier.train import main
@@ -26,6 +27,11 @@ def test_a_model_trained_on_own_labels_learns_their_words(tmp_path):
     assert classify("wibble shipment 99", model=model).task_class == "chore"
     assert classify("florp shipment 99", model=model).task_class == "architecture"
     assert "wibble" not in out.read_text()
+
+    rules = tmp_path / "rules.yaml"
+    rules.write_text("version: 1\nrouting: {classifier: weights.json}\n")
+    result = CliRunner().invoke(tokenthrift, ["classify", "florp shipment", "--rules", str(rules)])
+    assert result.stdout.split()[:4] == ["class", "architecture", "tier", "opus"]
 
 
 def test_the_shipped_weights_are_what_the_script_trains(tmp_path):
