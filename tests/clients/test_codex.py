@@ -47,7 +47,7 @@ async def test_codex_finishes_a_task_and_a_follow_up(tmp_path):
         assert "héllo" in results[2] and "goal" in json.loads(results[3])
         assert len(blocks_of(rig.sent[-1], "thinking")) == 4
         assert_reads_the_cache(rig.simulator.calls)
-        assert {record.client for record in rig.records} == {"codex"}
+        assert {(record.client, record.outcome) for record in rig.records} == {("codex", "ok")}
         assert rig.total("actual_usd") == pytest.approx(rig.simulator.total_usd)
 
 
