@@ -5,4 +5,4 @@ extends: balanced
 routing:
   confidence:
     haiku: 0.45  # go to Haiku only at this probability or more
-    opus: 0.4    # stay on Opus from this probability
+    opus: 0.3    # stay on Opus from this probability

@@ -27,8 +27,8 @@ routing:
   auto_baseline: opus     # what `auto` is compared with, and gets when routing is off
   reply_model: requested  # or actual
   confidence:
-    haiku: 0.6            # go to Haiku only at this probability or more
-    opus: 0.25            # stay on Opus from this probability
+    haiku: 0.55            # go to Haiku only at this probability or more
+    opus: 0.14            # stay on Opus from this probability
   weigh_cache: true       # count the cache that a switch would lose
   escalate_after:
     failed_rounds: 3
