@@ -6,13 +6,14 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from proxy.ledger.books import Grouping, MissTotal
+from proxy.ledger.books import TIME_GROUPINGS, Grouping, MissTotal
 from proxy.ledger.display import counted, dollars, plain, saving, share, table
 from proxy.ledger.period import Period, timestamp
 from proxy.ledger.report import ASSUMPTION, Account, Report
 from proxy.ledger.totals import Totals
 
 _MISSES_SHOWN = 8
+_TIMES_SHOWN = 100
 
 
 def render(report: Report) -> RenderableType:
@@ -98,21 +99,25 @@ def _groups(account: Account, by: Grouping) -> Table:
     groups = table(
         by.replace("_", " ").capitalize(), figures=("Requests", "Baseline", "Spent", "Saved")
     )
-    for key, totals in account.groups.items():
+    rows = list(account.groups.items())
+    if by in TIME_GROUPINGS:
+        rows = rows[-_TIMES_SHOWN:]
+    for key, totals in rows:
         name = plain(key) if key else Text("(none)", style="dim")
         if totals.unpriced == totals.calls:
             groups.add_row(name, f"{totals.requests:,}", "-", "unpriced", "-")
         else:
             figures = _row(totals.requests, totals.baseline_usd, totals.actual_usd)
             groups.add_row(name, *figures)
-    whole, shown = account.totals, Totals.sum(account.groups.values())
+    whole, shown = account.totals, Totals.sum(totals for _, totals in rows)
     if shown.calls < whole.calls:
         rest = _row(
             whole.requests - shown.requests,
             whole.baseline_usd - shown.baseline_usd,
             whole.actual_usd - shown.actual_usd,
         )
-        groups.add_row(Text("(all others)", style="dim"), *rest)
+        label = "(all earlier)" if by in TIME_GROUPINGS else "(all others)"
+        groups.add_row(Text(label, style="dim"), *rest)
     return groups
 
 

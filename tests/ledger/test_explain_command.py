@@ -1,0 +1,85 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from proxy.cli import main
+from proxy.ledger.record import CacheMiss, Decision, Option, Usage
+from tests.support.ledger import book, call
+
+ROUTING = Decision(
+    "routing",
+    "sonnet",
+    "cheapest once the cold write is counted",
+    (
+        Option("haiku", note="below the class's tier"),
+        Option("sonnet", 0.03, {"cold write": 0.02, "later turns": 0.01}),
+        Option("opus", 0.07, {"later turns": 0.07}),
+    ),
+)
+
+
+@pytest.fixture
+def explain(tmp_path):
+    routed = call(
+        0.02,
+        id="abc123",
+        task_class="bugfix",
+        rule="by-class",
+        requested_model="[/red]\x1b[2J",
+        decisions=(ROUTING,),
+        usage=Usage(input=4, cache_write_5m=12_000, output=90),
+        predicted_cache_read=11_000,
+        miss=CacheMiss("tools_changed", "tools[3]", 11_000, 0.015),
+        savings={"routing": 0.04, "cache_markers": -0.005},
+    )
+    book(tmp_path, [routed, call(id="abd", priced=False), call(id="abd456")])
+    return lambda *args: CliRunner().invoke(main, ["explain", "--data-dir", str(tmp_path), *args])
+
+
+def test_it_shows_the_options_the_reason_and_the_money(explain):
+    output = " ".join(explain("abc123").output.split())
+    for phrase in (
+        "Class bugfix Rule by-class",
+        r"Asked for [/red]\x1b[2J",
+        "Routing: sonnet cheapest once the cold write is counted",
+        "haiku ruled out below the class's tier",
+        "sonnet (chosen) $0.030000 cold write $0.020000 later turns $0.010000",
+        "opus $0.070000",
+        "Cache read 0 (predicted 11,000)",
+        "tools changed (tools[3]): 11,000 tokens, $0.015000 extra",
+        "Saved $0.035000 cache markers -$0.005000",
+    ):
+        assert phrase in output
+
+
+def test_json_has_every_field_even_at_its_default(explain):
+    record = json.loads(explain("abc123", "--json").output)
+    assert (record["outcome"], record["usage"]["cache_read"]) == ("ok", 0)
+    assert record["decisions"][0]["options"][0]["usd"] is None
+    assert record["savings"]["formats"] == 0
+    assert record["saved_usd"] == pytest.approx(0.035)
+
+
+@pytest.mark.parametrize(
+    ("given", "found"), [("abc", "abc123"), (" ABC ", "abc123"), ("abd", "abd")]
+)
+def test_a_unique_prefix_or_a_whole_id_is_enough(explain, given, found):
+    assert json.loads(explain(given, "--json").output)["id"] == found
+
+
+def test_an_unpriced_call_shows_no_dollars(explain):
+    output = explain("abd").output
+    assert "Unpriced" in output
+    assert "$" not in output
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [("ab", "such as abc123, abd, abd456"), ("%", "no call"), ("\udcff", "no call"), ("", "empty")],
+    ids=ascii,
+)
+def test_an_id_that_names_no_single_call_is_explained(explain, given, message):
+    result = explain(given)
+    assert result.exit_code != 0
+    assert message in result.stderr
