@@ -1,6 +1,8 @@
 """Replays one library under several sets of rules, with progress and a log of the calls."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import BinaryIO
 
@@ -44,6 +46,17 @@ async def compare(
     tasks = [progress.add_task(printable(rules.name), total=requests) for rules in rule_sets]
     summaries = []
     for rules, task in zip(rule_sets, tasks, strict=True):
-        result = await replay(library.recordings, rules, client, partial(on_call, task))
+        with _only_errors_logged():
+            result = await replay(library.recordings, rules, client, partial(on_call, task))
         summaries.append(await Summary.of(rules.name, result, library, period))
     return summaries
+
+
+@contextmanager
+def _only_errors_logged() -> Iterator[None]:
+    """The gateway's warnings are for whoever runs it on live traffic."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)

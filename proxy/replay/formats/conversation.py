@@ -78,7 +78,7 @@ def _prefixes_near(path: Path, skip: Skip) -> dict[str, int]:
 
 
 def _parse(prefixes: Mapping[str, int], line: bytes) -> Recording:
-    conversation = msgspec.json.decode(line, type=_Conversation)
+    conversation = msgspec.json.decode(line, type=_Conversation, strict=False)
     messages = [
         Message(message.role, blocks.without_thinking(blocks.as_blocks(message.content)))
         for message in conversation.messages

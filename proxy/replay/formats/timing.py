@@ -72,7 +72,7 @@ def read(path: Path, skip: Skip) -> Iterator[tuple[int, Recording]]:
 
 
 def _parse(line: bytes) -> Recording:
-    trace = msgspec.json.decode(line, type=_Trace)
+    trace = msgspec.json.decode(line, type=_Trace, strict=False)
     if not trace.requests:
         raise ValueError("`requests` is empty")
     times: list[float] = []
