@@ -19,6 +19,7 @@ from proxy.gateway import Gateway
 from proxy.http import Clock, Transport
 from proxy.ledger.metrics import Metrics
 from proxy.ledger.record import CallRecord
+from proxy.page import add_routes
 from proxy.prompt.clients import CLIENTS
 from proxy.server.live_rules import LiveRules
 from proxy.server.relay import MAX_BODY_BYTES, refuse, relay
@@ -80,6 +81,7 @@ async def serving(
         await asyncio.to_thread(rules().catalogue.warm)
 
         app = _application(Edge(inner, rules, clock), metrics)
+        add_routes(app, settings.data_dir, clock)
         runner = web.AppRunner(
             app, handler_cancellation=True, access_log=None, shutdown_timeout=_DRAIN_SECONDS
         )

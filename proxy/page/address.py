@@ -1,0 +1,86 @@
+"""What a URL asks to see. Every state of the page has one, so every state can be linked to."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+from urllib.parse import urlencode
+
+from proxy.ledger.books import Grouping
+from proxy.ledger.period import Period
+from routing_rules.errors import quote
+
+ALL_TIME = "all"
+PERIODS = {
+    "today": ("Today", "today"),
+    "24h": ("24 hours", "in the last 24 hours"),
+    "7d": ("7 days", "in the last 7 days"),
+    "30d": ("30 days", "in the last 30 days"),
+    ALL_TIME: ("All time", "so far"),
+}
+"""By the value of `since`: the picker's label, and the words for use in a sentence."""
+
+BREAKDOWNS: tuple[Grouping, ...] = ("class", "rule", "project", "client")
+
+_BILLINGS = ("api", "subscription")
+_MAX_LENGTH = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    since: str = "30d"
+    until: str = ""
+    billing: str = ""
+    """Empty shows billed traffic, or subscription traffic if there is nothing else."""
+    by: Grouping = "class"
+    conversation: str = ""
+    page: int = 1
+
+    @classmethod
+    def parse(cls, query: Mapping[str, str]) -> Self:
+        """Raises ValueError with the cause."""
+
+        def text(name: str) -> str:
+            if len(value := query.get(name, "").strip()) > _MAX_LENGTH:
+                raise ValueError(f"`{name}` is longer than {_MAX_LENGTH} characters")
+            return value
+
+        def one_of(name: str, choices: tuple[str, ...]) -> Any:
+            if (value := text(name).lower()) and value not in choices:
+                raise ValueError(f"`{name}` cannot be {quote(value)}. Use {', '.join(choices)}")
+            return value
+
+        if not re.fullmatch("[1-9][0-9]{0,8}", page := text("page") or "1"):
+            raise ValueError(f"`page` cannot be {quote(page)}. Use a whole number from 1")
+        usual = cls()
+        is_open = "since" in query or "until" in query
+        return cls(
+            since=text("since").lower() or (ALL_TIME if is_open else usual.since),
+            until=text("until"),
+            billing=one_of("billing", _BILLINGS),
+            by=one_of("by", BREAKDOWNS) or usual.by,
+            conversation=text("conversation"),
+            page=int(page),
+        )
+
+    def period(self, now: float) -> Period:
+        """As `report` reads `--since` and `--until`. Raises ValueError with the cause."""
+        return Period.parse(None if self.since == ALL_TIME else self.since, self.until or None, now)
+
+    @property
+    def is_custom(self) -> bool:
+        return bool(self.until) or self.since not in PERIODS
+
+    @property
+    def when(self) -> str:
+        return "in this period" if self.is_custom else PERIODS[self.since][1]
+
+    def link(self, **changes: Any) -> str:
+        """Relative, so that it holds behind a reverse proxy's prefix."""
+        target, usual = replace(self, **changes), asdict(Address())
+        fields = {
+            name: value
+            for name, value in asdict(target).items()
+            if value != usual[name] or (name == "since" and target.until)
+        }
+        return f"./?{urlencode(fields, errors='replace')}" if fields else "./"
