@@ -100,6 +100,15 @@ async def test_a_trace_keeps_only_the_history_that_it_says_was_kept(tmp_path):
     assert [each.cache_read for each in usages] == pytest.approx(expected, abs=50)
 
 
+def test_a_prompt_that_changed_at_its_start_and_grew_keeps_its_messages(tmp_path):
+    line = trace("t/a", (0, 30_000), (9, 31_000, {"prefix_shared_with_previous": 640}))
+
+    _, (first, second) = replayed(tmp_path, write_lines(tmp_path / "a", [line]))
+
+    assert second["body"]["system"] != first["body"]["system"]
+    assert said(second)[:1] == said(first)
+
+
 def test_a_trace_is_never_routed_and_the_report_says_so(tmp_path):
     line = trace("t/a", (0, 20_000), (9, 21_000, {"trigger": "tool_result"}), (9000, 22_000))
 

@@ -67,17 +67,18 @@ def test_a_compaction_starts_a_new_history_under_the_same_prefix(tmp_path):
     assert after["body"]["system"] == before["body"]["system"]
 
 
-def test_meta_lines_are_sent_and_errors_that_the_client_wrote_are_not(tmp_path):
+def test_meta_lines_and_reminders_are_sent_and_errors_that_the_client_wrote_are_not(tmp_path):
     log = Transcript()
     log.user("Caveat", isMeta=True)
     log.user("One")
     log.assistant(text("API Error: 529"), {"model": "<synthetic>"}, isApiErrorMessage=True)
+    log.add("attachment", attachment={"type": "date"}, rendered=[{"content": "Reminder"}])
     log.exchange("Again")
     log.lines.insert(0, {"type": "summary", "summary": "A title", "leafUuid": "elsewhere"})
 
     report, calls = play(tmp_path, log)
 
-    assert [said(each) for each in calls] == [[["Caveat", "One", "Again"]]]
+    assert [said(each) for each in calls] == [[["Caveat", "One", "Reminder", "Again"]]]
     assert report["skipped"] == []
 
 

@@ -1,7 +1,7 @@
 """Timing traces, one session a line: sizes and times with no text, played as filler."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -99,7 +99,10 @@ def _exchanges(trace: _Trace, times: Sequence[float]) -> Iterator[Exchange]:
     system_tokens = (trace.system_tokens or 0) + (trace.tool_tokens or 0) or ASSUMED_SYSTEM_TOKENS
     history: list[_Sent] = []
     for number, (request, usage) in enumerate(zip(trace.requests, usages, strict=True)):
-        base = _base(request, history) or _system(system_tokens, request, number)
+        base = _base(request, history)
+        if base is None and history and request.prompt_tokens >= history[-1].recorded_tokens:
+            base = _under_new_system(history[-1], number)
+        base = base or _system(system_tokens, request.prompt_tokens, number)
         history.append(_extend(base, request, number))
         following = trace.requests[number + 1 : number + 2]
         stop_reason = _stop_reason_before(following[0]) if following else "end_turn"
@@ -131,10 +134,20 @@ def _base(request: _Request, history: Sequence[_Sent]) -> _Sent | None:
     return max(fitting, key=lambda sent: sent.recorded_tokens, default=None)
 
 
-def _system(tokens: int, request: _Request, number: int) -> _Sent:
-    tokens = min(tokens, request.prompt_tokens * 9 // 10)
+def _system(tokens: int, prompt_tokens: int, number: int) -> _Sent:
+    tokens = min(tokens, prompt_tokens * 9 // 10)
     block = blocks.text_block(f"{number} {blocks.filler(tokens)}")
     return _Sent(Prompt([block], []), tokens, tokens, number)
+
+
+def _under_new_system(last: _Sent, number: int) -> _Sent:
+    """The same history, for a prompt that changed near its start and did not shrink."""
+    *requests, old = last.lineage()
+    sent = _system(old.tokens, last.recorded_tokens, number)
+    for request in reversed(requests):
+        prompt = Prompt(sent.prompt.system, request.prompt.messages)
+        sent = replace(request, prompt=prompt, parent=sent)
+    return sent
 
 
 def _extend(base: _Sent, request: _Request, number: int) -> _Sent:

@@ -43,6 +43,16 @@ class _Said(Struct, rename="camel"):
     is_api_error_message: bool = False
 
 
+class _Rendered(Struct):
+    content: blocks.Content
+
+
+class _Attachment(Struct):
+    """Newer versions log the reminders, files and queued prompts that they add to a turn."""
+
+    rendered: list[_Rendered] | None = None
+
+
 @dataclass(slots=True, eq=False)
 class Call:
     """One request and its answer. Its prompt is that of `previous`, that answer, and `turn`."""
@@ -78,6 +88,9 @@ def read_calls(path: Path, skip: Skip) -> list[Call]:
 
 def _parse(raw: bytes) -> _Line:
     link = msgspec.json.decode(raw, type=_Link)
+    if link.type == "attachment":
+        added = msgspec.json.decode(raw, type=_Attachment).rendered or ()
+        return _Line(link, content=[b for each in added for b in blocks.as_blocks(each.content)])
     if link.type not in ("user", "assistant"):
         return _Line(link)
     if not link.uuid:

@@ -1,0 +1,43 @@
+import pytest
+
+from proxy.replay.reading import read_recordings
+from proxy.replay.runner import replay
+from proxy.simulator import Reply, Simulator, create_app
+from tests.support.gateway import listening
+from tests.support.sandbox import DUMMY_KEY, Agent, sandboxed
+
+
+def use(name, **arguments):
+    return {"type": "tool_use", "name": name, "input": arguments}
+
+
+@sandboxed
+async def test_claude_codes_own_transcript_gives_back_the_calls_that_it_made(tmp_path):
+    simulator = Simulator()
+    delegated = {"description": "Look", "prompt": "Look around", "run_in_background": False}
+    simulator.script(
+        Reply([use("Bash", command="sleep 1; echo a"), use("Bash", command="echo b")], "Two."),
+        Reply([use("Agent", subagent_type="general-purpose", **delegated)]),
+        Reply([use("Bash", command="echo c")]),
+    )
+    async with listening(create_app(simulator)) as url:
+        claude = Agent("claude", tmp_path, ANTHROPIC_BASE_URL=url, ANTHROPIC_API_KEY=DUMMY_KEY)
+        for prompt in ("Start", "Go on", "/compact", "Finish"):
+            resume = () if prompt == "Start" else ("--continue",)
+            await claude.run("-p", prompt, *resume, "--allowedTools", "Bash,Agent")
+    # The call that writes a compaction's summary is not in the transcript.
+    made = [call for call in simulator.calls if call.usage and b"with TEXT ONLY" not in call.body]
+
+    library = read_recordings([claude.home / ".claude" / "projects"])
+    replayed = []
+    outcome = await replay(library.recordings, None, on_call=lambda call, _: replayed.append(call))
+
+    assert (library.skipped, outcome.refused) == ([], [])
+    assert ["/" in call.conversation for call in replayed] == [
+        "x-claude-code-agent-id" in call.headers for call in made
+    ]
+    assert len(library.recordings) == 2
+    classes = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    assert [call.usage.prompt for call in replayed] == pytest.approx(
+        [sum(call.usage[name] for name in classes) for call in made], rel=0.1
+    )
