@@ -107,7 +107,7 @@ def show_agreement(judged, unread):
     rows = [
         (f"{haiku}", f"{opus}", *measures(route(judged, haiku, opus)))
         for haiku in (0.45, 0.55, 0.65)
-        for opus in (0.1, 0.14, 0.17, 0.2, 0.3, 0.4)
+        for opus in (0.1, 0.15, 0.17, 0.2, 0.3, 0.4)
     ]
     show("Thresholds", ("Haiku", "Opus", *MEASURES), rows)
 

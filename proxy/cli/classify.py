@@ -6,6 +6,7 @@ import io
 import json
 import sys
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, cast
 
 import click
@@ -83,35 +84,24 @@ def _as_json(verdict: Verdict) -> str:
 
 
 def _decide(question: _Question, ruleset: RuleSet) -> Verdict:
-    from routing_rules.classifier import Verdict, classify, lowest_tier, typed_text
+    from routing_rules.classifier import Verdict, classify, typed_text
     from routing_rules.errors import printable
-    from routing_rules.matching import Facts, first_match
-    from routing_rules.vocabulary import TIERS
+    from routing_rules.floor import floor_for
+    from routing_rules.matching import Facts
 
     rules = ruleset.rules
     typed = typed_text(question.prompt)
     found = classify(typed, [typed_text(question.previous_prompt or "")], ruleset.classifier)
-    confidence = rules.routing.confidence
-    verdict = lowest_tier(found, rules.classes, confidence.haiku, confidence.opus)
-    if rules.observe or not rules.routing.enabled:
-        return Verdict(verdict.task_class, "opus", "routing is off, so the requested model stays")
-
-    facts = Facts(
-        task_class=verdict.task_class,
+    facts = partial(
+        Facts,
         prompt=typed,
         headers={},
         requested_model=rules.tiers["opus"],
         tool_names=(),
         prompt_tokens=len(question.prompt) // _CHARACTERS_PER_TOKEN,
     )
-    rule = first_match(rules, facts)
-    if rule is None:
-        return verdict
-    reason = f"rule {printable(rule.name)}"
-    if rule.tier is not None:
-        return Verdict(
-            verdict.task_class, "opus" if rule.tier == "requested" else rule.tier, reason
-        )
-    if rule.min_tier is not None and TIERS.index(rule.min_tier) > TIERS.index(verdict.tier):
-        return Verdict(verdict.task_class, rule.min_tier, reason)
-    return verdict
+    floor = floor_for(rules, found, facts)
+    if rules.observe or not rules.routing.enabled:
+        return Verdict(floor.task_class, "opus", "routing is off, so the requested model stays")
+    reason = f"rule {printable(floor.rule)}" if floor.rule else floor.class_reason
+    return Verdict(floor.task_class, "opus" if floor.tier == "requested" else floor.tier, reason)

@@ -1,13 +1,15 @@
 """What a request's task demands: its class, the rule that it matches, and the lowest tier."""
 
+from functools import partial
 from typing import Literal, NamedTuple
 
 from proxy.ledger.record import Decision
 from proxy.planning.situation import AS_REQUESTED, Situation
 from proxy.planning.state import Task
 from proxy.prompt.turn import in_tool_loop, trouble_in, typed_before, typed_now
-from routing_rules.classifier import Classification, classify, lowest_tier
-from routing_rules.matching import Facts, first_match
+from routing_rules.classifier import Classification, classify
+from routing_rules.floor import floor_for
+from routing_rules.matching import Facts
 from routing_rules.vocabulary import TIERS
 
 Escalation = Literal["", "failing_tools", "blind_retry", "user_complaint"]
@@ -34,33 +36,32 @@ def demand_of(situation: Situation) -> Demand:
         found = Classification(hinted, {hinted: 1.0}, "the client's hint", False, False)
     else:
         found = classify(typed, typed_before(prompt), situation.ruleset.classifier)
-    confidence = rules.routing.confidence
-    verdict = lowest_tier(found, rules.classes, confidence.haiku, confidence.opus)
-    facts = Facts(
-        verdict.task_class,
-        typed,
-        situation.caller.headers,
-        prompt.model,
-        prompt.tool_names,
-        situation.prompt_tokens,
+    facts = partial(
+        Facts,
+        prompt=typed,
+        headers=situation.caller.headers,
+        requested_model=prompt.model,
+        tool_names=prompt.tool_names,
+        prompt_tokens=situation.prompt_tokens,
     )
-    rule = first_match(rules, facts)
-    name, floor, exact = f"class:{verdict.task_class}", TIERS.index(verdict.tier), False
-    if rule and rule.tier:
-        floor = AS_REQUESTED if rule.tier == "requested" else TIERS.index(rule.tier)
-        name, exact = rule.name, True
-    elif rule and rule.min_tier:
-        name, floor = rule.name, max(floor, TIERS.index(rule.min_tier))
-    elif found.inherited and task.rules_revision == revision and task.floor > floor:
+    floor = floor_for(rules, found, facts)
+    rank = AS_REQUESTED if floor.tier == "requested" else TIERS.index(floor.tier)
+    name = floor.rule or f"class:{floor.task_class}"
+    if (
+        found.inherited
+        and not floor.exact
+        and task.rules_revision == revision
+        and task.floor > rank
+    ):
         # "Go on" continues the work before it, with whatever raised that work's tier.
-        name, floor = task.rule, task.floor
+        name, rank = task.rule, task.floor
     complained = found.complaint and not prompt.is_opening
     return Demand(
-        Task(verdict.task_class, name, floor, revision),
+        Task(floor.task_class, name, rank, revision),
         is_new_turn=not in_tool_loop(prompt),
-        exact=exact or not rules.routing.weigh_cache,
+        exact=floor.exact or not rules.routing.weigh_cache,
         escalation="user_complaint" if complained else "",
-        decision=Decision("class", verdict.task_class, verdict.reason),
+        decision=Decision("class", floor.task_class, floor.class_reason),
     )
 
 

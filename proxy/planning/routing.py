@@ -48,7 +48,7 @@ def choose_route(situation: Situation, demand: Demand) -> Route:
         requested.rank is None and requested.id not in _tier_models(situation)
     ):
         return Route(situation.requested, "unknown-model", "the catalogue does not rank this model")
-    if fixed := _not_routed_because(situation):
+    if fixed := _not_routed_because(situation, demand):
         return Route(situation.requested, *fixed)
 
     # An answer that we have no record of is taken to be the requested model's.
@@ -72,7 +72,7 @@ def choose_route(situation: Situation, demand: Demand) -> Route:
     return Route(name, floor.rule, reason, tuple(options), floor.escalation)
 
 
-def _not_routed_because(situation: Situation) -> tuple[str, str] | None:
+def _not_routed_because(situation: Situation, demand: Demand) -> tuple[str, str] | None:
     rules, role = situation.rules, situation.purpose.role
     if situation.caller.bypass:
         return "bypass", "the request asks for no changes"
@@ -88,7 +88,8 @@ def _not_routed_because(situation: Situation) -> tuple[str, str] | None:
         return "routing-off", "the rules do not route"
     if situation.prompt.thread:
         return "thread", "a server-held thread could never move up again"
-    if not situation.may_use("routing"):
+    # A turn that is under way finishes where it is, since moving it would lose more.
+    if demand.is_new_turn and not situation.may_use("routing"):
         return "resting", "routing has been losing money on this traffic"
     return None
 

@@ -27,8 +27,8 @@ routing:
   auto_baseline: opus     # what `auto` is compared with, and gets when routing is off
   reply_model: requested  # or actual
   confidence:
-    haiku: 0.55            # go to Haiku only at this probability or more
-    opus: 0.14            # stay on Opus from this probability
+    haiku: 0.55           # go to Haiku only at this probability or more
+    opus: 0.15            # stay on Opus from this probability
   weigh_cache: true       # count the cache that a switch would lose
   escalate_after:
     failed_rounds: 3
@@ -56,3 +56,7 @@ formats:
 
 # Changes and additions to the model catalogue.
 models: {}
+
+# Places other than `--upstream` that serve models, and which models go to them.
+providers: {}
+upstreams: {}
