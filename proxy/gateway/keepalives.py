@@ -46,8 +46,8 @@ class Keepalives:
     def follow(self, situation: Situation, model: str, sent: Request) -> None:
         """Take over the plan that an answered request has left on its conversation's leases."""
         conversation = situation.conversation
-        if situation.purpose.role == "compaction" and conversation.lane:
-            self._drop_lane(conversation.lane)
+        if conversation.lane:
+            self._drop_superseded(situation)
         candidates = list(self._release(conversation.id).values())
         if (lease := conversation.leases.get(model)) and isinstance(sent.body, bytes):
             keeping = Keeping(
@@ -131,11 +131,16 @@ class Keepalives:
         self._held_bytes -= sum(held.size for held in by_model.values())
         return by_model
 
-    def _drop_lane(self, lane: str) -> None:
-        """A compaction ends its session's conversation, even when it flattens the history."""
-        for conversation, by_model in list(self._held.items()):
-            if any(held.keeping.conversation.lane == lane for held in by_model.values()):
-                self._release(conversation)
+    def _drop_superseded(self, situation: Situation) -> None:
+        """A session leaves a conversation behind when it compacts, or starts another."""
+        role, current = situation.purpose.role, situation.conversation
+        if role != "compaction" and not (role == "main" and current.requests == 1):
+            return
+        for by_model in list(self._held.values()):
+            other = next(iter(by_model.values())).keeping.conversation
+            # One that waits for a tool may be waiting for this very conversation.
+            if other.lane == current.lane and (role == "compaction" or other.waiting == "turn"):
+                self._release(other.id)
 
 
 def _still_wanted(keeping: Keeping, ruleset: RuleSet, now: float) -> bool:

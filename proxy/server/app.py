@@ -25,6 +25,7 @@ from proxy.server.live_rules import LiveRules
 from proxy.server.relay import MAX_BODY_BYTES, refuse, relay
 from proxy.storage.sqlite import SqliteStore
 from proxy.upstream.relay import HttpUpstream
+from routing_rules.classifier.weights import shipped_weights
 from serializers import tokens
 
 log = logging.getLogger(__name__)
@@ -79,6 +80,7 @@ async def serving(
             stack.push_async_callback(inner.aclose)
         await asyncio.to_thread(tokens.load)
         await asyncio.to_thread(rules().catalogue.warm)
+        await asyncio.to_thread(shipped_weights)
 
         app = _application(Edge(inner, rules, clock), metrics)
         add_routes(app, settings.data_dir, clock)
