@@ -67,6 +67,10 @@ class Books(Protocol):
         """The call with this ID, or else up to `limit` calls whose IDs start with it."""
         ...
 
+    def first_call(self, conversation: str) -> CallRecord | None:
+        """The call that was booked first, without reading the rest."""
+        ...
+
     def conversation(self, conversation: str) -> list[CallRecord]:
         """A conversation's calls, oldest first."""
         ...

@@ -149,10 +149,12 @@ def _misses(evidence: Evidence) -> Iterator[Advice]:
         misses = [miss for miss in evidence.misses if miss.cause == cause]
         if not evidence.matters(usd := sum(miss.usd for miss in misses)):
             continue
+        if cause == "model_changed" and evidence.totals.routing_usd >= usd:
+            continue  # Switches are how routing saves, and it has more than paid for them.
         if cause in _PLACE_MATTERS:
             dearest = max(misses, key=lambda miss: miss.usd).where
             subject += f" ({dearest}{' and elsewhere' if len(misses) > 1 else ''})"
-        finding = f"{subject} cost {dollars(usd)} {evidence.when}"
+        finding = f"{subject} cost {dollars(usd, 2)} {evidence.when}"
         yield Advice(cause, "waste", finding, remedy, usd)
 
 
@@ -160,7 +162,7 @@ def _losing_levers(evidence: Evidence) -> Iterator[Advice]:
     for lever, saved in evidence.totals.by_lever.items():
         if evidence.matters(-saved):
             subject, remedy = _LEVERS[lever]
-            finding = f"{subject} lost {dollars(-saved)} {evidence.when}"
+            finding = f"{subject} lost {dollars(-saved, 2)} {evidence.when}"
             yield Advice(lever, "loss", finding, remedy, -saved)
 
 
@@ -180,7 +182,7 @@ def _other_presets(evidence: Evidence) -> Iterator[Advice]:
         yield Advice(
             preset,
             "chance",
-            f"The {preset} preset would have saved {dollars(usd)} {evidence.when}",
+            f"The {preset} preset would have saved {dollars(usd, 2)} {evidence.when}",
             f"That is on the calls made under `observe`. {caveat}"
             f" Switch with `tokenthrift serve --rules {preset}`.",
             usd,
@@ -188,31 +190,30 @@ def _other_presets(evidence: Evidence) -> Iterator[Advice]:
 
 
 def _next_rule(evidence: Evidence) -> Iterator[Advice]:
-    """The rule that loses most by routing, or else the dearest one that hardly routes."""
+    """While routing loses, the rule where it loses most. Else the dearest that it hardly helps."""
     rules = {name: sums for name, sums in evidence.rules.items() if name not in _NOT_EDITABLE}
-    losses = {name: -sums.routing_usd for name, sums in rules.items()}
-    unrouted = {
-        name: sums.actual_usd
-        for name, sums in rules.items()
-        if sums.routing_usd < sums.actual_usd * _BARELY_ROUTED
-    }
-    for amounts, outcome, remedy in (
-        (losses, "lost {} by routing {}", "Its switches cost more than they saved. Raise its tier"),
-        (
-            unrouted,
-            "spent {} {}, with little saved by routing",
-            "If a cheaper model could do that work, lower its tier",
-        ),
-    ):
-        name = max(amounts, key=amounts.__getitem__, default="")
-        if name and evidence.matters(usd := amounts[name]):
-            task_class = name.removeprefix("class:")
-            subject, section = ("rule", "rules") if task_class == name else ("class", "classes")
-            yield Advice(
-                "next-rule",
-                "next",
-                f"The {subject} “{task_class}” {outcome.format(dollars(usd), evidence.when)}",
-                f"{remedy} under `{section}`, and price the edit first with `tokenthrift replay`.",
-                usd,
-            )
-            return
+    if evidence.matters(-evidence.totals.routing_usd):
+        amounts = {name: -sums.routing_usd for name, sums in rules.items()}
+        outcome = "lost {} by routing {}"
+        remedy = (
+            "If it moves work down, raise its tier under `{}`; if up, raise the tiers below it."
+        )
+    else:
+        amounts = {
+            name: sums.actual_usd
+            for name, sums in rules.items()
+            if sums.routing_usd < sums.actual_usd * _BARELY_ROUTED
+        }
+        outcome = "spent {} {}, with little saved by routing"
+        remedy = "If a cheaper model could do that work, lower its tier under `{}`."
+    name = max(amounts, key=amounts.__getitem__, default="")
+    if name and evidence.matters(usd := amounts[name]):
+        task_class = name.removeprefix("class:")
+        subject, section = ("rule", "rules") if task_class == name else ("class", "classes")
+        yield Advice(
+            "next-rule",
+            "next",
+            f"The {subject} “{task_class}” {outcome.format(dollars(usd, 2), evidence.when)}",
+            f"{remedy.format(section)} Price the edit first with `tokenthrift replay`.",
+            usd,
+        )

@@ -1,5 +1,6 @@
 """What the front page shows, read from the books."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -22,7 +23,7 @@ class Table:
     """Whatever the rows leave out, so that a table adds up to the totals."""
 
     @classmethod
-    def of(cls, groups: dict[str, Totals], whole: Totals) -> Self:
+    def of(cls, groups: Mapping[str, Totals], whole: Totals) -> Self:
         rows = dict(list(groups.items())[:_ROWS])
         shown = Totals.sum(rows.values())
         rest = {
@@ -44,7 +45,7 @@ class Overview:
     models: Table
     breakdown: Table
     conversations: Table
-    openings: dict[str, CallRecord]
+    openings: dict[str, CallRecord | None]
     """The first call of each conversation shown, which says whose it is."""
 
     @classmethod
@@ -78,5 +79,5 @@ class Overview:
             models=Table.of(evidence.models, totals),
             breakdown=Table.of(books.groups(selection, address.by, _ROWS), totals),
             conversations=Table.of(dearest, totals),
-            openings={name: books.conversation(name)[0] for name in dearest if name},
+            openings={name: books.first_call(name) for name in dearest},
         )

@@ -92,6 +92,10 @@ class SqliteBooks:
             "id > ? AND id < ? ORDER BY id LIMIT ?", start, start + "\U0010ffff", limit
         )
 
+    def first_call(self, conversation: str) -> CallRecord | None:
+        calls = self._calls("conversation = ? ORDER BY seq LIMIT 1", codec.storable(conversation))
+        return calls[0] if calls else None
+
     def conversation(self, conversation: str) -> list[CallRecord]:
         return self._calls("conversation = ? ORDER BY at, seq", codec.storable(conversation))
 
