@@ -30,9 +30,11 @@ _SESSION_HEADERS = (
 )
 _CLASS_OF_AGENT: dict[str, TaskClass] = {"explore": "lookup", "plan": "architecture"}
 _SAFETY_CHECK = "You are a security monitor"
+_CODEX_REVIEWER = "guardian"
 _TITLE = "You are a title generator"
 _SUMMARIZER = "You are a context summarization agent"
 _COMPACTION_REQUESTS = ("CRITICAL: Respond with TEXT ONLY", "CONTEXT CHECKPOINT COMPACTION")
+_USUALLY_DEFERRED = {"NotebookEdit", "WebFetch", "WebSearch"}
 _OPENING_CHARACTERS = 400
 _MAX_PROJECT_LENGTH = 200
 
@@ -77,7 +79,7 @@ def identify_caller(headers: Headers, salt: bytes) -> Caller:
         tenant=salted_hash(salt, account).hex()[:16],
         client=next((n for m, n in _CLIENTS_BY_USER_AGENT.items() if m in user_agent), "other"),
         session=next((headers[name] for name in _SESSION_HEADERS if name in headers), ""),
-        agent=headers.get("x-claude-code-agent-id", ""),
+        agent=_subagent_id(headers),
         project=project.strip()[:_MAX_PROJECT_LENGTH],
         betas=betas,
         subscription=any(b.startswith("oauth-") for b in betas) or bearer.startswith("sk-ant-oat"),
@@ -90,7 +92,7 @@ def identify_caller(headers: Headers, salt: bytes) -> Caller:
 def identify_purpose(caller: Caller, prompt: Prompt) -> Purpose:
     hint = caller.headers.get("x-claude-code-request-class", "")
     system = "\n".join(text[:_OPENING_CHARACTERS] for text in prompt.texts(SYSTEM))
-    if _SAFETY_CHECK in system:
+    if _SAFETY_CHECK in system or caller.headers.get("x-openai-subagent") == _CODEX_REVIEWER:
         return Purpose("safety_check")
     if hint == "compaction" or _SUMMARIZER in system or _asks_for_compaction(caller, prompt):
         return Purpose("compaction")
@@ -123,7 +125,16 @@ def is_headless(caller: Caller) -> bool:
 
 def tool_search_is_off(caller: Caller, prompt: Prompt) -> bool:
     names = prompt.tool_names if caller.client == "claude-code" else []
-    return "ToolSearch" not in names and any(name.startswith("mcp__") for name in names)
+    return "ToolSearch" not in names and (
+        _USUALLY_DEFERRED.issubset(names) or any(name.startswith("mcp__") for name in names)
+    )
+
+
+def _subagent_id(headers: Headers) -> str:
+    """What tells a subagent from the others in its session, or nothing for the main agent."""
+    if "x-openai-subagent" in headers or "x-codex-parent-thread-id" in headers:
+        return headers.get("thread-id") or "subagent"
+    return headers.get("x-claude-code-agent-id", "")
 
 
 def _asks_for_compaction(caller: Caller, prompt: Prompt) -> bool:
