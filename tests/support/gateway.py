@@ -1,12 +1,16 @@
 """A gateway and a simulator on loopback, sharing a clock that the test owns."""
 
+import asyncio
 import json
+import tempfile
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import aiohttp
 from aiohttp import web
+from prometheus_client.parser import text_string_to_metric_families
 
 from proxy.server.app import Settings, serving
 from proxy.simulator import Simulator, create_app
@@ -114,6 +118,52 @@ class Rig:
 
     def total(self, field):
         return sum(getattr(record, field) for record in self.records)
+
+    def record_of(self, answer):
+        return next(r for r in self.records if r.id == answer.headers["x-tokenthrift-id"])
+
+    @property
+    def keepalives(self):
+        """The keep-alives that reached upstream."""
+        calls = zip(self.simulator.calls, self.sent, strict=True)
+        return [call for call, body in calls if body.get("max_tokens") == 0]
+
+    @property
+    def refusals(self):
+        return [call.error for call in self.simulator.calls if call.error]
+
+    async def metric(self, name, **labels):
+        """The sum of the series that have this name and these labels."""
+        families = text_string_to_metric_families((await self.get("/metrics")).raw.decode())
+        return sum(
+            sample.value
+            for family in families
+            for sample in family.samples
+            if sample.name == f"tokenthrift_{name}" and labels.items() <= sample.labels.items()
+        )
+
+    async def edit_rules(self, text):
+        """Saves the rules file, and waits until the gateway has taken it up."""
+        before = self.server.rules().revision
+        self.rules_file.write_text(text)
+        await until(lambda: self.server.rules().revision != before)
+
+
+async def until(condition, seconds=20):
+    async with asyncio.timeout(seconds):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
+
+
+def play(scenario, rules="balanced", **options):
+    """Runs `scenario(rig)` on a new rig, for tests that cannot be coroutines or use fixtures."""
+
+    async def main(folder):
+        async with running(folder, rules, **options) as rig:
+            await scenario(rig)
+
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(main(Path(folder)))
 
 
 @asynccontextmanager
