@@ -50,7 +50,7 @@ def render(
 
 def can_drop_block(prompt: Prompt) -> bool:
     """False where the provider would refuse it, or the client has made its own choice."""
-    if prompt.thread == "continue" or prompt.option("thinking", "block_binding"):
+    if prompt.option("thinking", "block_binding"):
         return False
     thinking_type = prompt.option("thinking", "type")
     return prompt.setting("thinking") is None or thinking_type in ("adaptive", "enabled")
