@@ -228,6 +228,7 @@ class Metrics:
         self._rule_loads = tally("rules_loads", "Loads of the rules.", result=("ok", "failed"))
         self._rules_ok = self._gauge("rules_last_load_successful", "0 while a bad edit stands.")
         self._rules_ok.set(1)
+        self._gauge("start_time_seconds", "When the counters were zero.").set_to_current_time()
         self._gauge("build_info", "Always 1.", "version").labels(version("tokenthrift")).set(1)
         self._added = self._histogram(
             "added_latency_seconds", "From a request's arrival until it was sent.", _ADDED_BUCKETS

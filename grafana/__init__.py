@@ -1,0 +1,1 @@
+"""Dashboards, Prometheus rules and a compose file. Not part of the installed package."""

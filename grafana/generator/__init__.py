@@ -1,0 +1,1 @@
+"""Builds the dashboards. `python -m grafana.generator` writes them to grafana/dashboards."""

@@ -1,0 +1,137 @@
+"""The few kinds of panel that the dashboards are made of."""
+
+from collections.abc import Mapping, Sequence
+from string import ascii_uppercase
+from typing import TypeVar
+
+from grafana_foundation_sdk.builders import bargauge, common, prometheus, stat, timeseries
+from grafana_foundation_sdk.builders.dashboard import FieldColor, ThresholdsConfig
+from grafana_foundation_sdk.models.common import (
+    BarGaugeDisplayMode,
+    BigValueGraphMode,
+    DataSourceRef,
+    GraphDrawStyle,
+    LegendDisplayMode,
+    LegendPlacement,
+    SortOrder,
+    StackingMode,
+    TooltipDisplayMode,
+    VisibilityMode,
+    VizOrientation,
+)
+from grafana_foundation_sdk.models.dashboard import FieldColorModeId, Threshold, ThresholdsMode
+
+from grafana.generator.queries import quantile
+
+USD, SHARE, NUMBER, SECONDS = "currencyUSD", "percentunit", "short", "s"
+
+Colors = Sequence[Threshold]
+NEUTRAL: Colors = (Threshold(color="blue"),)
+WASTE: Colors = (Threshold(color="orange"),)
+RED_BELOW_ZERO: Colors = (Threshold(color="red"), Threshold(0, "green"))
+RED_FROM_ONE: Colors = (Threshold(color="green"), Threshold(1, "red"))
+
+DATASOURCE = "datasource"
+_SOURCE = DataSourceRef("prometheus", f"${{{DATASOURCE}}}")
+_DECIMALS = {USD: 2, SHARE: 1}
+_POINTS = 96
+
+Panel = stat.Panel | bargauge.Panel | timeseries.Panel
+_P = TypeVar("_P", stat.Panel, bargauge.Panel, timeseries.Panel)
+
+
+def figure(title: str, about: str, query: str, unit: str, colors: Colors = NEUTRAL) -> stat.Panel:
+    """One number for the whole range."""
+    return (
+        _described(stat.Panel(), title, about, unit)
+        .with_target(_target(query, title).instant())
+        .reduce_options(_last_value())
+        .graph_mode(BigValueGraphMode.NONE)
+        .thresholds(_thresholds(colors))
+        .height(4)
+    )
+
+
+def ranking(
+    title: str, about: str, query: str, label: str, unit: str, colors: Colors = NEUTRAL
+) -> bargauge.Panel:
+    """A bar for each value of `label` that is not zero over the whole range, largest first."""
+    return (
+        _described(bargauge.Panel(), title, about, unit)
+        .with_target(_target(f"sort_desc(({query}) != 0)", f"{{{{{label}}}}}").instant())
+        # Without a display name, Grafana leaves a lone bar unlabelled.
+        .display_name(f"${{__field.labels.{label}}}")
+        .reduce_options(_last_value())
+        .orientation(VizOrientation.HORIZONTAL)
+        .display_mode(BarGaugeDisplayMode.BASIC)
+        .thresholds(_thresholds(colors))
+        .min(0)
+        .no_value("None")
+    )
+
+
+def lines(title: str, about: str, queries: Mapping[str, str], unit: str) -> timeseries.Panel:
+    """`queries` maps each legend to its query. Points show, as traffic comes in bursts."""
+    panel = (
+        _described(timeseries.Panel(), title, about, unit)
+        .interval("1m")
+        .max_data_points(_POINTS)
+        .color_scheme(FieldColor().mode(FieldColorModeId.PALETTE_CLASSIC))
+        .show_points(VisibilityMode.ALWAYS)
+        .point_size(4)
+        .axis_soft_min(0)
+        .legend(_legend())
+        .tooltip(
+            common.VizTooltipOptions().mode(TooltipDisplayMode.MULTI).sort(SortOrder.DESCENDING)
+        )
+    )
+    for ref_id, (legend, query) in zip(ascii_uppercase, queries.items(), strict=False):
+        panel.with_target(_target(query, legend, ref_id).range())
+    return panel
+
+
+def bars(title: str, about: str, queries: Mapping[str, str], unit: str) -> timeseries.Panel:
+    """Amounts for each step, stacked."""
+    nonzero = {legend: f"({query}) != 0" for legend, query in queries.items()}
+    return (
+        lines(title, about, nonzero, unit)
+        .draw_style(GraphDrawStyle.BARS)
+        .fill_opacity(80)
+        .show_points(VisibilityMode.NEVER)
+        .stacking(common.StackingConfig().mode(StackingMode.NORMAL))
+        .no_value("None")
+    )
+
+
+def percentiles(title: str, about: str, histogram: str, unit: str) -> timeseries.Panel:
+    shares = {"median": 0.5, "90th percentile": 0.9, "99th percentile": 0.99}
+    return lines(title, about, {name: quantile(histogram, q) for name, q in shares.items()}, unit)
+
+
+def _described(panel: _P, title: str, about: str, unit: str) -> _P:
+    if unit in _DECIMALS:
+        panel.decimals(_DECIMALS[unit])
+    return panel.title(title).description(about).datasource(_SOURCE).unit(unit).height(8)
+
+
+def _target(query: str, legend: str, ref_id: str = "A") -> prometheus.Dataquery:
+    return (
+        prometheus.Dataquery().datasource(_SOURCE).expr(query).legend_format(legend).ref_id(ref_id)
+    )
+
+
+def _last_value() -> common.ReduceDataOptions:
+    return common.ReduceDataOptions().calcs(["lastNotNull"]).values(False)
+
+
+def _thresholds(colors: Colors) -> ThresholdsConfig:
+    return ThresholdsConfig().mode(ThresholdsMode.ABSOLUTE).steps(list(colors))
+
+
+def _legend() -> common.VizLegendOptions:
+    return (
+        common.VizLegendOptions()
+        .show_legend(True)
+        .display_mode(LegendDisplayMode.LIST)
+        .placement(LegendPlacement.BOTTOM)
+    )

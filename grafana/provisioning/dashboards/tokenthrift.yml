@@ -1,0 +1,8 @@
+apiVersion: 1
+
+providers:
+  - name: tokenthrift
+    type: file
+    folder: tokenthrift
+    options:
+      path: /etc/grafana/dashboards

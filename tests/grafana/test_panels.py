@@ -1,0 +1,239 @@
+"""Every panel's query, against a real Prometheus that scraped a gateway under demo traffic."""
+
+import asyncio
+import calendar
+import json
+import math
+import subprocess
+import time
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from string import Template
+
+import aiohttp
+import pytest
+
+from proxy.demo import DemoClock, staged, workload
+from proxy.ledger.report import Report
+from proxy.storage.sqlite_books import open_books
+from tests.support.outside import ROOT, program
+from tests.support.prometheus import INTERVAL, Prometheus, free_port, scraping
+
+PANELS = {
+    panel["title"]: panel
+    for path in sorted((ROOT / "grafana" / "dashboards").glob("*.json"))
+    for panel in json.loads(path.read_text())["panels"]
+}
+DAY = 86_400
+STEP = 2
+# With xdist's `--dist loadgroup`, one worker starts the one Prometheus.
+pytestmark = pytest.mark.xdist_group("prometheus")
+
+
+@dataclass
+class Watched:
+    prometheus: Prometheus
+    start: float
+    end: float
+    exposition: bytes
+    reports: dict
+
+    @property
+    def billed(self):
+        return self.reports["model"].billed
+
+    @property
+    def requests(self):
+        return self.billed.totals.requests + self.reports["model"].subscription.totals.requests
+
+    def run(self, title, target, billing="tokenthrift"):
+        """As Grafana would: with its variables filled in, at an instant or over the range."""
+        month_so_far = PANELS[title].get("timeFrom") == "now/M"
+        seconds = math.ceil(seconds_into_month(self.end)) if month_so_far else 3600
+        variables = {
+            "billing": billing,
+            "__range": f"{max(seconds, 3600)}s",
+            "__range_s": seconds,
+            "__interval": f"{STEP}s",
+            "__rate_interval": f"{2 * STEP}s",
+        }
+        query = Template(target["expr"]).substitute(variables)
+        if target["instant"]:
+            return self.prometheus.instant(query, self.end)
+        return self.prometheus.over_time(query, self.start, self.end + STEP, STEP)
+
+    def shown(self, title, billing="tokenthrift"):
+        """A panel's values by legend, each added up over time."""
+        totals = {}
+        for target in PANELS[title]["targets"]:
+            for series in self.run(title, target, billing):
+                legend = target["legendFormat"]
+                name = series["metric"][legend[2:-2]] if legend.startswith("{{") else legend
+                totals[name] = math.fsum(values_of(series))
+        return totals
+
+
+def values_of(series):
+    return [float(value) for _, value in series.get("values") or [series["value"]]]
+
+
+def seconds_into_month(moment):
+    now = datetime.fromtimestamp(moment, UTC)
+    return moment - datetime(now.year, now.month, 1, tzinfo=UTC).timestamp()
+
+
+def on_subscription(step):
+    headers = step.agent.headers | {"authorization": "Bearer sk-ant-oat-demo"}
+    del headers["x-api-key"]
+    return replace(step, agent=replace(step.agent, headers=headers))
+
+
+async def run_three_gateways(folder, port, prometheus):
+    """One after another on one ledger: a short run, a longer one, and one that only observes."""
+    end = time.time()
+    steps = workload(end)
+    first_day = [step for step in steps if step.at < end - 2 * DAY]
+    later = workload(end + 3 * DAY, seed=1)
+    observed = [step for step in later if step.at < end + DAY]
+    rules = folder / "rules.yaml"
+    rules.write_text("extends: balanced\n")
+    clock = DemoClock(steps[0].at)
+
+    async with staged(folder / "data", clock, port=port) as stage:
+        await prometheus.caught_up()
+        await stage.play(first_day)
+        await prometheus.caught_up()
+    async with staged(folder / "data", clock, str(rules), port) as stage:
+        await stage.play(steps[len(first_day) :])
+        rules.write_text("extends: no-such-preset\n")
+        await prometheus.until("tokenthrift_rules_last_load_successful == 0")
+        await prometheus.caught_up()
+    async with staged(folder / "data", clock, "observe", port) as stage:
+        await stage.play(
+            on_subscription(step) if step.agent.params.get("stream") else step for step in observed
+        )
+        await prometheus.caught_up()
+        async with aiohttp.request("GET", f"{stage.server.url}/metrics") as response:
+            return await response.read()
+
+
+@pytest.fixture(scope="module")
+def watched(tmp_path_factory):
+    folder, port, began = tmp_path_factory.mktemp("prometheus"), free_port(), time.time()
+    with scraping(folder, port) as prometheus:
+        exposition = asyncio.run(run_three_gateways(folder, port, prometheus))
+        end = time.time()
+        # Prometheus 2 counts a sample on the edge of two steps in both, so step between samples.
+        latest = prometheus.instant("max(timestamp(tokenthrift:counter:growth))", end)
+        start = values_of(latest[0])[0] + INTERVAL / 2 - math.ceil(end - began)
+        with open_books(folder / "data") as books:
+            groupings = ("model", "class", "client", "project", "tier", "rule")
+            reports = {by: Report.read(books, by=by) for by in groupings}
+        yield Watched(prometheus, start, end, exposition, reports)
+
+
+def same(expected):
+    if isinstance(expected, dict):
+        expected = {name: value for name, value in expected.items() if value}
+    return pytest.approx(expected, rel=1e-9)
+
+
+def test_every_query_of_every_panel_has_data(watched):
+    empty = [
+        (title, target["legendFormat"])
+        for title, panel in PANELS.items()
+        for target in panel["targets"]
+        if not any(
+            math.isfinite(value)
+            for series in watched.run(title, target)
+            for value in values_of(series)
+        )
+    ]
+    assert PANELS
+    assert empty == []
+
+
+@pytest.mark.parametrize(
+    ("title", "field"),
+    [
+        ("Spent", "actual_usd"),
+        ("Without the gateway", "baseline_usd"),
+        ("Saved", "saved_usd"),
+        ("Cost of misses", "miss_usd"),
+        ("Keep-alive spend", "keepalive_usd"),
+        ("Keep-alive return", "keepalive_return_usd"),
+        ("Tokens saved", "tokens_saved"),
+        ("Failed requests", "errors"),
+        ("Retries", "retries"),
+    ],
+)
+def test_headline_equals_the_ledger_across_restarts(watched, title, field):
+    booked = getattr(watched.billed.totals, field)
+    assert booked > 0
+    assert watched.shown(title) == same({title: booked})
+
+
+@pytest.mark.parametrize("by", ["model", "class", "client", "project"])
+def test_spend_by_group_equals_the_ledger(watched, by):
+    groups = watched.reports[by].billed.groups
+    booked = {name or "none": totals.actual_usd for name, totals in groups.items()}
+    assert watched.shown(f"Spend by {by}") == same(booked)
+
+
+def test_savings_equal_the_ledger(watched):
+    totals = watched.billed.totals
+    assert watched.shown("Savings by lever") == same(totals.by_lever)
+    assert watched.shown("What a preset would have saved") == same(watched.billed.would_save)
+    share = totals.saved_usd / totals.baseline_usd
+    assert watched.shown("Saved, of baseline") == same({"Saved, of baseline": share})
+
+
+def test_steps_of_a_chart_add_up_to_the_ledger(watched):
+    totals = watched.billed.totals
+    spend = {"spent": totals.actual_usd, "without the gateway": totals.baseline_usd}
+    keepalives = {"return": totals.keepalive_return_usd, "spend": -totals.keepalive_usd}
+    assert watched.shown("Spend against baseline") == same(spend)
+    assert watched.shown("Savings over time") == same(totals.by_lever)
+    assert watched.shown("Keep-alive spend against return") == same(keepalives)
+
+
+def test_cache_figures_equal_the_ledger(watched):
+    report = watched.reports["model"]
+    both = (report.billed.totals, report.subscription.totals)
+    hit_ratio = sum(t.cache_read_tokens for t in both) / sum(t.prompt_tokens for t in both)
+    misses = {}
+    for miss in report.billed.misses:
+        misses[miss.cause] = misses.get(miss.cause, 0) + miss.usd
+    assert watched.shown("Hit ratio") == same({"Hit ratio": hit_ratio})
+    assert watched.shown("Misses by cause") == same(misses)
+    assert watched.shown("Tokens saved by format") == same(report.billed.tokens_saved)
+
+
+@pytest.mark.parametrize("title", ["Requests", "Tier mix", "Rule hits"])
+def test_every_request_is_counted_once(watched, title):
+    assert sum(watched.shown(title).values()) == watched.requests
+
+
+def test_one_bad_edit_and_one_overload_show(watched):
+    assert watched.shown("Failed reloads") == {"Failed reloads": 1}
+    assert watched.shown("Upstream errors") == {"529": 2}
+
+
+def test_subscription_dollars_are_shown_apart(watched):
+    notional = watched.reports["model"].subscription.totals.actual_usd
+    assert notional > 0
+    assert watched.shown("Spent", billing="tokenthrift_notional") == same({"Spent": notional})
+
+
+def test_projection_takes_a_first_busy_minute_for_a_day(watched):
+    now, spent = datetime.fromtimestamp(watched.end, UTC), watched.billed.totals.actual_usd
+    days_left = calendar.monthrange(now.year, now.month)[1] - seconds_into_month(watched.end) / DAY
+    (projection,) = watched.shown("Month's projection").values()
+    assert projection == pytest.approx(spent * (1 + days_left), rel=1e-4)
+
+
+def test_promtool_accepts_the_metrics(watched):
+    command = [program("promtool"), "check", "metrics"]
+    checked = subprocess.run(command, input=watched.exposition, capture_output=True)
+    assert b"tokenthrift_spend_usd_total" in watched.exposition
+    assert checked.returncode == 0, checked.stderr

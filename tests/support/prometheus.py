@@ -1,0 +1,89 @@
+"""A real Prometheus on loopback, with the shipped configuration sped up."""
+
+import asyncio
+import json
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from urllib.parse import urlencode
+
+from ruamel.yaml import YAML
+
+from tests.support.outside import ROOT, program
+
+CONFIGURATION = ROOT / "grafana" / "prometheus"
+INTERVAL = 0.25
+_PATIENCE_SECONDS = 90
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Prometheus:
+    def __init__(self, port):
+        self.port = port
+
+    def instant(self, query, at):
+        return self._ask("query", query=query, time=at)
+
+    def over_time(self, query, start, end, step):
+        return self._ask("query_range", query=query, start=start, end=end, step=step)
+
+    async def until(self, query):
+        """Waits for the query to return something."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                if await asyncio.to_thread(self.instant, query, time.time()):
+                    return
+            except ConnectionError:
+                pass
+            await asyncio.sleep(INTERVAL)
+        raise AssertionError(f"Prometheus never returned anything for {query}")
+
+    async def caught_up(self):
+        """Waits for a good scrape that began after now, and for the rules to have read it."""
+        await self.until(f"timestamp(up) > {time.time()} and up == 1")
+        await self.until(f"max(timestamp(tokenthrift:counter:growth)) > {time.time()}")
+
+    def _ask(self, endpoint, **parameters):
+        connection = HTTPConnection("127.0.0.1", self.port, timeout=30)
+        try:
+            connection.request("GET", f"/api/v1/{endpoint}?{urlencode(parameters)}")
+            response = connection.getresponse()
+            body = response.read()
+        finally:
+            connection.close()
+        if response.status == 503:
+            raise ConnectionError("Prometheus is still starting")
+        assert response.status == 200, (parameters, body)
+        return json.loads(body)["data"]["result"]
+
+
+@contextmanager
+def scraping(folder, gateway_port):
+    yaml = YAML(typ="safe")
+    settings = yaml.load(CONFIGURATION / "prometheus.yml")
+    interval = f"{INTERVAL * 1000:.0f}ms"
+    settings["global"] |= {"scrape_interval": interval, "evaluation_interval": interval}
+    settings["rule_files"] = [str(CONFIGURATION / name) for name in settings["rule_files"]]
+    settings["scrape_configs"][0]["static_configs"] = [{"targets": [f"127.0.0.1:{gateway_port}"]}]
+    yaml.dump(settings, folder / "prometheus.yml")
+    port = free_port()
+    command = [
+        program("prometheus"),
+        f"--config.file={folder / 'prometheus.yml'}",
+        f"--storage.tsdb.path={folder / 'series'}",
+        f"--web.listen-address=127.0.0.1:{port}",
+        "--log.level=warn",
+    ]
+    with subprocess.Popen(command) as process:
+        try:
+            yield Prometheus(port)
+        finally:
+            process.kill()
