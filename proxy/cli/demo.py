@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import socket
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -60,18 +61,23 @@ def command(rules_source: str, as_json: bool, keep: bool, port: int, data_dir: P
             f"{data_dir} is not empty, and simulated dollars must not mix with other books."
             " Fix: give --data-dir a new or empty folder"
         )
+    _check_port(port)
     with ExitStack() as stack:
         folder = data_dir or Path(stack.enter_context(TemporaryDirectory(prefix="tokenthrift-")))
         try:
             asyncio.run(_demo(folder, rules_source, port, as_json, keep))
         except (RulesError, StorageError, DemoError) as error:
             raise click.ClickException(str(error)) from None
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno else error
-            problem = f"cannot listen on {DEFAULT_HOST}:{port} ({cause}). Fix: use another --port"
-            raise click.ClickException(problem) from None
+
+
+def _check_port(port: int) -> None:
+    """Before the ledger is made, so that a second try still finds its folder empty."""
+    try:
+        socket.create_server((DEFAULT_HOST, port)).close()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        problem = f"cannot listen on {DEFAULT_HOST}:{port} ({cause}). Fix: use another --port"
+        raise click.ClickException(problem) from None
 
 
 async def _demo(data_dir: Path, rules: str, port: int, as_json: bool, keep: bool) -> None:

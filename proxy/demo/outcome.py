@@ -47,9 +47,8 @@ async def compare(stage: Stage, data_dir: Path, steps: list[Step], end: float) -
     """Plays the steps through the gateway, and then directly."""
     await stage.play(steps)
     await stage.idle_until(end)
-    await stage.server.gateway.aclose()
-    report = await asyncio.to_thread(_read_report, data_dir)
     direct_usd = await cost_without_gateway(steps)
+    report = await asyncio.to_thread(_read_report, data_dir)
     return Outcome(stage.server.rules().name, report, stage.simulator.total_usd, direct_usd)
 
 

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import PurePosixPath
+from string import Template
 
 from ruamel.yaml import YAML
 
@@ -53,6 +54,31 @@ def test_prometheus_configuration_is_valid():
 
 def test_rules_pass_their_cases():
     promtool("test", "rules", *sorted((ROOT / "tests" / "grafana").glob("*.yml")))
+
+
+def test_projection_spreads_the_last_week_over_its_quiet_days(tmp_path):
+    """At the end of 10 January: $700 three days into the month, and $140 since."""
+    panels = dashboards_in(GRAFANA / "dashboards")["tokenthrift-cost.json"]["panels"]
+    (target,) = next(panel["targets"] for panel in panels if panel.get("timeFrom") == "now/M")
+    variables = {"billing": "tokenthrift", "__range": "10d", "__range_s": 10 * 86_400}
+    query = Template(target["expr"]).substitute(variables)
+    spend = 'tokenthrift:counter:growth{counter="tokenthrift_spend_usd_total"}'
+    case = {
+        "interval": "1h",
+        "input_series": [
+            {"series": "tokenthrift_start_time_seconds", "values": "0x240"},
+            {"series": spend, "values": "0x59 700 0x100 140 0x77"},
+        ],
+        "promql_expr_test": [
+            {
+                "expr": f"round({query})",
+                "eval_time": "10d",
+                "exp_samples": [{"labels": "{}", "value": 700 + 140 + 21 * 140 / 7}],
+            }
+        ],
+    }
+    (tmp_path / "case.yml").write_text(json.dumps({"evaluation_interval": "1h", "tests": [case]}))
+    promtool("test", "rules", tmp_path / "case.yml")
 
 
 def test_every_alert_has_a_firing_and_a_silent_case():
