@@ -13,8 +13,10 @@ from routing_rules import litellm_prices
 from routing_rules.errors import SettingError, closest, did_you_mean, quote
 from routing_rules.merging import Settings, merge
 from routing_rules.models import Capabilities, Model, ModelEntry, Prices
+from routing_rules.providers import claude_model_in
+from routing_rules.upstreams import Upstream, Upstreams, on_terms_of
 
-__all__ = ["Catalogue", "Model", "Prices", "resolve_overrides"]
+__all__ = ["Catalogue", "Model", "Prices", "bundled_ids", "resolve_overrides"]
 
 _PRICE_KEYS = ("input", "output", "cache_read")
 
@@ -31,13 +33,18 @@ class _DataFile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Catalogue:
     """Every model's prices and capabilities. IDs match exactly, never by prefix."""
 
-    def __init__(self, overrides: Mapping[str, ModelEntry] | None = None) -> None:
+    def __init__(
+        self, overrides: Mapping[str, ModelEntry] | None = None, upstreams: Upstreams | None = None
+    ) -> None:
         data = _bundled()
+        self.upstreams = upstreams or Upstreams({}, {})
         entries = msgspec.convert(data.models, dict[str, ModelEntry]) | dict(overrides or {})
         portable = [model_id for model_id, entry in entries.items() if entry.portable_thinking]
-        self._models = {
+        self._entries = entries
+        self._listed = {
             model_id: _model(model_id, entry, portable) for model_id, entry in entries.items()
         }
+        self._models = {model_id: self._as_served(model_id) for model_id in entries}
         self._models |= {dated: self._models[name] for dated, name in data.dated_ids.items()}
         self._geo_multipliers = data.geo_multipliers
         self.ids: tuple[str, ...] = tuple(entries)
@@ -45,8 +52,35 @@ class Catalogue:
         self.web_search_usd: float = data.web_search_usd
 
     def get(self, model_id: str) -> Model | None:
-        """A dated ID gives the same model as its undated alias. None means unpriced."""
+        """On the terms of its first upstream. None means unpriced.
+
+        A dated ID gives the same model as its undated alias.
+        """
         return self._models.get(model_id) or litellm_prices.find(model_id)
+
+    def at(self, upstream: Upstream) -> Model | None:
+        """A model on the terms of one upstream. None means unpriced."""
+        name = _bundled().dated_ids.get(upstream.model, upstream.model)
+        provider = self.upstreams.providers.get(upstream.provider)
+        if provider is None:
+            return self._listed.get(name) or litellm_prices.find(name)
+        entry = self._entries.get(upstream.id)
+        model = (
+            self._listed.get(upstream.id)
+            or self._listed.get(name)
+            or litellm_prices.find(f"{provider.type}/{name}")
+            or litellm_prices.find(name)
+        )
+        if model is None:
+            return None
+        copied = self._entries.get(entry.like or "") if entry else None
+        own_prices = entry is not None and (copied is None or entry.prices != copied.prices)
+        return _uncached_if_unmarked(on_terms_of(upstream, provider, model, own_prices))
+
+    def _as_served(self, model_id: str) -> Model:
+        listed = self._listed[model_id]
+        model = self.at(self.upstreams.of(model_id)[0]) or listed
+        return _uncached_if_unmarked(msgspec.structs.replace(model, id=model_id, rank=listed.rank))
 
     def warm(self) -> None:
         """Reads the prices of other models now, so that no later `get` touches the disk."""
@@ -54,6 +88,17 @@ class Catalogue:
 
     def geo_multiplier(self, inference_geo: str | None) -> float:
         return self._geo_multipliers.get(inference_geo or "", 1.0)
+
+
+def bundled_ids() -> tuple[str, ...]:
+    return tuple(_bundled().models)
+
+
+def _uncached_if_unmarked(model: Model) -> Model:
+    """So that no marker is placed and no cache read is predicted."""
+    if model.cache_markers:
+        return model
+    return msgspec.structs.replace(model, min_cacheable=10**9, one_hour_ttl=False, keepalive=False)
 
 
 def resolve_overrides(overrides: Mapping[str, Settings]) -> dict[str, Settings]:
@@ -118,6 +163,8 @@ def _require_prices(model_id: str, entry: Settings, known: Mapping[str, Settings
 def _model(model_id: str, entry: ModelEntry, portable: list[str]) -> Model:
     dated_ids = _bundled().dated_ids
     readable = {dated_ids.get(name, name) for name in (model_id, *entry.reads_thinking, *portable)}
+    # The same Claude by another route.
+    readable |= {entry.like} if entry.like and entry.like == claude_model_in(model_id) else set()
     readable |= {dated for dated, name in dated_ids.items() if name in readable}
     capabilities = {name: getattr(entry, name) for name in Capabilities.__struct_fields__}
     capabilities["reads_thinking"] = tuple(sorted(readable))

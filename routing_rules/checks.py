@@ -78,7 +78,12 @@ def _require_ranked(
     model = catalogue.get(model_id)
     if model is None or model.id not in catalogue.ids:
         fix = "add it under `models`, with `like:` and the ID of a similar model"
-        if similar := closest(model_id, choices):
+        provider, slash, _ = model_id.partition("/")
+        if provider in catalogue.upstreams.providers and slash:
+            fix = "give it `prices` under `models`: input, output and cache_read"
+        elif slash:
+            fix = f"add {quote(provider)} under `providers`; or, if `--upstream` serves it, {fix}"
+        elif similar := closest(model_id, choices):
             fix = f"did you mean {quote(similar)}? If not, {fix}"
         raise SettingError(path, f"{quote(model_id)} is not in the model catalogue", fix)
     if model.rank is None:

@@ -1,17 +1,12 @@
-"""Prices for models outside the catalogue, from the price list that litellm ships.
-
-The file is read directly: importing litellm takes seconds and hundreds of megabytes.
-"""
+"""Prices for models outside the catalogue, from the price list that litellm ships."""
 
 import functools
-import importlib.util
-import logging
 import re
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
+from routing_rules.litellm_files import read_table
 from routing_rules.models import Model, Prices
 
 _FILE_NAME = "model_prices_and_context_window_backup.json"
@@ -21,8 +16,6 @@ _LIMITS = {
     "max_output": "max_output_tokens",
     "min_cacheable": "prompt_cache_min_tokens",
 }
-
-log = logging.getLogger(__name__)
 
 
 class _Listing(NamedTuple):
@@ -48,7 +41,7 @@ def listings() -> dict[str, _Listing]:
     """The few numbers that we use of each text model. Models that cost the same share a row."""
     rows: dict[_Listing, _Listing] = {}
     found = {}
-    for model_id, raw in _read().items():
+    for model_id, raw in read_table(_FILE_NAME).items():
         try:
             listing = _listing(msgspec.json.decode(raw, type=dict[str, Any]))
         except (KeyError, IndexError, TypeError, ValueError):
@@ -56,18 +49,6 @@ def listings() -> dict[str, _Listing]:
         if listing is not None:
             found[model_id] = rows.setdefault(listing, listing)
     return found
-
-
-def _read() -> dict[str, msgspec.Raw]:
-    spec = importlib.util.find_spec("litellm")
-    if spec is None or spec.origin is None:
-        return {}
-    try:
-        content = Path(spec.origin).with_name(_FILE_NAME).read_bytes()
-        return msgspec.json.decode(content, type=dict[str, msgspec.Raw])
-    except (OSError, msgspec.DecodeError) as error:
-        log.warning("Models outside the catalogue will be unpriced: %s", error)
-        return {}
 
 
 def _listing(entry: dict[str, Any]) -> _Listing | None:

@@ -3,20 +3,23 @@
 import functools
 import hashlib
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
 import msgspec
 
-from routing_rules.catalogue import Catalogue, resolve_overrides
+from routing_rules.catalogue import Catalogue, bundled_ids, resolve_overrides
 from routing_rules.checks import check_models, check_rules
 from routing_rules.classifier import Weights, WeightsError, load_weights
 from routing_rules.errors import KeyPath, Place, RulesError, SettingError, closest, quote
 from routing_rules.merging import Settings, merge
+from routing_rules.provider_checks import check_upstreams, complete_providers, provider_models
 from routing_rules.reading import parse, read_text
 from routing_rules.review import review
 from routing_rules.schema import Rules
+from routing_rules.upstreams import Upstreams
 from routing_rules.validation import validate
 from routing_rules.vocabulary import TIERS
 
@@ -117,11 +120,16 @@ def _layer(text: str, name: str) -> _Layer:
 
 def _build(name: str, layers: list[_Layer], files: tuple[Path, ...]) -> RuleSet:
     combined = functools.reduce(_extend, reversed(layers))
+
+    def folder_of(key: KeyPath) -> Path:
+        """The folder of the file that gives a setting."""
+        return next(f.parent for f, own in zip(files, layers, strict=False) if key in own.places)
+
     try:
-        rules = _complete(combined.settings)
-        catalogue = Catalogue(rules.models)
+        rules = _complete(combined.settings, folder_of)
+        catalogue = Catalogue(rules.models, Upstreams(rules.providers, rules.upstreams))
         check_models(rules, catalogue)
-        classifier = _classifier(rules, layers, files)
+        classifier = _classifier(rules, folder_of)
     except SettingError as error:
         raise RulesError(_locate(error.path, combined), error.problem, error.fix) from None
     warnings = review(rules, catalogue, lambda path: _locate(path, combined))
@@ -130,13 +138,12 @@ def _build(name: str, layers: list[_Layer], files: tuple[Path, ...]) -> RuleSet:
     return RuleSet(name, rules, catalogue, revision, files, warnings, classifier)
 
 
-def _classifier(rules: Rules, layers: list[_Layer], files: tuple[Path, ...]) -> Weights | None:
+def _classifier(rules: Rules, folder_of: Callable[[KeyPath], Path]) -> Weights | None:
     if rules.routing.classifier is None:
         return None
     key = ("routing", "classifier")
-    folder = next(f.parent for f, layer in zip(files, layers, strict=False) if key in layer.places)
     try:
-        return load_weights(folder / rules.routing.classifier)
+        return load_weights(folder_of(key) / rules.routing.classifier)
     except WeightsError as error:
         raise SettingError(key, str(error), "name a file that training wrote") from None
 
@@ -148,6 +155,7 @@ def _extend(parent: _Layer, child: _Layer) -> _Layer:
     own_rules = child.settings.get("rules", [])
     settings["rules"] = own_rules + parent.settings.get("rules", [])
     settings["aliases"] = child.settings.get("aliases", {}) | settings["aliases"]
+    settings["upstreams"] = child.settings.get("upstreams", {}) | settings["upstreams"]
     own_formats = child.settings.get("formats", {}).get("tools", {})
     settings["formats"] = settings["formats"] | {
         "tools": own_formats | settings["formats"]["tools"]
@@ -163,16 +171,19 @@ def _extend(parent: _Layer, child: _Layer) -> _Layer:
     return _Layer(settings, inherited | child.places)
 
 
-def _complete(settings: Settings) -> Rules:
+def _complete(settings: Settings, folder_of: Callable[[KeyPath], Path]) -> Rules:
     rules = [{"name": f"rule-{at}"} | rule for at, rule in enumerate(settings["rules"], 1)]
     check_rules(rules)
     routing = settings["routing"]
     if (baseline := routing["auto_baseline"].lower()) in TIERS:
         routing = routing | {"auto_baseline": baseline}
-    models = dict(sorted(resolve_overrides(settings["models"]).items()))
+    providers = complete_providers(settings["providers"], folder_of)
+    check_upstreams(settings["upstreams"], providers)
+    models = resolve_overrides(provider_models(settings, providers, bundled_ids()))
+    completed = {"rules": rules, "routing": routing, "providers": providers}
     try:
         return msgspec.convert(
-            settings | {"rules": rules, "routing": routing, "models": models}, Rules
+            settings | completed | {"models": dict(sorted(models.items()))}, Rules
         )
     except msgspec.ValidationError as error:
         # Everything else has been checked; a list of globs can still be too much for RE2.

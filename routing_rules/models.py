@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from routing_rules.fields import Count, Dollars, PositiveCount, Section, Text, doc
+from routing_rules.providers import DEFAULT_PROVIDER
 
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 ThinkingType = Literal["adaptive", "enabled", "disabled", "between_tools"]
@@ -44,7 +45,7 @@ class LongContextPrices(PriceList, frozen=True, kw_only=True):
 
 
 class Capabilities(Section, frozen=True, kw_only=True):
-    """The defaults promise nothing, since an unconfirmed feature counts as refused."""
+    """Caching aside, the defaults promise nothing: an unconfirmed feature counts as refused."""
 
     rank: Annotated[
         Literal[0, 1, 2, 3] | None,
@@ -54,6 +55,9 @@ class Capabilities(Section, frozen=True, kw_only=True):
     max_output: Annotated[PositiveCount, doc("The highest `max_tokens`.")] = 64_000
     max_media: Annotated[Count, doc("The most images and PDF pages in a request.")] = 100
     min_cacheable: Annotated[Count, doc("The shortest prefix that is cached, in tokens.")] = 4096
+    cache_markers: Annotated[bool, doc("Caches at markers. If false, none are added.")] = True
+    one_hour_ttl: Annotated[bool, doc("Accepts a cache TTL of an hour.")] = True
+    keepalive: Annotated[bool, doc("A call with `max_tokens: 0` renews its cache.")] = True
     token_scale: Annotated[_Factor, doc("Tokens counted for each one that Haiku 4.5 counts.")] = 1.0
     thinks_by_default: Annotated[bool, doc("Thinks when `thinking` is omitted.")] = False
     thinking_types: Annotated[tuple[ThinkingType, ...], doc("Accepted `thinking` types.")] = ()
@@ -99,6 +103,8 @@ class Model(Capabilities, frozen=True, kw_only=True):
     prices: Prices
     long_context: tuple[tuple[int, Prices], ...] = ()
     """Prices for prompts above each length, longest first."""
+    provider: str = DEFAULT_PROVIDER
+    """Whose prices and cache rules these are."""
 
     def prices_at(self, prompt_tokens: int) -> Prices:
         """The prices of a request whose prompt, cached or not, has this many tokens."""

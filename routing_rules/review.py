@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from routing_rules.catalogue import Catalogue
+from routing_rules.credentials import CredentialError, read_credentials
 from routing_rules.errors import KeyPath, Place, describe, quote
 from routing_rules.patterns import Pattern
 from routing_rules.schema import Rules, When
@@ -23,6 +24,7 @@ def review(
         _patterns_that_always_match(rules),
         _unreachable_globs(rules, locate),
         _tiers_out_of_order(rules, catalogue),
+        _unusable_providers(rules, catalogue),
     )
     return tuple(describe(locate(path), problem, fix) for path, problem, fix in findings)
 
@@ -83,7 +85,13 @@ def _patterns_that_always_match(rules: Rules) -> Iterator[_Finding]:
 
 
 def _unreachable_globs(rules: Rules, locate: Callable[[KeyPath], Place]) -> Iterator[_Finding]:
-    for path, table in ((("aliases",), rules.aliases), (("formats", "tools"), rules.formats.tools)):
+    plain = {glob: row for glob, row in rules.upstreams.items() if "/" not in glob}
+    tables = (
+        (("aliases",), rules.aliases),
+        (("formats", "tools"), rules.formats.tools),
+        (("upstreams",), plain),
+    )
+    for path, table in tables:
         # Covering an entry of a parent file is how it is overridden, so files are taken singly.
         wide: dict[str, dict[str, Pattern]] = {}
         for glob in table:
@@ -103,3 +111,16 @@ def _tiers_out_of_order(rules: Rules, catalogue: Catalogue) -> Iterator[_Finding
             # Blame the tier whose model is out of place, not the one left at its default.
             blamed = lower if weak.rank != TIERS.index(lower) else higher
             yield ("tiers", blamed), problem, "check the two model IDs"
+
+
+def _unusable_providers(rules: Rules, catalogue: Catalogue) -> Iterator[_Finding]:
+    named = [*catalogue.ids, *itertools.chain(*rules.upstreams.values())]
+    used = {name.partition("/")[0] for name in named}
+    for name, provider in rules.providers.items():
+        if name not in used:
+            fix = f"list it under `upstreams`, or give a tier the model {name}/MODEL"
+            yield ("providers", name), f"no model is sent to {quote(name)}", fix
+        try:
+            read_credentials(provider)
+        except CredentialError as error:
+            yield ("providers", name, error.key), str(error), "provide it where the gateway runs"

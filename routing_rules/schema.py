@@ -19,6 +19,7 @@ from routing_rules.fields import (
 )
 from routing_rules.models import ModelEntry
 from routing_rules.patterns import Pattern
+from routing_rules.providers import Provider
 from routing_rules.vocabulary import TaskClass, Tier
 
 Format = Literal["auto", "json", "toon", "keep"]
@@ -180,6 +181,29 @@ class Formats(Section, frozen=True):
         return choose
 
 
+class Trim(Section, frozen=True):
+    """Keeping repeated and stale tool results out of the prompt. The model no longer sees them."""
+
+    enabled: Annotated[bool, doc("Whether new trims are made. A rule's `trim` overrides it.")]
+    repeats: Annotated[bool, doc("Replace a result that is already in context by a reference.")]
+    min_tokens: Annotated[PositiveCount, doc("Smaller results are left alone.")]
+    budget_tokens: Annotated[
+        Count, doc("Clear at 75% of this size, whatever it costs; 0 is the model's window.")
+    ]
+    keep_messages: Annotated[int, Meta(ge=4), doc("The latest messages, which always stay.")]
+    keep_hot_files: Annotated[
+        Count, doc("Keep the last read of a file that was read or edited this often; 0 is off.")
+    ]
+    keep_tools: Annotated[tuple[Text, ...], doc("Globs for tools whose results always stay.")]
+
+    def keeps(self, tool_name: str) -> bool:
+        return bool(self.keep_tools) and self._kept.matches(tool_name)
+
+    @cached_property
+    def _kept(self) -> Pattern:
+        return Pattern.from_globs(self.keep_tools)
+
+
 class Rules(Section, frozen=True, kw_only=True):
     """Rules for the tokenthrift gateway. Whatever is left out comes from `extends`."""
 
@@ -200,8 +224,19 @@ class Rules(Section, frozen=True, kw_only=True):
     ] = ()
     cache: Cache
     formats: Formats
+    trim: Trim
+    holdout: Annotated[
+        Probability, doc("The share of conversations that go through unchanged, for comparison.")
+    ]
     models: Annotated[
         dict[Text, ModelEntry], doc("Changes and additions to the model catalogue, by model ID.")
+    ] = field(default_factory=dict)
+    providers: Annotated[
+        dict[Text, Provider], doc("Places other than `--upstream` that serve models, by name.")
+    ] = field(default_factory=dict)
+    upstreams: Annotated[
+        dict[Text, Annotated[tuple[Text, ...], NOT_EMPTY]],
+        doc("Model globs, each with the providers to try in order. The first match wins."),
     ] = field(default_factory=dict)
 
     def alias_for(self, name: str) -> Tier | None:

@@ -55,3 +55,11 @@ extends: balanced
 #     prices: {input: 3.6, output: 18, cache_read: 0.18}
 #   my-sonnet-deployment:
 #     like: claude-sonnet-5-6
+
+## Claude through a cloud, with `--upstream` to fall back on.
+# providers:
+#   bedrock:
+#     region: us-east-1
+#     api_key: {env: AWS_BEARER_TOKEN_BEDROCK}
+# upstreams:
+#   'claude-*': [bedrock, anthropic]

@@ -20,12 +20,16 @@ def summarize(rule_set: RuleSet) -> str:
             "Formats": _formats(rules.formats),
         }
     sections["Aliases"] = [f"{glob} -> {tier}" for glob, tier in rules.aliases.items()]
+    sections["Upstream"] = [
+        f"{glob} -> {', then '.join(entries)}" for glob, entries in rules.upstreams.items()
+    ]
     sections["Models"] = [
         f"{len(catalogue.ids)} in the catalogue of {catalogue.as_of}",
         *(
-            f"{model_id}: ${entry.prices.input:g} in, ${entry.prices.output:g} out, "
-            f"${entry.prices.cache_read:g} cache read, per million tokens"
-            for model_id, entry in rules.models.items()
+            f"{model_id}: ${prices.input * 1e6:g} in, ${prices.output * 1e6:g} out, "
+            f"${prices.cache_read * 1e6:g} cache read, per million tokens"
+            for model_id in rules.models
+            if (model := catalogue.get(model_id)) and (prices := model.prices)
         ),
     ]
     lines = [f"{rule_set.name} is valid (revision {rule_set.revision})", ""]

@@ -13,6 +13,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from routing_rules.errors import KeyPath, Place, RulesError, did_you_mean, quote
 from routing_rules.merging import Settings
+from routing_rules.providers import Secret
 from routing_rules.schema import Rules
 
 MAX_VALUES = 20_000
@@ -128,6 +129,8 @@ class _Walker:
         key = node.value.strip().lower()
         if key in fields:
             return key, fields[key]
+        if kind.cls is Secret:  # The key may be a credential, so it is not quoted.
+            raise self.error(node, f"unknown key in {_label(path)}", _mapping_example(kind))
         homes = _homes().get(key)
         fix = f"it belongs {' or '.join(homes)}" if homes else did_you_mean(key, fields)
         where = f" in {_label(path)}" if path else ""
@@ -201,6 +204,8 @@ def _label(path: KeyPath) -> str:
 
 
 def _mapping_example(kind: types.StructType | types.DictType) -> str:
+    if isinstance(kind, types.StructType) and kind.cls is Secret:
+        return "write `{env: NAME}` or `{file: PATH}`; a credential never goes in the rules"
     key = kind.fields[0].encode_name if isinstance(kind, types.StructType) else "key"
     return f"indent lines such as `{key}: ...` under it, with a space after each colon"
 
@@ -215,7 +220,7 @@ def _homes() -> dict[str, list[str]]:
         if isinstance(kind, types.VarTupleType):
             visit(kind.item_type, path)
         elif isinstance(kind, types.DictType):
-            visit(kind.value_type, (*path, "MODEL"))
+            visit(kind.value_type, (*path, "NAME" if path == ("providers",) else "MODEL"))
         elif isinstance(kind, types.StructType):
             for field in kind.fields:
                 home = f"under {_label(path)}" if path else "at the top level"

@@ -1,1 +1,1 @@
-"""Reaching the provider."""
+"""Reaching the providers."""

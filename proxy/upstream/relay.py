@@ -7,6 +7,7 @@ import aiohttp
 from yarl import URL
 
 from proxy.http import Headers, Request, Response, TransportError
+from proxy.upstream.delivery import SKIP_HEADER
 
 CONNECT_TIMEOUT_SECONDS = 30
 SILENCE_TIMEOUT_SECONDS = 3600
@@ -25,7 +26,7 @@ _HOP_BY_HOP = (
 )
 # Bodies are decompressed on both sides, and each connection frames its own.
 _FRAMING = ("content-length", "content-encoding")
-_NOT_FORWARDED = (*_HOP_BY_HOP, *_FRAMING, "host", "expect", "accept-encoding")
+_NOT_FORWARDED = (*_HOP_BY_HOP, *_FRAMING, "host", "expect", "accept-encoding", SKIP_HEADER)
 _NOT_RETURNED = (*_HOP_BY_HOP, *_FRAMING)
 
 

@@ -50,9 +50,21 @@ cache:
 formats:
   enabled: true
   toon_min_rows: 5
-  toon_min_saving: 0.10
+  toon_min_saving: 0.05
   user_text: false
   tools: {}               # file, shell and edit tools are kept as they are unless named here
+
+trim:
+  enabled: false
+  repeats: true
+  min_tokens: 300
+  budget_tokens: 0        # 0 is the model's window
+  keep_messages: 4
+  keep_hot_files: 3
+  # Their results are instructions, plans or the person's own words.
+  keep_tools: [skill, "todo*", "*question*", "ask_*", "*plan*", "*memory*", toolsearch]
+
+holdout: 0
 
 # Changes and additions to the model catalogue.
 models: {}

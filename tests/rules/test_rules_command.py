@@ -35,7 +35,8 @@ def test_init_writes_a_file_that_changes_nothing_and_the_schema_that_it_names():
     assert load_rules("team/mine.yaml").revision == load_rules("balanced").revision
 
 
-def test_every_example_in_the_init_file_works(write):
+def test_every_example_in_the_init_file_works(write, monkeypatch):
+    monkeypatch.setenv("AWS_BEARER_TOKEN_BEDROCK", "dummy")
     run("init")
     _, examples = Path("tokenthrift.yaml").read_text().split("\nversion: 1\n")
     text = re.sub(r"(?m)^# ", "", examples)

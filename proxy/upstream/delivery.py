@@ -1,0 +1,49 @@
+"""What the books need to know of where a request went."""
+
+from typing import NamedTuple
+
+from proxy.http import Response, TransportError
+from routing_rules.catalogue import Model
+from routing_rules.upstreams import Upstream
+
+SKIP_HEADER = "x-tokenthrift-skip"
+"""Providers that have already failed this request. Only the gateway's own retries carry it."""
+
+
+class Failure(NamedTuple):
+    upstream: Upstream
+    reason: str
+
+
+class Delivery(NamedTuple):
+    upstream: Upstream
+    model: Model | None
+    """With that upstream's prices, or None if it has none."""
+    is_fallback: bool
+    failures: tuple[Failure, ...]
+    """The other upstreams that were tried."""
+
+
+class Delivered(Response):
+    """A reply, and who gave it."""
+
+    def __init__(self, reply: Response, delivery: Delivery, already_read: bytes = b"") -> None:
+        super().__init__(reply.status, reply.headers)
+        self.delivery = delivery
+        self._reply = reply
+        self._unread = already_read
+
+    async def read_chunk(self) -> bytes:
+        chunk, self._unread = self._unread, b""
+        return chunk or await self._reply.read_chunk()
+
+    async def aclose(self) -> None:
+        await self._reply.aclose()
+
+
+class UndeliveredError(TransportError):
+    """No upstream answered."""
+
+    def __init__(self, problem: str, delivery: Delivery) -> None:
+        super().__init__(problem)
+        self.delivery = delivery

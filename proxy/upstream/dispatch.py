@@ -1,0 +1,97 @@
+"""Sending each Messages request, by its model, to the provider that serves it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache, partial
+
+from proxy.http import Request, Response, error_response
+from proxy.prompt.spans import UnreadableError
+from proxy.upstream.delivery import SKIP_HEADER
+from proxy.upstream.fallback import first_to_answer
+from proxy.upstream.outgoing import COUNT_TOKENS, MESSAGES, Outgoing
+from proxy.upstream.providers import Providers
+from proxy.upstream.relay import HttpUpstream
+from routing_rules.catalogue import Catalogue
+from routing_rules.loader import RuleSet
+from routing_rules.providers import DEFAULT_PROVIDER
+from routing_rules.upstreams import Upstream
+
+
+class Dispatcher:
+    """A `Transport` that answers as Anthropic does, whoever serves. Create it in a running loop."""
+
+    def __init__(self, default_url: str, rules: Callable[[], RuleSet]) -> None:
+        self._default = HttpUpstream(default_url)
+        self._providers = Providers()
+        self._rules = rules
+
+    async def send(self, request: Request) -> Response:
+        skipped = request.headers.get(SKIP_HEADER, "")
+        ruleset, body = self._rules(), request.body
+        if not (ruleset.rules.providers or ruleset.rules.upstreams):
+            return await self._default.send(request)
+        catalogue = ruleset.catalogue
+        is_message = request.method == "POST" and request.path in (MESSAGES, COUNT_TOKENS)
+        if not is_message or not isinstance(body, bytes):
+            return await self._to_default(request, catalogue, 404, "no upstream has this endpoint")
+        try:
+            call = Outgoing(request, body)
+        except UnreadableError as error:
+            return await self._to_default(request, catalogue, 400, f"unreadable body: {error}")
+        upstreams = _upstreams_for(call.model, catalogue)
+        if not upstreams:
+            problem = "no upstream has this model; name it under `models` or `upstreams`"
+            return error_response(404, "not_found_error", problem)
+        usual = upstreams[0]
+        if _belongs_to_one_upstream(call):
+            upstreams = [usual]
+        untried = [each for each in upstreams if each.provider not in skipped.split(",")]
+        return await first_to_answer(
+            untried or [usual], usual, partial(self._send_to, call, catalogue), catalogue
+        )
+
+    async def aclose(self) -> None:
+        await self._default.aclose()
+        await self._providers.aclose()
+
+    async def _send_to(self, call: Outgoing, catalogue: Catalogue, upstream: Upstream) -> Response:
+        if provider := catalogue.upstreams.providers.get(upstream.provider):
+            return await self._providers.send(call, upstream, provider)
+        if upstream.model == call.model:
+            return await self._default.send(call.request)
+        body = call.body_with({"model": upstream.model})
+        return await self._default.send(replace(call.request, body=body))
+
+    async def _to_default(
+        self, request: Request, catalogue: Catalogue, status: int, problem: str
+    ) -> Response:
+        if _uses_default(catalogue):
+            return await self._default.send(request)
+        kind = "not_found_error" if status == 404 else "invalid_request_error"
+        return error_response(status, kind, problem)
+
+
+def _upstreams_for(model_id: str, catalogue: Catalogue) -> list[Upstream]:
+    """A client cannot spend a provider's credential on a model that the rules do not name."""
+    known = catalogue.get(model_id)
+    if known and known.id in catalogue.ids:
+        return catalogue.upstreams.of(model_id, known.id)
+    if listed := catalogue.upstreams.listed(model_id):
+        return listed
+    own = catalogue.upstreams.split(model_id)
+    return [own] if own.provider == DEFAULT_PROVIDER and _uses_default(catalogue) else []
+
+
+@lru_cache(maxsize=2)
+def _uses_default(catalogue: Catalogue) -> bool:
+    """If the rules send every model elsewhere, no prompt or key may reach `--upstream`."""
+    return any(
+        upstream.provider == DEFAULT_PROVIDER
+        for model_id in catalogue.ids
+        for upstream in catalogue.upstreams.of(model_id)
+    )
+
+
+def _belongs_to_one_upstream(call: Outgoing) -> bool:
+    """Elsewhere, a keep-alive would write a cold cache, and a thread would not be found again."""
+    return call.setting("max_tokens") == 0 or call.setting("thread") is not None

@@ -1,0 +1,94 @@
+"""Trying a model's upstreams in order, until one begins a reply."""
+
+import logging
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
+
+from proxy.http import Response, TransportError, WholeResponse
+from proxy.upstream.delivery import Delivered, Delivery, Failure, UndeliveredError
+from routing_rules.catalogue import Catalogue
+from routing_rules.providers import DEFAULT_PROVIDER
+from routing_rules.upstreams import Upstream
+
+log = logging.getLogger(__name__)
+
+_BUSY = (408, 429)
+_NO_ACCESS = (401, 402, 403, 404)
+_FIRST_EVENT = re.compile(rb"^event: ?(?!ping\r?$)(\w+)\r?\n(.*?)\r?\n\r?\n", re.M | re.S)
+_OUTAGE = re.compile(rb'"type": ?"((?:overloaded|rate_limit|api|timeout)_error)"')
+_LONGEST_OPENING = 2**16
+
+
+class _Attempt(NamedTuple):
+    upstream: Upstream
+    reply: Response | None
+    """None if it never answered. One that failed is whole, and needs no closing."""
+    failure: str = ""
+    already_read: bytes = b""
+
+
+async def first_to_answer(
+    upstreams: Sequence[Upstream],
+    usual: Upstream,
+    send: Callable[[Upstream], Awaitable[Response]],
+    catalogue: Catalogue,
+) -> Delivered:
+    """Each is tried once. If all fail, the client gets the first failure that was a reply."""
+    attempts: list[_Attempt] = []
+    for upstream in upstreams:
+        attempt = await _attempt(upstream, send, upstream == usual, len(upstreams) > 1)
+        attempts.append(attempt)
+        if not attempt.failure:
+            break
+        log.warning("upstream %a failed: %s", upstream.id[:200], attempt.failure)
+    else:
+        attempt = next((each for each in attempts if each.reply), attempts[0])
+    failures = tuple(Failure(a.upstream, a.failure) for a in attempts if a is not attempt)
+    model = catalogue.at(attempt.upstream)
+    delivery = Delivery(attempt.upstream, model, attempt.upstream != usual, failures)
+    if attempt.reply is None:
+        problem = "; ".join(f"{each.upstream.provider}: {each.failure}" for each in attempts)
+        raise UndeliveredError(problem, delivery)
+    return Delivered(attempt.reply, delivery, attempt.already_read)
+
+
+async def _attempt(
+    upstream: Upstream,
+    send: Callable[[Upstream], Awaitable[Response]],
+    is_usual: bool,
+    has_others: bool,
+) -> _Attempt:
+    try:
+        reply = await send(upstream)
+        if not has_others:
+            return _Attempt(upstream, reply)
+        # A client whose own key is refused must not be served on the gateway's.
+        judges_client = is_usual and upstream.provider == DEFAULT_PROVIDER
+        status = reply.status
+        if status >= 500 or status in _BUSY or (status in _NO_ACCESS and not judges_client):
+            whole = WholeResponse(status, reply.headers, await reply.read())
+            return _Attempt(upstream, whole, f"status {status}")
+        if status == 200 and reply.is_event_stream:
+            return await _opening(upstream, reply)
+        return _Attempt(upstream, reply)
+    except TransportError as error:
+        return _Attempt(upstream, None, str(error))
+
+
+async def _opening(upstream: Upstream, reply: Response) -> _Attempt:
+    """A stream can report an outage in its first event, before the client has seen a byte."""
+    opening = b""
+    try:
+        while not (event := _FIRST_EVENT.search(opening)) and len(opening) < _LONGEST_OPENING:
+            if not (chunk := await reply.read_chunk()):
+                raise TransportError("its stream ended before the first event")
+            opening += chunk
+    except BaseException:
+        await reply.aclose()
+        raise
+    if event and event[1] == b"error" and (outage := _OUTAGE.search(event[2])):
+        await reply.aclose()
+        whole = WholeResponse(200, reply.headers, opening)
+        return _Attempt(upstream, whole, f"its stream opened with {outage[1].decode()}")
+    return _Attempt(upstream, reply, already_read=opening)
