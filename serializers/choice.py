@@ -19,7 +19,7 @@ class Policy:
     format: Literal["auto", "json", "toon"] = "auto"
     """`json` rules TOON out. `toon` waives the two thresholds below."""
     toon_min_rows: int = 5
-    toon_min_saving: float = 0.10
+    toon_min_saving: float = 0.05
     """The share of compact JSON's tokens that TOON must save, with its legend counted."""
 
 

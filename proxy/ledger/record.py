@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-Lever = Literal["cache_markers", "cache_lifetime", "formats", "routing"]
+Lever = Literal["cache_markers", "cache_lifetime", "formats", "trimming", "routing"]
 LEVERS: tuple[Lever, ...] = get_args(Lever)
 """In the order that savings are split: each lever is priced with those before it applied."""
 
@@ -70,6 +70,16 @@ class CacheMiss(Struct, frozen=True):
     """What those tokens cost beyond reading them."""
 
 
+class TrimEvent(Struct, frozen=True):
+    strategy: Literal["reference", "restore", "cold_cache", "payback", "budget"]
+    """A repeat became a reference, or came back in full; or why old results were cleared."""
+    results: int
+    tokens: int
+    """Removed from the prompt, thinking included; negative for a restore."""
+    usd: float
+    """What it cost on this call, against not trimming. Later calls' savings are on those calls."""
+
+
 class CallRecord(Struct, kw_only=True, omit_defaults=True):
     id: str
     at: float
@@ -89,6 +99,8 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True):
     role: Role = "main"
     subscription: bool = False
     """Drawn from a plan's limits, so the dollars are notional and reported apart."""
+    arm: Literal["", "holdout", "treated"] = ""
+    """Set while the rules hold a share of conversations out, for comparison."""
     tool_search_off: bool = False
     """Claude Code sent all its MCP tools up front, which a custom base URL causes."""
 
@@ -112,6 +124,12 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True):
     miss: CacheMiss | None = None
     tokens_saved: dict[str, int] = {}
     """Prompt tokens that re-encoding kept out of this call, by format (`json`, `toon`)."""
+    trims: tuple[TrimEvent, ...] = ()
+    """Those first made on this call."""
+    tokens_trimmed: int = 0
+    """Prompt tokens that all trims so far kept out of this call."""
+    reread_usd: float = 0.0
+    """What fetching cleared results again cost this call. It is already taken off `savings`."""
 
     priced: bool = True
     """False for a model without a price. All dollars are then zero."""

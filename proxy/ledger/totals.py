@@ -34,6 +34,7 @@ class Totals(Struct, frozen=True, gc=False):
     cache_markers_usd: float = 0.0
     cache_lifetime_usd: float = 0.0
     formats_usd: float = 0.0
+    trimming_usd: float = 0.0
     routing_usd: float = 0.0
     keepalive_usd: float = 0.0
     keepalive_return_usd: float = 0.0
@@ -67,6 +68,7 @@ class Totals(Struct, frozen=True, gc=False):
             cache_markers_usd=savings.get("cache_markers", 0.0),
             cache_lifetime_usd=savings.get("cache_lifetime", 0.0),
             formats_usd=savings.get("formats", 0.0),
+            trimming_usd=savings.get("trimming", 0.0),
             routing_usd=savings.get("routing", 0.0),
             keepalive_usd=record.actual_usd if keepalive else 0.0,
             keepalive_return_usd=record.keepalive_return_usd,

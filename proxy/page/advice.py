@@ -70,6 +70,7 @@ _LEVERS: dict[Lever, tuple[str, str]] = {
         " `cache.keepalive.enabled: false` and `cache.ttl: client`.",
     ),
     "formats": ("Shorter formats", "To stop re-encoding, set `formats.enabled: false`."),
+    "trimming": ("Trimming", "To stop it, set `trim.enabled: false`."),
     "routing": (
         "Routing",
         "Switches cost more in cache writes than the cheaper models saved. Raise"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from hashlib import blake2b
-from typing import Any
+from typing import Any, Literal
 
 from lru import LRU
 from msgspec import Struct
@@ -35,6 +35,9 @@ _MEDIA_TOKENS = 1100
 _SIGNATURE_BYTES_PER_TOKEN = 8
 # Not every client sets `is_error`.
 _FAILURE = re.compile(r'\s*(?:error\b|traceback \(|\{\s*"returncode":\s*-?[1-9])', re.IGNORECASE)
+_READS = re.compile("read|view|open|get_file")
+_EDITS = re.compile("edit|write|replace|patch|create_file")
+_PATH_KEYS = ("file_path", "filePath", "path", "notebook_path", "target_file", "absolute_path")
 _DECLINED_BY_USER = "The user doesn't want to"
 
 
@@ -67,6 +70,14 @@ class Block(Struct, gc=False):
     tool_type: str = ""
     call: bytes = b""
     """Equal for calls of the same tool with the same input."""
+    access: Literal["", "read", "edit"] = ""
+    """What a call does to `file`."""
+    file: bytes = b""
+    """A salted hash of the path that a call names."""
+    file_span: Span | None = None
+    content: bytes = b""
+    """Equal for results with the same text. Empty for one that holds anything but text."""
+    content_span: Span | None = None
     failed: bool = False
     media: int = 0
     payloads: tuple[Payload, ...] = ()
@@ -161,6 +172,7 @@ class SectionParser:
             call = block.name + _source(data, fields.get("input"))
             block.call = xxh3_128_digest(call.encode())
             self._measure(block, block.tool_id, call)
+            self._read_file_access(block, data, fields.get("input"))
         elif kind in THINKING:
             signature = _source(data, fields.get("signature") or fields.get("data"))
             self._measure(block, signature, _string(data, fields.get("thinking")))
@@ -200,6 +212,23 @@ class SectionParser:
         self._measure(block, f"{block.tool_id}{is_error}{others}", text)
         block.tokens += block.media * _MEDIA_TOKENS
         block.payloads = self._payloads(block.tool_id, texts)
+        if texts and not others:
+            block.content, block.content_span = xxh3_128_digest(text.encode()), fields["content"]
+
+    def _read_file_access(self, block: Block, data: bytes, arguments: Span | None) -> None:
+        name = block.name.lower()
+        reads, edits = _READS.search(name), _EDITS.search(name)
+        if arguments is None or not (reads or edits):
+            return
+        try:
+            fields = members(data, arguments)
+        except UnreadableError:
+            return
+        span = next((fields[key] for key in _PATH_KEYS if key in fields), None)
+        if span and is_string(data, span):
+            only_views = not edits or _source(data, fields.get("command")) == '"view"'
+            block.access = "read" if only_views else "edit"
+            block.file, block.file_span = salted_hash(self._salt, _string(data, span)), span
 
     def _measure(self, block: Block, context: str, text: str) -> None:
         block.digest = xxh3_128_digest(f"{block.kind}\0{context}\0{text}".encode())

@@ -13,6 +13,7 @@ from msgspec.structs import astuple
 from proxy.ledger.record import LEVERS, Lever, Usage
 from proxy.planning.planner import Plan
 from proxy.planning.shadow import NOWHERE, Forecast, Ruler, split
+from proxy.planning.situation import Situation
 from proxy.planning.state import View
 from proxy.prompt.prompt import Marker
 from routing_rules.catalogue import Model
@@ -44,9 +45,10 @@ def compare(plan: Plan, model: Model, requested: Model, opening: Usage, now: flo
         client.shape != marked.shape,
         marked.shape != kept.shape,
         bool(situation.rewrites),
+        False,
         kept.shape != actual.shape,
     )
-    steps = ((client, True), (marked, True), (kept, True), (kept, False))
+    steps = ((client, True), (marked, True), (kept, True), (kept, False), (kept, False))
     without = {
         lever: bench.usage(forecast, original)
         for lever, (forecast, original), changed in zip(LEVERS, steps, differs, strict=True)
@@ -71,10 +73,13 @@ class _Bench:
         self._last = len(situation.prompt.blocks) - 1
         self._in_thread = situation.prompt.thread == "continue"
         tokenizers = requested.token_scale / model.token_scale
-        measured = opening.prompt / max(situation.size_as_sent(self._last), 1)
+        thoughts = _thoughts(situation, model, requested)
+        measured = _text_scale(opening.prompt, situation.size_as_sent(self._last), thoughts)
         scale = situation.scale if self._in_thread else measured
         self._scale = min(max(scale, _SCALE_LIMITS[0]), _SCALE_LIMITS[1]) * tokenizers
-        self._total = round(opening.prompt * tokenizers) + self._unread_thinking(model)
+        # Thinking that the provider dropped unbilled, and the requested model would have read.
+        unread = sum(t.reported or self.billed(t.estimated) for t in thoughts if not t.is_read)
+        self._total = round(opening.prompt * tokenizers) + (0 if model is requested else unread)
         hit = actual.hit if opening.cache_read else NOWHERE
         self.actual_ruler = Ruler(
             situation.size_as_sent, self._last, hit, opening.cache_read, opening.prompt
@@ -145,18 +150,34 @@ class _Bench:
                 uncached += tokens
         return Usage(uncached, read, short, long)
 
-    def _unread_thinking(self, model: Model) -> int:
-        """Thinking that the provider dropped unbilled, and the requested model would have read."""
-        if model is self._requested:
-            return 0
-        prompt, known = self._situation.prompt, self._situation.conversation.thinking
-        estimates: dict[int, int] = {}
-        for block in prompt.thinking_blocks:
-            section = prompt.section_of(block)
-            estimates[section] = estimates.get(section, 0) + prompt.blocks[block].tokens
-        total = 0
-        for section, estimate in estimates.items():
-            producer, reported = known.get(section, (self._requested.id, 0))
-            if not model.reads_thinking_of(producer):
-                total += reported or self.billed(estimate)
-        return total
+
+class _Thought(NamedTuple):
+    """One answer's thinking."""
+
+    estimated: int
+    reported: int
+    """As it was billed when it was produced, or 0 if that is not known."""
+    is_read: bool
+
+
+def _thoughts(situation: Situation, model: Model, requested: Model) -> list[_Thought]:
+    prompt, known = situation.prompt, situation.conversation.thinking
+    estimates: dict[int, int] = {}
+    for block in prompt.thinking_blocks:
+        section = prompt.section_of(block)
+        estimates[section] = estimates.get(section, 0) + prompt.blocks[block].tokens
+    thoughts = []
+    for section, estimate in estimates.items():
+        producer, reported = known.get(section, (requested.id, 0))
+        is_read = model.reads_thinking_of((situation.known(producer) or requested).id)
+        thoughts.append(_Thought(estimate, reported, is_read))
+    return thoughts
+
+
+def _text_scale(billed: int, estimated: int, thoughts: list[_Thought]) -> float:
+    """Billed tokens per estimated one. Hidden thinking is left out, or it would inflate savings."""
+    for thought in thoughts:
+        if thought.reported or not thought.is_read:
+            estimated -= thought.estimated
+            billed -= thought.reported if thought.is_read else 0
+    return billed / max(estimated, 1)

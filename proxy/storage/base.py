@@ -18,6 +18,8 @@ class RewriteRecord(Struct, frozen=True):
     encoder: str = ""
     """The encoder's name and version, or empty for a block that was left as it came."""
     output_hash: bytes = b""
+    detail: bytes = b""
+    """For a trim: hashes of the blocks that it names, in the encoder's own format."""
 
 
 class Store(Protocol):

@@ -22,7 +22,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE TABLE meta (salt BLOB NOT NULL, rolled_up_to INTEGER NOT NULL)",
         """CREATE TABLE rewrites (
             key BLOB PRIMARY KEY, encoder TEXT NOT NULL, output_hash BLOB NOT NULL,
-            used_at REAL NOT NULL
+            detail BLOB NOT NULL, used_at REAL NOT NULL
         ) WITHOUT ROWID""",
         "CREATE TABLE states (key BLOB PRIMARY KEY, used_at REAL NOT NULL, state BLOB NOT NULL)",
         """CREATE TABLE calls (
@@ -38,8 +38,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             input_tokens INTEGER, cache_read_tokens INTEGER, cache_write_5m_tokens INTEGER,
             cache_write_1h_tokens INTEGER, output_tokens INTEGER, tokens_saved INTEGER,
             actual_usd REAL, baseline_usd REAL, saved_usd REAL,
-            cache_markers_usd REAL, cache_lifetime_usd REAL, formats_usd REAL, routing_usd REAL,
-            keepalive_usd REAL, keepalive_return_usd REAL,
+            cache_markers_usd REAL, cache_lifetime_usd REAL, formats_usd REAL, trimming_usd REAL,
+            routing_usd REAL, keepalive_usd REAL, keepalive_return_usd REAL,
             misses INTEGER, miss_tokens INTEGER, miss_usd REAL,
             PRIMARY KEY (dimension, subscription, span, start, key)
         ) WITHOUT ROWID""",

@@ -6,6 +6,8 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
+from msgspec.structs import astuple
+
 from proxy.ledger.books import Books
 from proxy.ledger.period import DAY, HOUR
 from proxy.ledger.record import CallRecord
@@ -75,11 +77,12 @@ class SqliteStore:
     async def claim_rewrites(
         self, proposed: Mapping[bytes, RewriteRecord], now: float
     ) -> dict[bytes, RewriteRecord]:
-        rows = [(key, record.encoder, record.output_hash, now) for key, record in proposed.items()]
+        rows = [(key, *astuple(record), now) for key, record in proposed.items()]
 
         def claim(db: sqlite3.Connection) -> dict[bytes, RewriteRecord]:
             db.executemany(
-                "INSERT INTO rewrites (key, encoder, output_hash, used_at) VALUES (?, ?, ?, ?)"
+                "INSERT INTO rewrites (key, encoder, output_hash, detail, used_at)"
+                " VALUES (?, ?, ?, ?, ?)"
                 " ON CONFLICT (key) DO UPDATE SET used_at = max(used_at, excluded.used_at)",
                 rows,
             )
@@ -90,7 +93,7 @@ class SqliteStore:
 
     async def withdraw_rewrites(self, keys: Collection[bytes]) -> None:
         rows = [(key,) for key in keys]
-        withdraw = "UPDATE rewrites SET encoder = '', output_hash = x'' WHERE key = ?"
+        withdraw = "UPDATE rewrites SET encoder = '', output_hash = x'', detail = x'' WHERE key = ?"
         await self._worker.write(lambda db: db.executemany(withdraw, rows).rowcount)
 
     async def load_state(self, key: bytes) -> bytes | None:
@@ -131,10 +134,10 @@ def _select_rewrites(db: sqlite3.Connection, keys: Sequence[bytes]) -> _Found:
     found: _Found = {}
     for start in range(0, len(keys), _KEYS_PER_QUERY):
         some = keys[start : start + _KEYS_PER_QUERY]
-        for key, encoder, output_hash, used_at in db.execute(
-            "SELECT key, encoder, output_hash, used_at FROM rewrites"
+        for key, *fields, used_at in db.execute(
+            "SELECT key, encoder, output_hash, detail, used_at FROM rewrites"
             f" WHERE key IN ({', '.join('?' * len(some))})",
             some,
         ):
-            found[key] = RewriteRecord(encoder, output_hash), used_at
+            found[key] = RewriteRecord(*fields), used_at
     return found
