@@ -25,6 +25,8 @@ _COLUMNS = 24
 def laid_out(name: str, title: str, *rows: Sequence[Panel], has_dollars: bool = True) -> Dashboard:
     """The panels of a row share its width equally."""
     others = DashboardLink("tokenthrift").type(DashboardLinkType.DASHBOARDS).tags([_TAG])
+    # The SDK's only placement hides the links in a menu. Grafana shows those that have none.
+    others.build().placement = None  # type: ignore[assignment]
     dashboard = (
         Dashboard(f"tokenthrift: {title}")
         .uid(f"tokenthrift-{name}")
