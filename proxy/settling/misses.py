@@ -12,6 +12,7 @@ from routing_rules.catalogue import Model
 
 _FINGERPRINT_SIZE = 4
 _AS_PREDICTED = 0.9
+_SETTINGS = "thinking, effort, tool choice, speed, format or images"
 
 
 def find_miss(plan: Plan, model: Model, opening: Usage) -> CacheMiss | None:
@@ -35,6 +36,8 @@ def find_miss(plan: Plan, model: Model, opening: Usage) -> CacheMiss | None:
 def _surprise(plan: Plan, last: Outline) -> tuple[MissCause, str]:
     if set(last.betas) != plan.situation.caller.betas:
         return "settings_changed", "anthropic-beta"
+    if last.settings != plan.situation.prompt.settings_digests:
+        return "settings_changed", _SETTINGS  # On some models they cost tools and system too.
     return "unexplained", "the entry should have been there"
 
 
@@ -66,7 +69,7 @@ def _change(prompt: Prompt, last: Outline) -> tuple[MissCause, str]:
         block = _first_difference(digests, last.system_digests, DIGEST_SIZE)
         return "system_changed", f"system[{block}]"
     if prompt.settings_digests != last.settings:
-        return "settings_changed", "thinking, effort, tool choice, speed, format or images"
+        return "settings_changed", _SETTINGS
     return "history_changed", f"messages[{section - FIRST_MESSAGE}]"
 
 
