@@ -88,6 +88,8 @@ def _not_routed_because(situation: Situation, demand: Demand) -> tuple[str, str]
         return "routing-off", "the rules do not route"
     if situation.prompt.thread:
         return "thread", "a server-held thread could never move up again"
+    if any(block.kind == "opaque" for block in situation.prompt.blocks_of_turn()):
+        return "unread", "part of the newest turn could not be read"
     # A turn that is under way finishes where it is, since moving it would lose more.
     if demand.is_new_turn and not situation.may_use("routing"):
         return "resting", "routing has been losing money on this traffic"
@@ -139,6 +141,8 @@ def _candidates(situation: Situation, requested: Model) -> tuple[list[Model], li
 def _obstacle(situation: Situation, model: Model, requested: Model, needs: Needs) -> str | None:
     if situation.tenant.guard.is_refused(model.id, situation.now):
         return "resting, since upstream refused it"
+    if situation.caller.subscription and model.provider != requested.provider:
+        return "a subscription does not pay for another provider"
     thinks_unasked = model.thinks_by_default and not requested.thinks_by_default
     if thinks_unasked and needs.thinking is None and needs.max_tokens < _ROOM_TO_THINK:
         return "it would think unasked, within a small max_tokens"
@@ -147,7 +151,9 @@ def _obstacle(situation: Situation, model: Model, requested: Model, needs: Needs
 
 def _priced(situation: Situation, usable: list[Model], allowed: list[Model]) -> dict[str, Option]:
     plans = [(model, plan_cache(situation, model)) for model in usable]
-    prospects = [Prospect(model, plan.usage, plan.ttl) for model, plan in plans]
+    prospects = [
+        Prospect(model, plan.usage, plan.ttl if model.cache_markers else 0) for model, plan in plans
+    ]
     options = {}
     for prospect in prospects:
         if prospect.model in allowed:
