@@ -190,7 +190,9 @@ class Trim(Section, frozen=True):
     budget_tokens: Annotated[
         Count, doc("Clear at 75% of this size, whatever it costs; 0 is the model's window.")
     ]
-    keep_messages: Annotated[int, Meta(ge=4), doc("The latest messages, which always stay.")]
+    keep_messages: Annotated[
+        int, Meta(ge=4, le=10**9), doc("The latest messages, which always stay.")
+    ]
     keep_hot_files: Annotated[
         Count, doc("Keep the last read of a file that was read or edited this often; 0 is off.")
     ]

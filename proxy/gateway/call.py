@@ -18,6 +18,7 @@ from proxy.http import (
 from proxy.ledger.record import Outcome
 from proxy.prompt.clients import CONTROL_PREFIX
 from proxy.settling.account import CallAccount
+from proxy.upstream.delivery import Delivered, Delivery, UndeliveredError
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ class Call:
         self.status = 0
         self.error_text = b""
         self.is_overloaded = False
+        self.delivery: Delivery | None = None
         self._clock = clock
         self._on_closed = on_closed
         self._on_begun = on_begun
@@ -61,6 +63,8 @@ class Call:
         try:
             self._response = response = await upstream.send(request)
             self.status = response.status
+            if isinstance(response, Delivered):
+                self._note(response.delivery)
             receipt = self.account.receipt
             if response.status == 200 and response.is_event_stream:
                 stream = MeteredStream(
@@ -79,6 +83,8 @@ class Call:
                 self.is_overloaded = response.status in (429, 503, 529)
             self._response = WholeResponse(response.status, response.headers, body)
         except TransportError as error:
+            if isinstance(error, UndeliveredError):
+                self._note(error.delivery)
             self._response = unreachable(error)
         except BaseException:
             await self.abandon()
@@ -96,6 +102,7 @@ class Call:
         described = {"id": record.id, "model": record.model, "rule": record.rule}
         described |= {"class": record.task_class, "conversation": record.conversation}
         described["recovery"] = "drop_block" if record.dropped_thinking else ""
+        described["upstream"] = self.delivery.upstream.provider if self.delivery else ""
         for name, value in described.items():
             if value:
                 response.headers[CONTROL_PREFIX + name] = quote(value, " :/@", errors="replace")
@@ -111,6 +118,10 @@ class Call:
         """The client has left."""
         await self._response.aclose()
         await self._close("incomplete" if self.status in (0, 200) else "error")
+
+    def _note(self, delivery: Delivery) -> None:
+        self.delivery = delivery
+        self.account.served_by(delivery)
 
     def _begin(self) -> None:
         try:

@@ -16,6 +16,7 @@ from proxy.ledger.record import LEVERS, Decision, Lever
 from proxy.planning.planner import Plan, plan
 from proxy.prompt.render import DROP_BLOCK_BETA, can_drop_block, render
 from proxy.settling.account import PlannedAccount
+from proxy.upstream.delivery import SKIP_HEADER
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +86,7 @@ class Exchange:
     def _suspects(self, call: Call) -> set[Lever]:
         """The new changes that could be behind a refusal."""
         changes = self._plan.changes | ({"formats"} if self._rewritten.new else set())
-        if call.status in _MODEL_REFUSALS:
+        if call.status in _MODEL_REFUSALS or self._failed_at_another_provider(call):
             return changes & {"routing"}
         if call.status not in _REFUSALS:
             return set()
@@ -93,6 +94,13 @@ class Exchange:
             return changes & _MARKER_LEVERS
         # A model is far likelier to be at fault, and the others get their turn if it was not.
         return {"routing"} if "routing" in changes else changes
+
+    def _failed_at_another_provider(self, call: Call) -> bool:
+        """Its outage or its bad key says nothing of the provider that the client asked for."""
+        situation, model = self._plan.situation, self._plan.model
+        requested = situation.known(situation.requested)
+        is_another = bool(model and requested and model.provider != requested.provider)
+        return is_another and not call.succeeded
 
     def _replan(self, barred: set[Lever]) -> None:
         situation = self._plan.situation
@@ -146,6 +154,9 @@ class Exchange:
         headers = without_controls(self._request.headers)
         if drop_block:
             headers = with_drop_block_beta(headers)
+        # So that a retry does not go down the whole list of fallbacks again.
+        if failed := [f for c in self._open if c.delivery for f in c.delivery.failures]:
+            headers[SKIP_HEADER] = ",".join(failure.upstream.provider for failure in failed)
         sent = Request("POST", self._request.target, headers, body)
 
         account = PlannedAccount(current)

@@ -38,6 +38,8 @@ class WriteGate:
 
     def enter(self, plan: Plan) -> Callable[[], None]:
         """Call the result once the reply has begun, or never will."""
+        if plan.model and not plan.model.cache_markers:
+            return lambda: None
         forecast, begun = plan.cache.forecast, asyncio.Event()
         keys = [_key(plan, m.block) for m in forecast.markers if m.block > forecast.hit]
         for key in keys:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from proxy.http import Response, TransportError, error_body
+from proxy.ledger.record import Usage
 from proxy.prompt.spans import Splice, UnreadableError, members, readable, spliced
 from proxy.settling.receipt import Receipt
 
@@ -51,7 +52,7 @@ class MeteredStream(Response):
         self._on_end: Callable[[bool], Awaitable[None]] | None = on_end
         self._partial = bytearray()
         self._peeked = b""
-        self._completed = self._drained = False
+        self._completed = self._drained = self._awaits_usage = False
         self._error: str | None = None
 
     async def opens_overloaded(self) -> bool:
@@ -114,12 +115,18 @@ class MeteredStream(Response):
             payload = payload if isinstance(payload, dict) else {}
             if event[1] == b"message_start" and self._receipt.opening is None:
                 self._receipt.read_message(payload.get("message"))
-                if self._receipt.opening is not None:
+                # Outside Anthropic's API, usage comes only at the end.
+                self._awaits_usage = self._receipt.opening == Usage()
+                if self._receipt.opening is not None and not self._awaits_usage:
                     self._on_begin()
                 if data and self._model_name is not None:
                     splices += _renaming(events, data.span(1), self._model_name)
             elif event[1] == b"message_delta":
                 self._receipt.read_delta(payload.get("delta"), payload.get("usage"))
+                if self._awaits_usage:
+                    self._awaits_usage = False
+                    self._receipt.read_message({"id": self._receipt.message_id})
+                    self._on_begin()
             elif event[1] == b"message_stop":
                 self._completed = True
             elif event[1] == b"error":

@@ -34,7 +34,7 @@ class CachePlan(NamedTuple):
 def plan_cache(situation: Situation, model: Model) -> CachePlan:
     placement = place_markers(situation, model)
     plain = _with(situation, model, placement, placement.markers)
-    if not _may_raise(situation, plain):
+    if not (model.one_hour_ttl and _may_raise(situation, plain)):
         return plain
     # A longer lifetime may not follow a shorter one, so all are raised together.
     raised_markers = tuple(Marker(marker.block, ONE_HOUR) for marker in placement.markers)
@@ -91,7 +91,7 @@ def _may_raise(situation: Situation, plain: CachePlan) -> bool:
 def _option(situation: Situation, model: Model, plan: CachePlan, name: str) -> Option:
     tokens = plan.usage.prompt
     prices = model.prices_at(tokens)
-    kept = never_kept_because(situation) is None
+    kept = model.keepalive and never_kept_because(situation) is None
     limit = keepalive_limit(situation.rules, tokens * prices.cache_read) if kept else 0
     terms = {"this request": usage_usd(model, plan.usage)}
     terms |= later_cost(situation.outlook, prices, plan.ttl, tokens, limit)

@@ -24,7 +24,7 @@ from proxy.prompt.clients import CLIENTS
 from proxy.server.live_rules import LiveRules
 from proxy.server.relay import MAX_BODY_BYTES, refuse, relay
 from proxy.storage.sqlite import SqliteStore
-from proxy.upstream.relay import HttpUpstream
+from proxy.upstream.dispatch import Dispatcher
 from routing_rules.classifier.weights import shipped_weights
 from serializers import tokens
 
@@ -70,7 +70,7 @@ async def serving(
     async with AsyncExitStack() as stack:
         store = SqliteStore.open(settings.data_dir)
         stack.push_async_callback(store.aclose)
-        upstream = HttpUpstream(settings.upstream)
+        upstream = Dispatcher(settings.upstream, rules)
         stack.push_async_callback(upstream.aclose)
         gateway = Gateway(upstream, store, rules, clock, observe, metrics)
         stack.push_async_callback(gateway.aclose)

@@ -4,7 +4,7 @@ import secrets
 
 from msgspec.structs import replace
 
-from proxy.ledger.record import LEVERS, CallRecord, Lever, Outcome, Usage
+from proxy.ledger.record import LEVERS, CallRecord, Decision, Lever, Option, Outcome, Usage
 from proxy.planning.habits import Wait
 from proxy.planning.keepalive import plan_keepalives
 from proxy.planning.learning import note_reply_begun, note_reply_ended, note_sending
@@ -16,8 +16,10 @@ from proxy.prompt.clients import Caller, tool_search_is_off
 from proxy.settling.baseline import Comparison, compare
 from proxy.settling.misses import find_miss
 from proxy.settling.receipt import Receipt
+from proxy.upstream.delivery import Delivery
 from routing_rules.catalogue import Model
 from routing_rules.loader import RuleSet
+from routing_rules.providers import DEFAULT_PROVIDER
 from routing_rules.vocabulary import TIERS
 
 _MAX_MODEL_NAME = 200
@@ -37,6 +39,7 @@ class CallAccount:
         self.receipt = Receipt()
         self.rested: list[Lever] = []
         """Levers that this call's loss has put to rest."""
+        self._went_as_planned = True
         self._catalogue = ruleset.catalogue
         self._model = ruleset.catalogue.get(model)
         model = model[:_MAX_MODEL_NAME]
@@ -54,6 +57,20 @@ class CallAccount:
             model=model,
             tier=_tier_of(self._model, ruleset),
         )
+
+    def served_by(self, delivery: Delivery) -> None:
+        """A call is booked at the prices of the upstream that really answered it."""
+        record, upstream = self.record, delivery.upstream
+        self._went_as_planned = not delivery.is_fallback and delivery.model is not None
+        is_known = self._model is not None and self._model.id in self._catalogue.ids
+        if not (self._went_as_planned and is_known):
+            self._model = delivery.model
+        if delivery.is_fallback:
+            record.model = upstream.id[:_MAX_MODEL_NAME]
+        record.subscription &= upstream.provider == DEFAULT_PROVIDER
+        failed = (Option(f.upstream.id[:_MAX_MODEL_NAME], note=f.reason) for f in delivery.failures)
+        reason = "a fallback" if delivery.is_fallback else "the model's first upstream"
+        record.decisions += (Decision("upstream", upstream.provider, reason, tuple(failed)),)
 
     def begin(self, now: float) -> None:
         """The reply has begun, and `receipt` has its opening usage."""
@@ -95,7 +112,8 @@ class PlannedAccount(CallAccount):
     def begin(self, now: float) -> None:
         plan, opening = self.plan, self.receipt.opening or Usage()
         model = plan.situation.known(plan.route.model)
-        if model and self._requested and opening.prompt:
+        # A fallback has another cache than the one that the plan and the baseline describe.
+        if model and self._requested and opening.prompt and self._went_as_planned:
             if not plan.situation.prompt.thread:
                 self.record.predicted_cache_read = plan.cache.usage.cache_read
             self.record.miss = find_miss(plan, model, opening)
@@ -134,7 +152,7 @@ class PlannedAccount(CallAccount):
         entries = situation.conversation.footprints.get("actual", {}).get(model.id)
         cached = opening.cache_read + opening.cache_write
         # A request that did not extend the one before is unlikely to be extended itself.
-        if entries and cached and (self._is_first or situation.extends_last):
+        if model.keepalive and entries and cached and (self._is_first or situation.extends_last):
             situation.conversation.leases[model.id] = Lease(
                 cached, opening.input, entries[-1].ttl, situation.now, situation.now
             )

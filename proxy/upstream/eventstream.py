@@ -4,8 +4,9 @@ import base64
 import json
 import struct
 from collections.abc import Collection
+from typing import Any
 
-from botocore.eventstream import EventStreamBuffer, EventStreamMessage, ParserError
+from botocore.eventstream import EventStreamBuffer, ParserError
 
 from proxy.http import Response, TransportError
 from proxy.upstream.errors import error_event, message_in, redacted
@@ -49,6 +50,7 @@ class EventStreamAsSse(Response):
         self._undecoded += len(chunk)
         events = []
         try:
+            frame: Any  # botocore's stubs have the wrong types for a frame's parts.
             for frame in self._frames:
                 self._undecoded -= frame.prelude.total_length
                 events.append(self._event(frame))
@@ -56,7 +58,7 @@ class EventStreamAsSse(Response):
             self._is_damaged = True
         return b"".join(events)
 
-    def _event(self, frame: EventStreamMessage) -> bytes:
+    def _event(self, frame: Any) -> bytes:
         headers = frame.headers
         if headers.get(":message-type") != "event":
             name = str(headers.get(":exception-type") or headers.get(":error-code"))
