@@ -5,6 +5,7 @@ cache as it really was, the reported usage stands in for our model of it: so a r
 not change saves exactly nothing, whatever the provider's cache did.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from routing_rules.catalogue import Model
 
 _SCALE_LIMITS = (0.8, 2.2)
 """Beyond these, the gap between estimate and bill is something other than text."""
+_READ_DOUBT = 0.1
 
 
 class Comparison(NamedTuple):
@@ -80,7 +82,7 @@ class _Bench:
         # Thinking that the provider dropped unbilled, and the requested model would have read.
         unread = sum(t.reported or self.billed(t.estimated) for t in thoughts if not t.is_read)
         self._total = round(opening.prompt * tokenizers) + (0 if model is requested else unread)
-        hit = actual.hit if opening.cache_read else NOWHERE
+        hit = actual.hit if self._in_thread else _reported_hit(situation, actual, opening)
         self.actual_ruler = Ruler(
             situation.size_as_sent, self._last, hit, opening.cache_read, opening.prompt
         )
@@ -107,11 +109,14 @@ class _Bench:
         size_at = situation.prompt.sizes.__getitem__ if original else situation.size_as_sent
         total = self._total + (self._removed(self._last) if original else 0)
         hit, read = forecast.hit, forecast.hit_tokens
-        if forecast.markers and (forecast.model, hit) == (self._actual.model, self._actual.hit):
+        actual, reported = self._actual, self.actual_ruler
+        is_shared = hit == actual.hit or reported.hit > max(hit, actual.hit)
+        if forecast.markers and forecast.model == actual.model and is_shared:
             # Whatever surprise the provider's cache had for us, it had for the client too.
-            hit = self.actual_ruler.hit
+            hit = min(reported.hit, forecast.markers[-1].block)
             reach = size_at(forecast.markers[-1].block) / max(size_at(self._last), 1)
-            read = self._opening.cache_read + self._removed(hit)
+            read = reported.read if hit == reported.hit else reported.tokens_at(hit)
+            read += self._removed(hit)
             read = read if hit != NOWHERE else min(read, round(total * reach))
         read -= 0 if original else self._removed(hit)
         return Ruler(size_at, self._last, hit, min(max(read, 0), total), total)
@@ -149,6 +154,19 @@ class _Bench:
             else:
                 uncached += tokens
         return Usage(uncached, read, short, long)
+
+
+def _reported_hit(situation: Situation, forecast: Forecast, opening: Usage) -> int:
+    """Where upstream's read ended: as predicted, or else at the block nearest to its size."""
+    read = opening.cache_read
+    if not read:
+        return NOWHERE
+    if abs(read - forecast.hit_tokens) <= read * _READ_DOUBT:
+        return forecast.hit
+    size_at, last = situation.size_as_sent, len(situation.prompt.blocks) - 1
+    wanted = size_at(last) * read / opening.prompt
+    above = bisect_left(range(last), wanted, key=size_at)
+    return min(above, max(above - 1, 0), key=lambda block: abs(size_at(block) - wanted))
 
 
 class _Thought(NamedTuple):

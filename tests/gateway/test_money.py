@@ -11,7 +11,7 @@ from proxy.cli import main
 from proxy.simulator import Reply
 from tests.support.agent import CHORE, CLAUDE_CODE, CODE, DESIGN, LOOKUP, Agent, rules, table
 from tests.support.gateway import HAIKU, OPUS, SONNET, play
-from tests.support.simulated_api import HOUR, SHORT
+from tests.support.simulated_api import HOUR, SHORT, text
 
 TURNS = st.lists(
     st.tuples(
@@ -190,3 +190,26 @@ async def test_subscription_traffic_is_kept_apart_and_a_bearer_key_is_not_one(ri
     await Agent(rig, headers={"x-api-key": "", "authorization": "Bearer sk-ant-api"}).say(DESIGN)
     assert [record.subscription for record in rig.records] == [True, False]
     assert report(rig)["actual_usd"] == pytest.approx(rig.simulator.calls[1].usd)
+
+
+@pytest.mark.parametrize(
+    "client",
+    [{"marker": HOUR}, {"cache_control": SHORT}, {"system": [text(3000, SHORT)]}],
+    ids=["hour", "top-level", "system only"],
+)
+async def test_a_read_that_was_not_predicted_does_not_flatter_the_baseline(lossless, client):
+    """After a restart, the gateway does not know of the entry that an old fork goes back to."""
+    costs = []
+    for direct in (True, False):
+        agent, before = Agent(lossless, direct=direct, **client), lossless.simulator.total_usd
+        await agent.say(DESIGN, calls="list_orders")
+        for _ in range(3):
+            await agent.give(table(90), calls="list_orders")
+        fork = agent.fork()
+        for _ in range(2):
+            await agent.give(table(20), calls="list_orders")
+        await lossless.restart("lossless")
+        await fork.give(table(3))
+        costs.append(lossless.simulator.total_usd - before)
+        await lossless.idle(86_400 if direct else 0)
+    assert lossless.total("baseline_usd") == pytest.approx(costs[0], rel=0.03)
