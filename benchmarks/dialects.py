@@ -15,7 +15,7 @@ from proxy.dialects import Edge
 from proxy.gateway import Gateway
 from proxy.http import Headers, Request, Transport
 from proxy.simulator import Reply, Simulator
-from proxy.storage.sqlite import SqliteStore
+from proxy.storage.opening import memory_store
 from routing_rules.loader import RuleSet, load_rules
 
 TARGET_POINTS = 2.0
@@ -80,7 +80,7 @@ async def bill(conversation: Json, route: Route, rules: RuleSet) -> float:
     def clock() -> float:
         return now
 
-    simulator, store = Simulator(clock, keep_bodies=False), SqliteStore.in_memory()
+    simulator, store = Simulator(clock, keep_bodies=False), memory_store()
     gateway = Gateway(simulator, store, lambda: rules, clock, lambda record: None)
     entry: Transport = simulator if route == "direct" else Edge(gateway, lambda: rules, clock)
     path, spell = (

@@ -24,7 +24,7 @@ from proxy.ledger.books import GROUPINGS
 from proxy.ledger.period import DAY, timestamp
 from proxy.ledger.record import CacheMiss, CallRecord, Decision, Option, Usage
 from proxy.storage import codec
-from proxy.storage.sqlite import SqliteStore
+from proxy.storage.opening import open_store
 from routing_rules.vocabulary import TASK_CLASSES, TIERS
 
 START = 1_790_000_000
@@ -73,7 +73,7 @@ def calls(count: int, days: float, per_conversation: int) -> Iterator[CallRecord
 
 
 async def fill(folder: Path, records: Iterator[CallRecord]) -> None:
-    store = SqliteStore.open(folder)
+    store = open_store(folder)
     while batch := list(islice(records, 2000)):
         await store.commit(batch, {}, batch[-1].at)
     await store.aclose()
@@ -81,7 +81,7 @@ async def fill(folder: Path, records: Iterator[CallRecord]) -> None:
 
 async def commit_cpu(folder: Path, records: list[CallRecord], at_once: int) -> float:
     """Seconds of CPU for each commit of one call and one state, rollups included."""
-    store = SqliteStore.open(folder)
+    store = open_store(folder)
 
     async def client(own: list[CallRecord]) -> None:
         for record in own:

@@ -19,6 +19,22 @@ data_dir_option = click.option(
     help="Where the ledger and the rewrite records are kept.",
 )
 
+
+def _check_database(_context: click.Context, _option: click.Parameter, url: str | None) -> str:
+    if url and not url.strip().startswith(("postgresql://", "postgres://")):
+        raise click.BadParameter("give a URL such as postgresql://user@host/name")
+    return (url or "").strip()
+
+
+database_option = click.option(
+    "--database",
+    envvar="TOKENTHRIFT_DATABASE",
+    metavar="URL",
+    callback=_check_database,
+    show_envvar=True,
+    help="A postgresql:// URL, to keep the ledger there instead of in the data folder.",
+)
+
 rules_option = click.option(
     "--rules",
     "rules_source",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from proxy.cli.options import data_dir_option
+from proxy.cli.options import data_dir_option, database_option
 from proxy.ledger.books import GROUPINGS, Grouping
 from proxy.ledger.period import Period
 
@@ -14,6 +14,7 @@ _GROUPS_IN_A_TABLE = 20
 
 @click.command()
 @data_dir_option
+@database_option
 @click.option(
     "--since",
     metavar="WHEN",
@@ -30,7 +31,13 @@ _GROUPS_IN_A_TABLE = 20
 @click.option("--json", "as_json", is_flag=True, help="Print every figure, unrounded, as JSON.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print a row for each group, as CSV.")
 def command(
-    data_dir: Path, since: str | None, until: str | None, by: Grouping, as_json: bool, as_csv: bool
+    data_dir: Path,
+    database: str,
+    since: str | None,
+    until: str | None,
+    by: Grouping,
+    as_json: bool,
+    as_csv: bool,
 ) -> None:
     """Show what was spent and saved.
 
@@ -42,7 +49,7 @@ def command(
     from proxy.ledger.report import ASSUMPTION, Report
     from proxy.ledger.report_view import render
     from proxy.storage.base import StorageError
-    from proxy.storage.sqlite_books import open_books
+    from proxy.storage.opening import open_books
 
     if as_json and as_csv:
         raise click.UsageError("choose one of --json and --csv")
@@ -51,7 +58,7 @@ def command(
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     try:
-        with open_books(data_dir) as books:
+        with open_books(data_dir, database) as books:
             report = Report.read(
                 books, period, by, None if as_json or as_csv else _GROUPS_IN_A_TABLE
             )

@@ -15,6 +15,7 @@ from proxy.cli.options import (
     DEFAULT_HOST,
     DEFAULT_PORT,
     data_dir_option,
+    database_option,
     rules_option,
     upstream_option,
 )
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 @upstream_option
 @rules_option
 @data_dir_option
+@database_option
 @click.option(
     "--capture",
     envvar="TOKENTHRIFT_CAPTURE",
@@ -66,6 +68,7 @@ def command(
     upstream: str,
     rules_source: str,
     data_dir: Path,
+    database: str,
     capture: bool,
     log_format: str,
 ) -> None:
@@ -77,7 +80,7 @@ def command(
 
     configure_logs(log_format)
     try:
-        _run(_serve(Settings(upstream, data_dir, rules_source, host, port, capture)))
+        _run(_serve(Settings(upstream, data_dir, rules_source, host, port, capture, database)))
     except (RulesError, StorageError) as error:
         raise click.ClickException(str(error)) from None
     except OSError as error:
@@ -117,7 +120,7 @@ def _banner(settings: "Settings", server: "Server") -> str:
         f"tokenthrift is listening on {server.url}",
         f"  upstream  {settings.upstream}",
         f"  rules     {ruleset.name} (revision {ruleset.revision})",
-        f"  data      {settings.data_dir}",
+        f"  data      {server.store.database.place if settings.database else settings.data_dir}",
         f"Point an agent at it: export ANTHROPIC_BASE_URL={server.url}",
     ]
     keepalive = ruleset.rules.cache.keepalive

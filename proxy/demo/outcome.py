@@ -13,7 +13,7 @@ from proxy.demo.stage import Stage, cost_without_gateway
 from proxy.ledger.display import dollars, plain, table
 from proxy.ledger.report import Report
 from proxy.ledger.report_view import render
-from proxy.storage.sqlite_books import open_books
+from proxy.storage.opening import open_books
 
 SIMULATED = (
     "This is simulated: a made-up workload, billed at list prices by a local stand-in for the API."

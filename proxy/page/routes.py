@@ -23,7 +23,7 @@ _HEADERS = {
 }
 
 
-def add_routes(app: web.Application, data_dir: Path, clock: Clock) -> None:
+def add_routes(app: web.Application, data_dir: Path, clock: Clock, database_url: str = "") -> None:
     """Serve the page at `/`, and its files under `/page/`."""
     # One thread of its own: however many tabs are open, they queue here and not before requests.
     reader = ThreadPoolExecutor(1, thread_name_prefix="page")
@@ -31,7 +31,7 @@ def add_routes(app: web.Application, data_dir: Path, clock: Clock) -> None:
     async def page(request: web.Request) -> web.Response:
         origin = f"{request.scheme}://{request.host}"
         status, html = await asyncio.get_running_loop().run_in_executor(
-            reader, answer, data_dir, request.query, origin, clock()
+            reader, answer, data_dir, request.query, origin, clock(), database_url
         )
         return web.Response(status=status, text=html, content_type="text/html", headers=_HEADERS)
 

@@ -17,11 +17,13 @@ from proxy.page.charts import percent, short_count
 from proxy.page.overview import Overview
 from proxy.page.timeline import Timeline
 from proxy.storage.base import StorageError
-from proxy.storage.sqlite_books import open_books
+from proxy.storage.opening import open_books
 from routing_rules.errors import printable, quote
 
 
-def answer(data_dir: Path, query: Mapping[str, str], origin: str, now: float) -> tuple[int, str]:
+def answer(
+    data_dir: Path, query: Mapping[str, str], origin: str, now: float, database_url: str = ""
+) -> tuple[int, str]:
     """The status and the page."""
     try:
         address = Address.parse(query)
@@ -29,7 +31,7 @@ def answer(data_dir: Path, query: Mapping[str, str], origin: str, now: float) ->
     except ValueError as error:
         return _problem(400, "This address cannot be read", str(error))
     try:
-        with open_books(data_dir) as books:
+        with open_books(data_dir, database_url) as books:
             if address.conversation:
                 return _conversation(books, address)
             return _overview(books, address, period, origin)

@@ -18,7 +18,7 @@ from proxy.replay.formats.usage import RecordedUsage, usage_of
 from proxy.replay.recording import Answer, ClientCache, Recording
 from proxy.replay.timeline import Turn, timeline
 from proxy.simulator import ParsedRequest, Reply, Simulator
-from proxy.storage.sqlite import SqliteStore
+from proxy.storage.opening import memory_store
 from routing_rules.catalogue import Catalogue
 from routing_rules.loader import RuleSet
 
@@ -110,7 +110,7 @@ async def replay(
             await run.request(run.simulator, turn)
         return run.result
     async with (
-        aclosing(SqliteStore.in_memory()) as store,
+        aclosing(memory_store()) as store,
         aclosing(Gateway(run.simulator, store, lambda: rules, run.clock, run.book)) as gateway,
     ):
         for turn in timeline(recordings):

@@ -13,7 +13,7 @@ from proxy.ledger.totals import Totals
 from proxy.replay.reading import Library
 from proxy.replay.recording import ASSUMED_GAP_SECONDS, Skipped
 from proxy.replay.runner import FALLBACK_MODEL, Played, Refused, Result
-from proxy.storage.sqlite import SqliteStore
+from proxy.storage.opening import memory_store
 
 _DRIVING_SHARE = 0.5
 _DRIVING_SHIFT = 0.05
@@ -45,7 +45,7 @@ class Summary:
 
     @classmethod
     async def of(cls, rules: str, result: Result, library: Library, period: Period) -> Self:
-        async with aclosing(SqliteStore.in_memory()) as store:
+        async with aclosing(memory_store()) as store:
             await store.commit(result.records, {}, now=0)
             with store.books() as books:
                 report = Report.read(books)

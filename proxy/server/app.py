@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,8 @@ from proxy.page import add_routes
 from proxy.prompt.clients import CLIENTS
 from proxy.server.live_rules import LiveRules
 from proxy.server.relay import MAX_BODY_BYTES, refuse, relay
-from proxy.storage.sqlite import SqliteStore
+from proxy.storage.opening import open_store
+from proxy.storage.store import SqlStore
 from proxy.upstream.dispatch import Dispatcher
 from routing_rules.classifier.weights import shipped_weights
 from serializers import tokens
@@ -42,6 +43,7 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = 0
     capture: bool = False
+    database: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,7 @@ class Server:
     url: str
     gateway: Gateway
     rules: LiveRules
-    store: SqliteStore
+    store: SqlStore
 
 
 @asynccontextmanager
@@ -68,7 +70,7 @@ async def serving(
         on_record(record)
 
     async with AsyncExitStack() as stack:
-        store = SqliteStore.open(settings.data_dir)
+        store = open_store(settings.data_dir, settings.database)
         stack.push_async_callback(store.aclose)
         upstream = Dispatcher(settings.upstream, rules)
         stack.push_async_callback(upstream.aclose)
@@ -83,7 +85,7 @@ async def serving(
         await asyncio.to_thread(shipped_weights)
 
         app = _application(Edge(inner, rules, clock), metrics)
-        add_routes(app, settings.data_dir, clock)
+        add_routes(app, settings.data_dir, clock, settings.database)
         runner = web.AppRunner(
             app, handler_cancellation=True, access_log=None, shutdown_timeout=_DRAIN_SECONDS
         )

@@ -6,10 +6,15 @@ from typing import Protocol
 from msgspec import Struct
 
 from proxy.ledger.record import CallRecord
+from proxy.storage.database import Database
 
 
 class StorageError(Exception):
     """The database cannot be used. The message names the cause and the place."""
+
+
+class UnreachableError(StorageError):
+    """The database's server is away, and may be back in a moment."""
 
 
 class RewriteRecord(Struct, frozen=True):
@@ -28,6 +33,16 @@ class Store(Protocol):
     @property
     def salt(self) -> bytes:
         """32 random bytes, made with the database and never changed."""
+        ...
+
+    @property
+    def shared(self) -> bool:
+        """Whether another process may write, so that memory can be stale. It can turn true."""
+        ...
+
+    @property
+    def database(self) -> Database:
+        """For features with tables of their own."""
         ...
 
     async def find_rewrites(

@@ -15,7 +15,7 @@ MAX_MAGNITUDE = 10**10
 """Of a time, a token count or an amount. It keeps sums within 64 bits, and NaN out of them."""
 
 _CLIENT_CHOSEN = ("project", "requested_model", "model")
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 _decoder = msgspec.msgpack.Decoder(CallRecord)
 
 
@@ -40,8 +40,8 @@ def decode(encoded: bytes) -> CallRecord:
 
 
 def storable(text: str) -> str:
-    """Databases hold UTF-8, which has no lone surrogates."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    """Databases hold UTF-8, which has no lone surrogates, and PostgreSQL takes no NUL."""
+    return text if text.isascii() and "\0" not in text else _UNSTORABLE.sub("\ufffd", text)
 
 
 def _check_figures(record: CallRecord) -> None:

@@ -1,12 +1,12 @@
 """Running totals by day, hour and five minutes, so that a report need not read every call.
 
-Calls are rolled up in batches, which costs a fraction of doing it for each. `meta.rolled_up_to`
-moves in the same transaction, and readers add the few calls beyond it themselves.
+Calls are rolled up in batches, which costs a fraction of doing it for each. Until then they are
+listed in `not_rolled_up`, and readers add those few themselves.
 """
 
-import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from msgspec.structs import astuple
 
@@ -14,6 +14,7 @@ from proxy.ledger.period import DAY, HOUR
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Totals
 from proxy.storage import codec
+from proxy.storage.database import Sql
 
 SPANS = (DAY, HOUR, 300)
 BATCH = 256
@@ -21,35 +22,37 @@ FIGURES = Totals.__struct_fields__
 KEY_COLUMNS = ("dimension", "subscription", "span", "start", "key")
 
 _COLUMNS = (*KEY_COLUMNS, *FIGURES)
-VALUES = f"({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
 _ADD = (
-    f"INSERT INTO rollups {VALUES} ON CONFLICT ({', '.join(KEY_COLUMNS)}) DO UPDATE SET "
-    + ", ".join(f"{figure} = {figure} + excluded.{figure}" for figure in FIGURES)
+    f"INSERT INTO rollups ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
+    f" ON CONFLICT ({', '.join(KEY_COLUMNS)}) DO UPDATE SET "
+    + ", ".join(f"{figure} = rollups.{figure} + excluded.{figure}" for figure in FIGURES)
 )
 
 _Figures = tuple[float, ...]
 
 
-def catch_up(db: sqlite3.Connection) -> None:
-    """Roll up the calls that are waiting, once they make a batch. Call it in a transaction."""
-    done, last = db.execute(
-        "SELECT rolled_up_to, (SELECT max(seq) FROM calls) FROM meta"
-    ).fetchone()
-    if last is None or last - done < BATCH:
-        return
-    waiting = db.execute("SELECT record FROM calls WHERE seq > ?", (done,)).fetchall()
-    db.executemany(_ADD, rows((codec.decode(record) for (record,) in waiting), SPANS))
-    db.execute("UPDATE meta SET rolled_up_to = ?", (last,))
+def catch_up(db: Sql, at_least: int = BATCH) -> int:
+    """Roll up calls that are waiting, if there are enough, and count them. Needs a serial write."""
+    if db.execute("SELECT count(*) FROM not_rolled_up").fetchone()[0] < at_least:
+        return 0
+    waiting = db.execute(
+        "SELECT seq, (SELECT record FROM calls WHERE calls.seq = not_rolled_up.seq)"
+        " FROM not_rolled_up ORDER BY seq LIMIT ?",
+        (8 * BATCH,),
+    ).fetchall()
+    db.executemany(_ADD, rows((codec.decode(record) for _, record in waiting), SPANS))
+    db.executemany("DELETE FROM not_rolled_up WHERE seq = ?", [(seq,) for seq, _ in waiting])
+    return len(waiting)
 
 
-def rows(records: Iterable[CallRecord], spans: Sequence[int]) -> Iterator[tuple[object, ...]]:
+def rows(records: Iterable[CallRecord], spans: Sequence[int]) -> Iterator[tuple[Any, ...]]:
     """What these calls add to the rollups of each span. Spans are given longest first."""
     finest = spans[-1]
     parts: defaultdict[tuple[str, bool, int, str], list[_Figures]] = defaultdict(list)
     for record in records:
         start = int(record.at // finest) * finest
         for dimension, key, figures in _entries(record):
-            parts[dimension, record.subscription, start, key].append(figures)
+            parts[dimension, record.subscription, start, codec.storable(key)].append(figures)
 
     for span in reversed(spans):
         merged: defaultdict[tuple[str, bool, int, str], list[_Figures]] = defaultdict(list)

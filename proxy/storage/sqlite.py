@@ -1,143 +1,192 @@
-"""The store for one machine: a SQLite file in the data folder."""
+"""The database for one machine: a SQLite file in the data folder."""
 
+import os
 import sqlite3
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import sys
+import time
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from msgspec.structs import astuple
+import msgspec
 
-from proxy.ledger.books import Books
-from proxy.ledger.period import DAY, HOUR
-from proxy.ledger.record import CallRecord
-from proxy.storage import codec, rollups, schema
-from proxy.storage.base import RewriteRecord, StorageError
-from proxy.storage.sqlite_books import SqliteBooks, open_books
+from proxy.storage import schema
+from proxy.storage.base import StorageError
+from proxy.storage.database import Sql, T
 from proxy.storage.worker import Worker
 
-STATE_LIFETIME = 30 * DAY
+FILE_NAME = "tokenthrift.db"
+BUSY_SECONDS = 5.0
 
 _MEMORY = ":memory:"
-_KEYS_PER_QUERY = 500
-
-_Found = dict[bytes, tuple[RewriteRecord, float]]
+_APPLICATION_ID = int.from_bytes(b"tkth")
 
 
-class SqliteStore:
-    """Implements `Store`. Several processes may open the same folder."""
+class SqliteDatabase:
+    """Implements `Database`. Several processes may open the same folder."""
 
-    def __init__(self, db: sqlite3.Connection, path: Path | None) -> None:
+    def __init__(self, db: sqlite3.Connection, path: Path | None, company: "_Company | None"):
+        self.place = str(path or _MEMORY)
         self._path = path
-        self._salt: bytes = db.execute("SELECT salt FROM meta").fetchone()[0]
-        self._pruned_at = float("-inf")
-        self._worker = Worker(db, str(path or _MEMORY))
+        self._company = company
+        self._worker = Worker(db, self.place)
 
     @classmethod
-    def open(cls, data_dir: Path) -> Self:
-        path = data_dir / schema.FILE_NAME
-        with schema.storage_errors(path):
-            return cls(schema.open_for_writing(path), path)
+    def open(cls, data_dir: Path, *, as_gateway: bool) -> Self:
+        """Creates the folder and the file, for their owner alone, and updates the tables."""
+        path = data_dir / FILE_NAME
+        with _storage_errors(path):
+            data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                path.touch(mode=0o600, exist_ok=False)  # SQLite gives its side files the same mode
+            db = _connect(path.resolve().as_uri())
+            try:
+                _version(db, path)  # before anything is written to a file that may not be ours
+                _use_write_ahead_log(db)
+                with db:
+                    _migrate(db, path)
+                    company = _Company(data_dir) if as_gateway else None
+            except BaseException:
+                db.close()
+                raise
+        return cls(db, path, company)
 
     @classmethod
     def in_memory(cls) -> Self:
-        db = schema.connect(_MEMORY)
-        schema.migrate(db, _MEMORY)
-        return cls(db, None)
+        with _connect(_MEMORY) as db:
+            _migrate(db, _MEMORY)
+        return cls(db, None, None)
 
     @property
-    def salt(self) -> bytes:
-        return self._salt
+    def shared(self) -> bool:
+        return self._company.has_others() if self._company else self._path is not None
+
+    def read(self, work: Callable[[Sql], T]) -> Awaitable[T]:
+        return self._worker.read(work)
+
+    def write(self, work: Callable[[Sql], T], *, serial: bool = True) -> Awaitable[T]:
+        return self._worker.write(work)
 
     @contextmanager
-    def books(self) -> Iterator[Books]:
-        """The ledger as it stands now. It blocks, and may be used from any thread."""
+    def snapshot(self) -> Iterator[Sql]:
         if self._path is not None:
-            with open_books(self._path.parent) as books:
-                yield books
+            with snapshot(self._path.parent) as db:
+                yield db
         else:
-            with schema.storage_errors(_MEMORY), closing(schema.connect(_MEMORY)) as copy:
+            with _storage_errors(_MEMORY), closing(_connect(_MEMORY)) as copy:
                 self._worker.copy_to(copy)
-                yield SqliteBooks(copy)
-
-    async def find_rewrites(
-        self, keys: Collection[bytes], now: float
-    ) -> dict[bytes, RewriteRecord]:
-        if not keys:
-            return {}
-        wanted = list(keys)
-        found = await self._worker.read(lambda db: _select_rewrites(db, wanted))
-        # Last use is kept to the hour, which spares nearly every look-up a write.
-        if stale := [(now, key) for key, (_, used_at) in found.items() if used_at <= now - HOUR]:
-            note_use = "UPDATE rewrites SET used_at = ? WHERE key = ?"
-            with suppress(StorageError):  # known rewrites must hold on a full disk too
-                await self._worker.write(lambda db: db.executemany(note_use, stale).rowcount)
-        return {key: record for key, (record, _) in found.items()}
-
-    async def claim_rewrites(
-        self, proposed: Mapping[bytes, RewriteRecord], now: float
-    ) -> dict[bytes, RewriteRecord]:
-        rows = [(key, *astuple(record), now) for key, record in proposed.items()]
-
-        def claim(db: sqlite3.Connection) -> dict[bytes, RewriteRecord]:
-            db.executemany(
-                "INSERT INTO rewrites (key, encoder, output_hash, detail, used_at)"
-                " VALUES (?, ?, ?, ?, ?)"
-                " ON CONFLICT (key) DO UPDATE SET used_at = max(used_at, excluded.used_at)",
-                rows,
-            )
-            standing = _select_rewrites(db, [row[0] for row in rows])
-            return {key: record for key, (record, _) in standing.items()}
-
-        return await self._worker.write(claim) if rows else {}
-
-    async def withdraw_rewrites(self, keys: Collection[bytes]) -> None:
-        rows = [(key,) for key in keys]
-        withdraw = "UPDATE rewrites SET encoder = '', output_hash = x'', detail = x'' WHERE key = ?"
-        await self._worker.write(lambda db: db.executemany(withdraw, rows).rowcount)
-
-    async def load_state(self, key: bytes) -> bytes | None:
-        select = "SELECT state FROM states WHERE key = ?"
-        rows = await self._worker.read(lambda db: db.execute(select, (key,)).fetchall())
-        return rows[0][0] if rows else None
-
-    async def commit(
-        self, records: Sequence[CallRecord], states: Mapping[bytes, bytes], now: float
-    ) -> None:
-        # Encoded here, because the caller is free to change its objects once it is cancelled.
-        calls = [(r.id, r.at, codec.storable(r.conversation), codec.encode(r)) for r in records]
-        new_states = [(key, now, state) for key, state in states.items()]
-
-        def book(db: sqlite3.Connection) -> None:
-            db.executemany(
-                "INSERT INTO calls (id, at, conversation, record) VALUES (?, ?, ?, ?)"
-                " ON CONFLICT (id) DO NOTHING",
-                calls,
-            )
-            db.executemany(
-                "INSERT INTO states (key, used_at, state) VALUES (?, ?, ?) ON CONFLICT (key)"
-                " DO UPDATE SET used_at = excluded.used_at, state = excluded.state",
-                new_states,
-            )
-            rollups.catch_up(db)
-            if abs(now - self._pruned_at) >= DAY:
-                db.execute("DELETE FROM states WHERE used_at < ?", (now - STATE_LIFETIME,))
-                self._pruned_at = now
-
-        await self._worker.write(book)
+                yield copy
 
     async def aclose(self) -> None:
-        await self._worker.aclose()
+        try:
+            await self._worker.aclose()
+        finally:
+            if company := self._company:
+                self._company = None
+                company.leave()
 
 
-def _select_rewrites(db: sqlite3.Connection, keys: Sequence[bytes]) -> _Found:
-    found: _Found = {}
-    for start in range(0, len(keys), _KEYS_PER_QUERY):
-        some = keys[start : start + _KEYS_PER_QUERY]
-        for key, *fields, used_at in db.execute(
-            "SELECT key, encoder, output_hash, detail, used_at FROM rewrites"
-            f" WHERE key IN ({', '.join('?' * len(some))})",
-            some,
-        ):
-            found[key] = RewriteRecord(*fields), used_at
-    return found
+class _Company:
+    """Whether gateways have overlapped in a folder, which costs one `fstat` to ask.
+
+    Each holds a shared lock on one file. One that finds it held makes it a byte long, and one that
+    finds it free empties it. They arrive one at a time, inside a write transaction.
+    """
+
+    def __init__(self, data_dir: Path) -> None:
+        self._file = os.open(data_dir / "gateways.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        is_alone = False
+        if sys.platform != "win32":
+            import fcntl
+
+            with suppress(OSError):
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                is_alone = True
+            with suppress(OSError):
+                fcntl.flock(self._file, fcntl.LOCK_SH)
+        os.ftruncate(self._file, 0 if is_alone else 1)
+
+    def has_others(self) -> bool:
+        return os.fstat(self._file).st_size > 0
+
+    def leave(self) -> None:
+        os.close(self._file)
+
+
+@contextmanager
+def snapshot(data_dir: Path) -> Iterator[Sql]:
+    """A data folder's database as it stands now. A running gateway is not disturbed."""
+    path = data_dir / FILE_NAME
+    no_ledger = StorageError(
+        f"there is no ledger in {data_dir}. `tokenthrift serve` starts one;"
+        " if yours is elsewhere, name its folder with --data-dir."
+    )
+    with _storage_errors(path):
+        if not path.exists():
+            raise no_ledger
+        with closing(_connect(_read_only_uri(path))) as db:
+            db.execute("BEGIN")
+            if (found := _version(db, path)) == 0:
+                raise no_ledger
+            schema.refuse_older(found, path)
+            yield db
+
+
+@contextmanager
+def _storage_errors(place: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError, msgspec.DecodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) and error.strerror else error
+        raise StorageError(f"cannot use the ledger at {place}: {cause}") from error
+
+
+def _connect(target: str) -> sqlite3.Connection:
+    db = sqlite3.connect(
+        target, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+    )
+    db.execute("PRAGMA temp_store = MEMORY")
+    return db
+
+
+def _read_only_uri(path: Path) -> str:
+    # Even a reader makes side files. Where it cannot, as in a backup, tell it to go without.
+    archived = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    return f"{path.resolve().as_uri()}?{'immutable=1' if archived else 'mode=ro'}"
+
+
+def _version(db: sqlite3.Connection, place: Path | str) -> int:
+    """The schema's version, which is 0 for an empty database. Refuses one that we cannot read."""
+    application, found, tables = db.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if application != _APPLICATION_ID and (application or found or tables):
+        raise StorageError(f"{place} is another program's database. Choose another data folder.")
+    schema.refuse_newer(found, place)
+    return int(found)
+
+
+def _migrate(db: sqlite3.Connection, place: Path | str) -> None:
+    db.execute("BEGIN IMMEDIATE")
+    found = _version(db, place)
+    if (reached := schema.migrate(db, found)) != found:
+        db.execute(f"PRAGMA user_version = {reached}")
+        db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+
+
+def _use_write_ahead_log(db: sqlite3.Connection) -> None:
+    # Two processes that make this switch at once get "busy" with no wait, so wait here.
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+    # A commit survives the death of the process without waiting for the disk.
+    db.execute("PRAGMA synchronous = NORMAL")
+    db.execute(f"PRAGMA journal_size_limit = {64 << 20}")

@@ -13,6 +13,8 @@ from proxy.storage.base import StorageError
 
 T = TypeVar("T")
 
+PATIENCE_SECONDS = 10.0
+
 
 @dataclass(slots=True)
 class _Job:
@@ -21,6 +23,7 @@ class _Job:
     future: asyncio.Future[Any]
     result: Any = None
     error: Exception | None = None
+    timer: asyncio.TimerHandle | None = None
 
 
 class Worker:
@@ -56,8 +59,14 @@ class Worker:
         if self._closing is not None:
             raise StorageError(f"the ledger at {self._place} is closed")
         job = _Job(work, writes, asyncio.get_running_loop().create_future())
+        job.timer = job.future.get_loop().call_later(PATIENCE_SECONDS, self._give_up, job)
         self._jobs.put(job)
         return job
+
+    def _give_up(self, job: _Job) -> None:
+        if not job.future.done():
+            problem = f"the ledger at {self._place} did not answer in {PATIENCE_SECONDS:g} s"
+            job.future.set_exception(StorageError(problem))
 
     def _serve(self) -> None:
         while True:
@@ -98,7 +107,9 @@ class Worker:
                     job.error = error
 
     def _finish(self, job: _Job) -> None:
-        if job.future.cancelled():
+        if job.timer:
+            job.timer.cancel()
+        if job.future.done():
             return
         if job.error is None:
             job.future.set_result(job.result)

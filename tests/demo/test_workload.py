@@ -2,7 +2,7 @@ import time
 
 from proxy.demo import DemoClock, staged, workload
 from proxy.ledger.books import Selection
-from proxy.storage.sqlite_books import open_books
+from proxy.storage.opening import open_books
 
 DAY = 86_400
 

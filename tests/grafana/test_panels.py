@@ -15,7 +15,7 @@ import pytest
 
 from proxy.demo import DemoClock, staged, workload
 from proxy.ledger.report import Report
-from proxy.storage.sqlite_books import open_books
+from proxy.storage.opening import open_books
 from tests.support.outside import ROOT, program
 from tests.support.prometheus import INTERVAL, Prometheus, free_port, scraping
 

@@ -12,7 +12,7 @@ from proxy.ledger.books import GROUPINGS, Selection
 from proxy.ledger.period import DAY, HOUR, Period
 from proxy.ledger.record import LEVERS, CacheMiss, Usage
 from proxy.ledger.totals import Totals
-from proxy.storage.sqlite_books import open_books
+from proxy.storage.opening import open_books
 from tests.support.ledger import NOON, book, call
 
 MOMENTS = [

@@ -11,10 +11,9 @@ import pytest
 from proxy.ledger.books import Selection
 from proxy.ledger.period import DAY
 from proxy.ledger.record import Decision, Option, Usage
-from proxy.storage import schema
+from proxy.storage import schema, sqlite
 from proxy.storage.base import RewriteRecord, StorageError
-from proxy.storage.sqlite import SqliteStore
-from proxy.storage.sqlite_books import open_books
+from proxy.storage.opening import memory_store, open_books, open_store
 from tests.support.ledger import NOON, book, call
 from tests.support.outside import ROOT
 
@@ -23,7 +22,7 @@ JSON, TOON = RewriteRecord("json/1", b"one"), RewriteRecord("toon/1", b"two")
 
 @pytest.fixture(params=["file", "memory"])
 async def store(request, tmp_path):
-    opened = SqliteStore.open(tmp_path) if request.param == "file" else SqliteStore.in_memory()
+    opened = open_store(tmp_path) if request.param == "file" else memory_store()
     yield opened
     await opened.aclose()
 
@@ -34,7 +33,7 @@ def requests_in(store):
 
 
 def sql(folder, statement):
-    with closing(sqlite3.connect(folder / schema.FILE_NAME, isolation_level=None)) as db:
+    with closing(sqlite3.connect(folder / sqlite.FILE_NAME, isolation_level=None)) as db:
         return db.execute(statement).fetchall()
 
 
@@ -83,7 +82,7 @@ async def test_any_text_from_a_client_can_be_booked(store):
     await store.commit([call(project=name, conversation=name[:9]) for name in names], {}, NOON)
     with store.books() as books:
         projects = set(books.groups(Selection(), "project"))
-    assert projects == {*names[:2], "bad \ufffd", "x" * 255 + "…"}
+    assert projects == {names[0], "nul\ufffd", "bad \ufffd", "x" * 255 + "…"}
 
 
 @pytest.mark.parametrize(
@@ -104,8 +103,8 @@ async def test_a_commit_that_fails_leaves_nothing_and_spares_those_beside_it(sto
 
 
 async def test_cancelling_the_caller_or_closing_loses_no_commit(tmp_path):
-    store = SqliteStore.open(tmp_path)
-    with closing(sqlite3.connect(tmp_path / schema.FILE_NAME)) as other:
+    store = open_store(tmp_path)
+    with closing(sqlite3.connect(tmp_path / sqlite.FILE_NAME)) as other:
         other.execute("BEGIN IMMEDIATE")  # holds the commits back, but not the event loop
         tasks = [asyncio.create_task(store.commit([call()], {}, NOON)) for _ in range(20)]
         await asyncio.sleep(0)
@@ -128,10 +127,10 @@ async def test_old_states_are_pruned_and_rewrites_are_kept(store):
 
 
 async def test_use_of_a_rewrite_is_noted_but_finding_it_needs_no_write(tmp_path, monkeypatch):
-    monkeypatch.setattr(schema, "BUSY_SECONDS", 0.01)
-    store = SqliteStore.open(tmp_path)
+    monkeypatch.setattr(sqlite, "BUSY_SECONDS", 0.01)
+    store = open_store(tmp_path)
     await store.claim_rewrites({b"a": JSON}, NOON)
-    with closing(sqlite3.connect(tmp_path / schema.FILE_NAME)) as other:
+    with closing(sqlite3.connect(tmp_path / sqlite.FILE_NAME)) as other:
         other.execute("BEGIN IMMEDIATE")
         assert await store.find_rewrites([b"a"], NOON + DAY) == {b"a": JSON}
         with pytest.raises(StorageError, match=r"tokenthrift\.db: database is locked"):
@@ -151,7 +150,7 @@ async def test_a_reader_sees_one_moment_while_the_gateway_writes(store):
 
 async def test_stores_opened_at_once_share_one_ledger(tmp_path):
     with ThreadPoolExecutor(4) as pool:
-        stores = list(pool.map(SqliteStore.open, [tmp_path / "new"] * 4))
+        stores = list(pool.map(open_store, [tmp_path / "new"] * 4))
     await asyncio.gather(*(s.commit([call()], {}, NOON) for s in stores for _ in range(200)))
     assert len({s.salt for s in stores}) == 1
     assert len(stores[0].salt) == 32
@@ -164,10 +163,11 @@ def test_what_was_committed_survives_kill_9_in_private_files(tmp_path):
     script = """
 import asyncio, os, pathlib, sys
 from proxy.storage.base import RewriteRecord
-from proxy.storage.sqlite import SqliteStore
+from proxy.storage.opening import memory_store, open_store
+from proxy.storage.store import SqlStore
 from tests.support.ledger import call
 async def main():
-    store = SqliteStore.open(pathlib.Path(sys.argv[1]))
+    store = open_store(pathlib.Path(sys.argv[1]))
     await store.claim_rewrites({b"a": RewriteRecord("json/1", b"one")}, 0)
     for _ in range(300):
         await store.commit([call()], {b"salt": store.salt}, 0)
@@ -182,7 +182,7 @@ asyncio.run(main())
         assert books.totals(Selection()).requests == 300
 
     async def reopen():
-        store = SqliteStore.open(folder)
+        store = open_store(folder)
         assert await store.load_state(b"salt") == store.salt
         assert await store.find_rewrites([b"a"], 0) == {b"a": JSON}
         await store.aclose()
@@ -201,25 +201,25 @@ def test_a_migration_runs_once_and_a_newer_ledger_is_refused(tmp_path, monkeypat
         with open_books(tmp_path) as books:
             assert books.totals(Selection()).requests == 3
     with pytest.raises(StorageError, match="newer tokenthrift"):
-        SqliteStore.open(tmp_path)
+        open_store(tmp_path)
     with pytest.raises(StorageError, match="newer tokenthrift"), open_books(tmp_path):
         pass
 
 
 @pytest.mark.parametrize("message", ["another program's database", "not a database"])
 def test_a_file_that_is_not_ours_is_left_untouched(tmp_path, message):
-    path = tmp_path / schema.FILE_NAME
+    path = tmp_path / sqlite.FILE_NAME
     if message == "not a database":
         path.write_text("some notes\n" * 100)
     else:
         sql(tmp_path, "CREATE TABLE theirs (a)")
     before = path.read_bytes()
     with pytest.raises(StorageError, match=message):
-        SqliteStore.open(tmp_path)
+        open_store(tmp_path)
     assert path.read_bytes() == before
 
 
 def test_a_folder_that_cannot_be_made_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(StorageError, match=r"file.data"):
-        SqliteStore.open(tmp_path / "file" / "data")
+        open_store(tmp_path / "file" / "data")

@@ -8,7 +8,8 @@ import aiohttp
 from aiohttp import web
 
 from proxy.page import add_routes
-from proxy.storage.sqlite import SqliteStore
+from proxy.storage.opening import open_store
+from proxy.storage.store import SqlStore
 from tests.support.gateway import listening
 from tests.support.ledger import NOON
 
@@ -55,7 +56,7 @@ class Page(HTMLParser):
 @dataclass
 class Site:
     url: str
-    store: SqliteStore
+    store: SqlStore
     session: aiohttp.ClientSession
 
     async def book(self, *records):
@@ -68,7 +69,7 @@ class Site:
 
 @asynccontextmanager
 async def ledger_page(folder):
-    store = SqliteStore.open(folder)
+    store = open_store(folder)
     app = web.Application()
     add_routes(app, folder, lambda: NOW)
     try:

@@ -12,7 +12,7 @@ from proxy.ledger.totals import Totals
 from proxy.page import views
 from proxy.page.address import Address
 from proxy.page.charts import SpendChart, lever_bars
-from proxy.storage.schema import FILE_NAME
+from proxy.storage.sqlite import FILE_NAME
 from tests.support.gateway import HAIKU, running
 from tests.support.ledger import NOON, call
 
@@ -115,10 +115,10 @@ async def test_the_policy_allows_nothing_from_elsewhere_and_nothing_inline(site)
 async def test_a_slow_read_holds_up_no_request(tmp_path, monkeypatch):
     reading, finish, open_books = threading.Event(), threading.Event(), views.open_books
 
-    def slowly(folder):
+    def slowly(*place):
         reading.set()
         finish.wait(20)
-        return open_books(folder)
+        return open_books(*place)
 
     monkeypatch.setattr(views, "open_books", slowly)
     body = {"model": HAIKU, "max_tokens": 50, "messages": [{"role": "user", "content": "Hi"}]}

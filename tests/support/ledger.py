@@ -5,7 +5,7 @@ import itertools
 from datetime import datetime
 
 from proxy.ledger.record import CallRecord
-from proxy.storage.sqlite import SqliteStore
+from proxy.storage.opening import open_store
 
 _ids = itertools.count()
 
@@ -34,7 +34,7 @@ def book(folder, *batches):
     """Commits each list of records to the ledger in `folder`."""
 
     async def write():
-        store = SqliteStore.open(folder)
+        store = open_store(folder)
         for batch in batches:
             await store.commit(batch, {}, NOON)
         await store.aclose()

@@ -1,0 +1,157 @@
+"""Reads the ledger: rollups for whole spans of a period, and single calls for its edges."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from proxy.ledger.books import Grouping, MissTotal, Selection
+from proxy.ledger.period import DAY, HOUR, Period, timestamp
+from proxy.ledger.record import CallRecord
+from proxy.ledger.totals import Totals
+from proxy.storage import codec, rollups
+from proxy.storage.database import Sql, select_among
+
+_FOREVER = (codec.MAX_MAGNITUDE // DAY + 1) * DAY
+_EVERY_CALL = "tier"  # each call is in one of its few rows
+_FIGURES = ", ".join(rollups.FIGURES)
+_SUMS = ", ".join(f"sum({figure})" for figure in rollups.FIGURES)
+
+
+class SqlBooks:
+    """Implements `Books` on a connection whose view of the database does not change."""
+
+    def __init__(self, db: Sql) -> None:
+        self.db = db
+        self._loose: dict[Period, list[tuple[Any, ...]]] = {}
+
+    def totals(self, selection: Selection) -> Totals:
+        return Totals.sum(self._sums(selection, _EVERY_CALL).values())
+
+    def groups(
+        self, selection: Selection, by: Grouping, limit: int | None = None
+    ) -> dict[str, Totals]:
+        if by == "day":
+            days = self._sums(selection, _EVERY_CALL, limit, interval=DAY)
+            return {timestamp(int(day))[:10]: days[day] for day in sorted(days)}
+        if by == "hour":
+            hours = self._sums(selection, _EVERY_CALL, limit, interval=HOUR)
+            return {timestamp(int(hour)): hours[hour] for hour in sorted(hours)}
+        return self._sums(selection, by, limit)
+
+    def misses(self, selection: Selection) -> list[MissTotal]:
+        misses = []
+        for key, totals in self._sums(selection, "miss").items():
+            cause, _, where = key.partition(" ")
+            misses.append(
+                MissTotal(cause, where, totals.misses, totals.miss_tokens, totals.miss_usd)
+            )
+        return sorted(misses, key=lambda miss: -miss.usd)
+
+    def tokens_saved(self, selection: Selection) -> dict[str, int]:
+        return {name: sums.tokens_saved for name, sums in self._sums(selection, "format").items()}
+
+    def would_save(self, selection: Selection) -> dict[str, float]:
+        return {name: sums.saved_usd for name, sums in self._sums(selection, "would_save").items()}
+
+    def find_calls(self, id_or_prefix: str, limit: int) -> list[CallRecord]:
+        start = codec.storable(id_or_prefix)
+        return self._calls("id = ?", start) or self._calls(
+            "id > ? AND id < ? ORDER BY id LIMIT ?", start, start + "\U0010ffff", limit
+        )
+
+    def first_call(self, conversation: str) -> CallRecord | None:
+        calls = self._calls("conversation = ? ORDER BY seq LIMIT 1", codec.storable(conversation))
+        return calls[0] if calls else None
+
+    def conversation(self, conversation: str) -> list[CallRecord]:
+        return self._calls("conversation = ? ORDER BY at, seq", codec.storable(conversation))
+
+    def _calls(self, condition: str, *values: object) -> list[CallRecord]:
+        rows = self.db.execute(f"SELECT record FROM calls WHERE {condition}", values)
+        return [codec.decode(record) for (record,) in rows]
+
+    def _sums(
+        self,
+        selection: Selection,
+        dimension: str,
+        limit: int | None = None,
+        interval: int | None = None,
+    ) -> dict[str, Totals]:
+        """Totals by the dimension's keys, or by the start of each `interval`, dearest first."""
+        parts: defaultdict[Any, list[Totals]] = defaultdict(list)
+        for kind, subscription, _, start, key, *figures in self._loose_rows(selection.period):
+            if kind == dimension and subscription == selection.subscription:
+                parts[start - start % interval if interval else key].append(Totals(*figures))
+        for label, *figures in self._rolled_up(selection, dimension, limit, interval, set(parts)):
+            parts[label].append(Totals(*figures))
+        sums = {label: Totals.sum(part) for label, part in parts.items()}
+        dearest = sorted(sums, key=lambda label: (-sums[label].actual_usd, label))
+        return {label: sums[label] for label in dearest[:limit]}
+
+    def _rolled_up(
+        self,
+        selection: Selection,
+        dimension: str,
+        limit: int | None,
+        interval: int | None,
+        also: Collection[Any],
+    ) -> Iterable[Sequence[Any]]:
+        """Rows of a label and its sums. With `limit`, only the dearest and those in `also`."""
+        label = f"start - (start % {interval} + {interval}) % {interval}" if interval else "key"
+        spans = [span for span in rollups.SPANS if span <= (interval or DAY)]
+        runs = [run for run in _cover(*_bounds(selection.period), spans) if run[0]]
+        if not runs:
+            return ()
+        values = [dimension, int(selection.subscription)] * len(runs)
+
+        def union(columns: str) -> str:
+            selects = (
+                f"SELECT {label} AS label, {columns} FROM rollups WHERE dimension = ?"
+                f" AND subscription = ? AND span = {span}"
+                f" AND start >= {start:.0f} AND start < {end:.0f}"
+                for span, start, end in runs
+            )
+            return f"({' UNION ALL '.join(selects)}) AS runs"
+
+        query = f"SELECT label, {_SUMS} FROM {union(_FIGURES)}"
+        if limit is None:
+            return self.db.execute(f"{query} GROUP BY label", values)
+        # Ranking on one column first spares adding up all the others for every group.
+        dearest = self.db.execute(
+            f"SELECT label FROM {union('actual_usd')}"
+            " GROUP BY label ORDER BY sum(actual_usd) DESC, label LIMIT ?",
+            (*values, limit),
+        )
+        labels = list({*also, *(row[0] for row in dearest)})
+        return select_among(self.db, query + " WHERE label IN ({}) GROUP BY label", labels, *values)
+
+    def _loose_rows(self, period: Period) -> list[tuple[Any, ...]]:
+        """As rollups, the period's calls that no rollup covers: its edges, and the newest."""
+        if period not in self._loose:
+            since, until = _bounds(period)
+            waiting = self._calls("seq IN (SELECT seq FROM not_rolled_up)")
+            calls = [call for call in waiting if since <= call.at < until]
+            edge = "at >= ? AND at < ? AND seq NOT IN (SELECT seq FROM not_rolled_up)"
+            for span, start, end in _cover(since, until, rollups.SPANS):
+                if not span:
+                    calls += self._calls(edge, start, end)
+            self._loose = {period: list(rollups.rows(calls, [HOUR]))}
+        return self._loose[period]
+
+
+def _bounds(period: Period) -> tuple[float, float]:
+    since = -_FOREVER if period.since is None else max(period.since, -_FOREVER)
+    return since, _FOREVER if period.until is None else min(period.until, _FOREVER)
+
+
+def _cover(start: float, end: float, spans: Sequence[int]) -> list[tuple[int, float, float]]:
+    """Cut a period into runs of whole spans, the longest possible. What is left has span 0."""
+    if start >= end:
+        return []
+    if not spans:
+        return [(0, start, end)]
+    span, *shorter = spans
+    first, last = -(-start // span) * span, end // span * span
+    if first >= last:
+        return _cover(start, end, shorter)
+    return [*_cover(start, first, shorter), (span, first, last), *_cover(last, end, shorter)]

@@ -1,0 +1,56 @@
+"""Opening the ledger: at a PostgreSQL URL if there is one, or else in the data folder."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from proxy.storage import sqlite
+from proxy.storage.base import StorageError
+from proxy.storage.books import SqlBooks
+from proxy.storage.database import Database, Sql
+from proxy.storage.sqlite import SqliteDatabase
+from proxy.storage.store import SqlStore
+
+if TYPE_CHECKING:
+    from proxy.storage.postgres import Server
+
+
+def open_store(data_dir: Path, database_url: str = "") -> SqlStore:
+    """For a gateway. It makes the tables, or brings them up to date."""
+    if database_url:
+        return SqlStore(_server(database_url).open())
+    return SqlStore(SqliteDatabase.open(data_dir, as_gateway=True))
+
+
+def memory_store() -> SqlStore:
+    return SqlStore(SqliteDatabase.in_memory())
+
+
+def open_database(data_dir: Path, database_url: str = "") -> Database:
+    """For a command that writes. Unlike a second gateway, it does not make a store `shared`."""
+    if database_url:
+        return _server(database_url).open()
+    return SqliteDatabase.open(data_dir, as_gateway=False)
+
+
+def open_snapshot(data_dir: Path, database_url: str = "") -> AbstractContextManager[Sql]:
+    """For a command that only reads. It blocks, and makes nothing."""
+    return _server(database_url).snapshot() if database_url else sqlite.snapshot(data_dir)
+
+
+@contextmanager
+def open_books(data_dir: Path, database_url: str = "") -> Iterator[SqlBooks]:
+    """The ledger as it stands now. A running gateway is not disturbed."""
+    with open_snapshot(data_dir, database_url) as db:
+        yield SqlBooks(db)
+
+
+def _server(url: str) -> "Server":
+    try:
+        from proxy.storage.postgres import Server
+    except ImportError as error:
+        raise StorageError(
+            "--database needs the PostgreSQL driver. Fix: pip install 'tokenthrift[postgresql]'"
+        ) from error
+    return Server(url)
