@@ -21,10 +21,10 @@ class Facts:
 
 
 def first_match(rules: Rules, facts: Facts) -> Rule | None:
-    return next((rule for rule in rules.rules if _holds(rule.when, facts)), None)
+    return next((rule for rule in rules.rules if holds(rule.when, facts)), None)
 
 
-def _holds(when: When, facts: Facts) -> bool:
+def holds(when: When, facts: Facts) -> bool:
     """Tries the cheapest conditions first."""
     return (
         (not when.task_class or facts.task_class in when.task_class)

@@ -6,6 +6,7 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 from msgspec import Meta, field
 
+from routing_rules.budgets import Budget, Gate, RateLimit
 from routing_rules.exact_tools import returns_exact_text
 from routing_rules.fields import (
     NOT_EMPTY,
@@ -184,7 +185,7 @@ class Formats(Section, frozen=True):
 class Trim(Section, frozen=True):
     """Keeping repeated and stale tool results out of the prompt. The model no longer sees them."""
 
-    enabled: Annotated[bool, doc("Whether new trims are made. A rule's `trim` overrides it.")]
+    enabled: Annotated[bool, doc("Whether new trims are made.")]
     repeats: Annotated[bool, doc("Replace a result that is already in context by a reference.")]
     min_tokens: Annotated[PositiveCount, doc("Smaller results are left alone.")]
     budget_tokens: Annotated[
@@ -197,6 +198,9 @@ class Trim(Section, frozen=True):
         Count, doc("Keep the last read of a file that was read or edited this often; 0 is off.")
     ]
     keep_tools: Annotated[tuple[Text, ...], doc("Globs for tools whose results always stay.")]
+    when: Annotated[When, doc("Trim only the requests that match, as in a rule.")] = field(
+        default_factory=When
+    )
 
     def keeps(self, tool_name: str) -> bool:
         return bool(self.keep_tools) and self._kept.matches(tool_name)
@@ -240,6 +244,15 @@ class Rules(Section, frozen=True, kw_only=True):
         dict[Text, Annotated[tuple[Text, ...], NOT_EMPTY]],
         doc("Model globs, each with the providers to try in order. The first match wins."),
     ] = field(default_factory=dict)
+    budgets: Annotated[dict[Text, Budget], doc("Dollar limits, by name.")] = field(
+        default_factory=dict
+    )
+    rate_limits: Annotated[dict[Text, RateLimit], doc("Request-rate limits, by name.")] = field(
+        default_factory=dict
+    )
+    gates: Annotated[dict[Text, Gate], doc("What pauses a conversation, by name.")] = field(
+        default_factory=dict
+    )
 
     def alias_for(self, name: str) -> Tier | None:
         """The tier that a foreign model name stands for."""

@@ -15,6 +15,7 @@ from proxy.http import (
     WholeResponse,
     error_response,
 )
+from proxy.insight.advice import advice_header
 from proxy.ledger.record import Outcome
 from proxy.prompt.clients import CONTROL_PREFIX
 from proxy.settling.account import CallAccount
@@ -106,6 +107,8 @@ class Call:
         for name, value in described.items():
             if value:
                 response.headers[CONTROL_PREFIX + name] = quote(value, " :/@", errors="replace")
+        if self.account.advice:
+            response.headers[CONTROL_PREFIX + "advice"] = advice_header(self.account.advice)
         return response
 
     async def discard(self) -> None:

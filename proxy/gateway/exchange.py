@@ -3,17 +3,22 @@
 import logging
 from dataclasses import dataclass, replace
 
+from proxy.gateway.admission import Ticket
 from proxy.gateway.bookkeeper import Bookkeeper
 from proxy.gateway.call import Call, without_controls
 from proxy.gateway.gate import WriteGate
 from proxy.gateway.keepalives import Keepalives
+from proxy.gateway.lookout import Lookout
 from proxy.gateway.memory import Memory, snapshot
 from proxy.gateway.monitor import Monitor
 from proxy.gateway.rehearsal import Rehearsals
 from proxy.gateway.rewriter import Rewriter, Rewritten
-from proxy.http import Clock, Headers, Request, Response, Transport
+from proxy.gateway.trim_log import TrimLog
+from proxy.http import Clock, Headers, Request, Response, Transport, WholeResponse, error_body
 from proxy.ledger.record import LEVERS, Decision, Lever
-from proxy.planning.planner import Plan, plan
+from proxy.planning.plan import Plan
+from proxy.planning.planner import plan
+from proxy.planning.trimming import overflow
 from proxy.prompt.render import DROP_BLOCK_BETA, can_drop_block, render
 from proxy.settling.account import PlannedAccount
 from proxy.upstream.delivery import SKIP_HEADER
@@ -33,10 +38,12 @@ class Services:
     monitor: Monitor
     memory: Memory
     rewriter: Rewriter
+    trims: TrimLog
     gate: WriteGate
     bookkeeper: Bookkeeper
     keepalives: Keepalives
     rehearsals: Rehearsals
+    lookout: Lookout
 
 
 def with_drop_block_beta(headers: Headers) -> Headers:
@@ -50,12 +57,19 @@ class Exchange:
     """One client request, which can take more than one upstream call."""
 
     def __init__(
-        self, services: Services, request: Request, first: Plan, rewritten: Rewritten
+        self,
+        services: Services,
+        request: Request,
+        first: Plan,
+        rewritten: Rewritten,
+        ticket: Ticket,
     ) -> None:
         self._services = services
         self._request = request
         self._plan = first
         self._rewritten = rewritten
+        self._ticket = ticket
+        self._trimming = first.trimming
         self._drop_block = first.situation.conversation.drop_block
         self._open: list[Call] = []
 
@@ -68,6 +82,10 @@ class Exchange:
             raise
 
     async def _run(self) -> Response:
+        if problem := overflow(self._plan.situation):
+            headers = Headers({"content-type": "application/json"})
+            return WholeResponse(400, headers, error_body("invalid_request_error", problem))
+        await self._record_trim()
         call = await self._call_with_valid_thinking()
         if call.is_overloaded and "routing" in self._plan.changes:
             await call.discard()
@@ -83,15 +101,28 @@ class Exchange:
                 await self._withdraw(call, suspects, refused_model)
         return await call.deliver()
 
+    async def _record_trim(self) -> None:
+        situation, trims = self._plan.situation, self._services.trims
+        if self._trimming and not await trims.append(
+            situation.prompt, self._trimming.trim, situation.now
+        ):
+            self._trimming = None
+            standing = await trims.read(situation.prompt, situation.now)
+            self._plan = plan(replace(situation, trims=standing, barred=frozenset({"trimming"})))
+
     def _suspects(self, call: Call) -> set[Lever]:
         """The new changes that could be behind a refusal."""
-        changes = self._plan.changes | ({"formats"} if self._rewritten.new else set())
+        changes = self._plan.changes
+        if self._rewritten.new:
+            changes.add("formats")
         if call.status in _MODEL_REFUSALS or self._failed_at_another_provider(call):
             return changes & {"routing"}
         if call.status not in _REFUSALS:
             return set()
         if b"cache_control" in call.error_text and changes & _MARKER_LEVERS:
             return changes & _MARKER_LEVERS
+        if b"thinking" in call.error_text and "trimming" in changes:
+            return {"trimming"}
         # A model is far likelier to be at fault, and the others get their turn if it was not.
         return {"routing"} if "routing" in changes else changes
 
@@ -106,7 +137,10 @@ class Exchange:
         situation = self._plan.situation
         rewrites = self._rewritten.standing if "formats" in barred else situation.rewrites
         now = self._services.clock()
-        self._plan = plan(replace(situation, barred=frozenset(barred), rewrites=rewrites, now=now))
+        trims = situation.trims[:-1] if self._trimming and "trimming" in barred else situation.trims
+        situation = replace(situation, rewrites=rewrites, trims=trims, now=now)
+        again = plan(replace(situation, barred=frozenset({*barred, "trimming"})))
+        self._plan = again if "trimming" in barred else replace(again, trimming=self._trimming)
 
     async def _withdraw(self, call: Call, blamed: set[Lever], refused_model: str) -> None:
         situation, record = self._plan.situation, call.account.record
@@ -121,6 +155,8 @@ class Exchange:
         # Whichever was to blame, the payloads have now been answered in their original form.
         if self._rewritten.new:
             await self._services.rewriter.withdraw(self._rewritten.new)
+        if self._trimming:
+            await self._services.trims.withdraw(situation.prompt, self._trimming.trim)
 
     async def _call_with_valid_thinking(self) -> Call:
         situation = self._plan.situation
@@ -143,11 +179,12 @@ class Exchange:
     async def _call(self) -> Call:
         services, current = self._services, self._plan
         situation = current.situation
-        drop_block = self._drop_block and can_drop_block(situation.prompt)
+        drop_block = self._drop_block or situation.trimmed.drop_block
+        drop_block = drop_block and can_drop_block(situation.prompt)
         body = render(
             situation.prompt,
             model=current.route.model,
-            rewrites=situation.rewrites,
+            rewrites=situation.edits,
             markers=current.cache.forecast.markers,
             drop_block=drop_block,
         )
@@ -159,14 +196,15 @@ class Exchange:
             headers[SKIP_HEADER] = ",".join(failure.upstream.provider for failure in failed)
         sent = Request("POST", self._request.target, headers, body)
 
-        account = PlannedAccount(current)
-        account.record.dropped_thinking = drop_block
-        account.record.decisions += self._notes(drop_block)
+        account = PlannedAccount(current, await services.lookout.sight(situation))
+        account.record.dropped_thinking = drop_block and self._drop_block
+        account.record.decisions += self._notes(account.record.dropped_thinking)
         leave_gate = services.gate.enter(current)
         states: dict[bytes, bytes] = {}
 
         def begun() -> None:
             states.update(services.memory.remember(situation, account.receipt.message_id))
+            states.update(services.lookout.remember(situation))
             leave_gate()
 
         async def closed() -> None:
@@ -176,6 +214,7 @@ class Exchange:
                 if situation.rules.observe:
                     await services.rehearsals.rehearse(situation, account)
             states.update(snapshot(situation.tenant, situation.conversation))
+            self._ticket.settle(account.record)
             await services.bookkeeper.book(account, states)
 
         call = Call(account, services.clock, closed, begun)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from proxy.planning.planner import Plan
+from proxy.planning.plan import Plan
 from proxy.planning.shadow import NOWHERE
 
 MIN_SHARED_TOKENS = 2048
@@ -56,4 +56,4 @@ class WriteGate:
 
 def _key(plan: Plan, block: int) -> _Key:
     situation = plan.situation
-    return situation.tenant.id, plan.cache.forecast.model, situation.prompt.prefix_key(block)
+    return situation.tenant.id, plan.cache.forecast.model, situation.trimmed.prefix_key(block)

@@ -4,17 +4,21 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from urllib.parse import unquote
 
+from proxy.gateway.admission import Admission, NotAdmittedError, Ticket
 from proxy.gateway.bookkeeper import Bookkeeper
 from proxy.gateway.call import Call, unreachable, without_controls
 from proxy.gateway.exchange import Exchange, Services, with_drop_block_beta
 from proxy.gateway.gate import WriteGate
 from proxy.gateway.keepalives import Keepalives
+from proxy.gateway.lookout import Lookout
 from proxy.gateway.memory import Memory
 from proxy.gateway.monitor import Monitor, Unmonitored
 from proxy.gateway.offload import offload_if
 from proxy.gateway.rehearsal import Rehearsals
 from proxy.gateway.rewriter import Rewriter
+from proxy.gateway.trim_log import TrimLog
 from proxy.http import Clock, Request, Response, Transport, TransportError, error_response
 from proxy.ledger.record import CallRecord
 from proxy.planning.learning import note_arrival
@@ -25,6 +29,7 @@ from proxy.prompt.clients import Caller, identify_caller, identify_purpose
 from proxy.prompt.prompt import Prompt, PromptReader
 from proxy.prompt.render import can_drop_block, render
 from proxy.prompt.spans import UnreadableError, model_named_in
+from proxy.prompt.trims import Trimmed, as_sent
 from proxy.settling.account import CallAccount
 from proxy.storage.base import Store
 from routing_rules.loader import RuleSet
@@ -33,6 +38,7 @@ log = logging.getLogger(__name__)
 
 MESSAGES = "/v1/messages"
 COUNT_TOKENS = "/v1/messages/count_tokens"
+ADVICE = "/tokenthrift/advice/"
 
 _INLINE_BYTES = 4 * 2**20
 
@@ -48,9 +54,13 @@ class Gateway:
         clock: Clock,
         on_record: Callable[[CallRecord], None],
         monitor: Monitor | None = None,
+        admission: Admission | None = None,
+        keeps_paths: bool = False,
     ) -> None:
+        self._admission = admission or Admission()
         monitor = monitor or Unmonitored()
         bookkeeper = Bookkeeper(store, clock, on_record, monitor)
+        memory = Memory(store, monitor)
         self._salt = store.salt
         self._rules = rules
         self._reader = PromptReader(store.salt)
@@ -58,12 +68,14 @@ class Gateway:
             upstream=upstream,
             clock=clock,
             monitor=monitor,
-            memory=Memory(store, monitor),
+            memory=memory,
             rewriter=Rewriter(store, monitor),
+            trims=TrimLog(store, monitor),
             gate=WriteGate(),
             bookkeeper=bookkeeper,
-            keepalives=Keepalives(upstream, bookkeeper, rules, clock),
+            keepalives=Keepalives(upstream, bookkeeper, rules, clock, self._admission),
             rehearsals=Rehearsals(),
+            lookout=Lookout(memory, store.salt, keeps_paths),
         )
 
     async def send(self, request: Request) -> Response:
@@ -73,6 +85,9 @@ class Gateway:
                 return await self._messages(request, body)
             if request.path == COUNT_TOKENS:
                 request = await self._as_it_would_be_sent(request, body)
+        if request.path.startswith(ADVICE):
+            name = unquote(request.path.removeprefix(ADVICE))
+            return await self._services.lookout.advise(self._identify(request), name)
         return await self._pass_through(request)
 
     def next_keepalive_at(self) -> float | None:
@@ -81,25 +96,49 @@ class Gateway:
     async def send_due_keepalives(self) -> None:
         await self._services.keepalives.send_due()
 
+    async def has_thread(self, request: Request, reply_id: str) -> bool:
+        """Whether the thread that gave this reply is the caller's own."""
+        return await self._services.memory.has_thread(self._identify(request), reply_id)
+
     async def aclose(self) -> None:
         await self._services.bookkeeper.flush()
 
+    def _identify(self, request: Request) -> Caller:
+        return self._admission.identify(identify_caller(request.headers, self._salt))
+
+    def _rules_of(self, caller: Caller) -> RuleSet:
+        return (caller.own_rules or self._rules)()
+
     async def _messages(self, request: Request, body: bytes) -> Response:
         arrived = self._services.clock()
-        caller = identify_caller(request.headers, self._salt)
+        caller = self._identify(request)
         if caller.pin and caller.pin not in PINS:
             problem = f"the x-tokenthrift-tier header must be one of {', '.join(PINS)}"
             return error_response(400, "invalid_request_error", problem)
+        ticket = self._admission.ticket(caller)
+        try:
+            return ticket.annotate(await self._serve(request, body, caller, ticket, arrived))
+        except BaseException as error:
+            ticket.release()
+            if isinstance(error, NotAdmittedError):
+                return error.response
+            raise
+
+    async def _serve(
+        self, request: Request, body: bytes, caller: Caller, ticket: Ticket, arrived: float
+    ) -> Response:
         prompt = await self._read(body, caller)
         if prompt is None:
-            return await self._send_unplanned(request, body, caller)
+            return await self._send_unplanned(request, body, caller, ticket)
         try:
-            exchange = await self._prepare(request, prompt, caller, arrived)
+            exchange = await self._prepare(request, prompt, caller, ticket, arrived)
+        except NotAdmittedError:
+            raise
         except Exception:
             log.exception("planning failed, so the request goes with no new changes")
             request = await self._as_it_would_be_sent(request, body)
             assert isinstance(request.body, bytes)
-            return await self._send_unplanned(request, request.body, caller)
+            return await self._send_unplanned(request, request.body, caller, ticket)
         return await exchange.run()
 
     async def _read(self, body: bytes, caller: Caller) -> Prompt | None:
@@ -110,7 +149,7 @@ class Gateway:
             return None
 
     async def _prepare(
-        self, request: Request, prompt: Prompt, caller: Caller, arrived: float
+        self, request: Request, prompt: Prompt, caller: Caller, ticket: Ticket, arrived: float
     ) -> Exchange:
         services, memory = self._services, self._services.memory
         purpose = identify_purpose(caller, prompt)
@@ -125,36 +164,50 @@ class Gateway:
             tenant=tenant,
             shadow=memory.shadow,
             sharing=memory.sharing,
-            ruleset=self._rules(),
+            ruleset=self._rules_of(caller),
             arrived=arrived,
             now=services.clock(),
         )
+        situation.ceiling = await ticket.admit(situation)
         note_arrival(situation)
         rewritten = await services.rewriter.settle(situation)
-        situation = replace(situation, rewrites=rewritten.all, now=services.clock())
+        trims = await services.trims.read(prompt, situation.now)
+        situation = replace(situation, rewrites=rewritten.all, trims=trims, now=services.clock())
         planned = plan(situation)
         if await services.gate.wait_for_writer(planned):
             planned = plan(replace(situation, now=services.clock()))
-        return Exchange(services, request, planned, rewritten)
+        return Exchange(services, request, planned, rewritten, ticket)
 
     async def _as_it_would_be_sent(self, request: Request, body: bytes) -> Request:
         """With what earlier requests have settled, and nothing new."""
-        services, caller = self._services, identify_caller(request.headers, self._salt)
+        services, caller = self._services, self._identify(request)
         prompt = await self._read(body, caller)
         if prompt is None:
             return request
         rewrites = await services.rewriter.recorded(prompt, services.clock())
         recalled = await services.memory.recall(caller, identify_purpose(caller, prompt), prompt)
-        drop_block = recalled.conversation.drop_block and can_drop_block(prompt)
-        model = baseline_model(prompt.model, self._rules().rules)
-        body = render(prompt, model=model, rewrites=rewrites, drop_block=drop_block)
+        trimmed = Trimmed(prompt, await services.trims.read(prompt, services.clock()))
+        drop_block = recalled.conversation.drop_block or trimmed.drop_block
+        drop_block = drop_block and can_drop_block(prompt)
+        model = baseline_model(prompt.model, self._rules_of(caller).rules)
+        body = render(
+            prompt, model=model, rewrites=as_sent(rewrites, trimmed), drop_block=drop_block
+        )
         headers = with_drop_block_beta(request.headers.copy()) if drop_block else request.headers
         return replace(request, headers=headers, body=body)
 
-    async def _send_unplanned(self, request: Request, body: bytes, caller: Caller) -> Response:
-        services = self._services
-        account = CallAccount(caller, self._rules(), model_named_in(body), services.clock())
-        call = Call(account, services.clock, partial(services.bookkeeper.book, account, {}))
+    async def _send_unplanned(
+        self, request: Request, body: bytes, caller: Caller, ticket: Ticket
+    ) -> Response:
+        await ticket.admit_unread(body)
+        services, ruleset = self._services, self._rules_of(caller)
+        account = CallAccount(caller, ruleset, model_named_in(body), services.clock())
+
+        async def closed() -> None:
+            ticket.settle(account.record)
+            await services.bookkeeper.book(account, {})
+
+        call = Call(account, services.clock, closed)
         forwarded = replace(request, headers=without_controls(request.headers))
         await call.start(services.upstream, forwarded, None)
         return await call.deliver()

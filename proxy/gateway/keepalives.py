@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from proxy.gateway.admission import Admission, Ticket
 from proxy.gateway.bookkeeper import Bookkeeper
 from proxy.gateway.call import Call
 from proxy.gateway.memory import snapshot
@@ -32,7 +33,9 @@ class Keepalives:
         bookkeeper: Bookkeeper,
         rules: Callable[[], RuleSet],
         clock: Clock,
+        admission: Admission,
     ) -> None:
+        self._admission = admission
         self._upstream = upstream
         self._bookkeeper = bookkeeper
         self._rules = rules
@@ -82,15 +85,20 @@ class Keepalives:
 
     async def _send(self, held: _Held) -> None:
         async with self._slots:
-            keeping, ruleset, now = held.keeping, self._rules(), self._clock()
+            keeping, now = held.keeping, self._clock()
+            ruleset = (keeping.caller.own_rules or self._rules)()
             if keeping.due is None or keeping.due > now:
                 return
-            if not _still_wanted(keeping, ruleset, now):
+            ticket = self._admission.ticket(keeping.caller)
+            is_wanted = _still_wanted(keeping, ruleset, now)
+            # The conversation may move on while the budget is being asked.
+            if not (is_wanted and await ticket.admit_keepalive(keeping)) or keeping.due is None:
+                ticket.release()
                 keeping.lease.planned = 0
                 self._forget(held)
                 return
             account = KeepaliveAccount(keeping, ruleset, now)
-            call = Call(account, self._clock, partial(self._closed, held, account))
+            call = Call(account, self._clock, partial(self._closed, held, account, ticket))
             request = held.request
             assert isinstance(request.body, bytes)
             body = as_keepalive(request.body)
@@ -103,7 +111,8 @@ class Keepalives:
             except TimeoutError:
                 pass  # It has been booked as incomplete, which stops the rest.
 
-    async def _closed(self, held: _Held, account: KeepaliveAccount) -> None:
+    async def _closed(self, held: _Held, account: KeepaliveAccount, ticket: Ticket) -> None:
+        ticket.settle(account.record)
         keeping = held.keeping
         if (due := keeping.due) is not None:
             heapq.heappush(self._queue, (due, keeping.conversation.id, keeping.model))

@@ -50,7 +50,7 @@ class Memory:
     async def tenant(self, tenant_id: str) -> Tenant:
         if tenant := self._tenants.get(tenant_id):
             return tenant
-        stored = await self._load(_tenant_key(tenant_id), Tenant)
+        stored = await self.load(_tenant_key(tenant_id), Tenant)
         return self._tenants.setdefault(tenant_id, stored or Tenant(tenant_id))
 
     async def recall(self, caller: Caller, purpose: Purpose, prompt: Prompt) -> Recalled:
@@ -93,22 +93,30 @@ class Memory:
         self._conversations[conversation.id] = conversation
         for key in keys:
             self._traces[key] = trace
-        return dict.fromkeys(keys, _encode(trace))
+        return dict.fromkeys(keys, encode_state(trace))
+
+    async def has_thread(self, caller: Caller, reply_id: str) -> bool:
+        """Whether a server-held thread gave this reply to this caller."""
+        return await self._follow(caller, self._reply_key(caller, reply_id)) is not None
+
+    async def stored_conversation(self, conversation_id: str) -> Conversation | None:
+        """As the last node to serve it left it."""
+        return await self.load(_conversation_key(conversation_id), Conversation)
 
     async def _follow(self, caller: Caller, key: bytes) -> Recalled | None:
-        trace = self._traces.get(key) or await self._load(key, Trace)
+        trace = self._traces.get(key) or await self.load(key, Trace)
         if trace is None:
             return None
         conversation = self._conversations.get(trace.conversation)
         if conversation is None:
-            stored = await self._load(_conversation_key(trace.conversation), Conversation)
+            stored = await self.load(_conversation_key(trace.conversation), Conversation)
             if stored is None:
                 return None
             conversation = self._conversations.setdefault(stored.id, stored)
             self.shadow.restore(caller.tenant, conversation)
         return Recalled(conversation, trace.model)
 
-    async def _load(self, key: bytes, kind: type[_State]) -> _State | None:
+    async def load(self, key: bytes, kind: type[_State]) -> _State | None:
         try:
             stored = await self._store.load_state(key)
         except StorageError as error:
@@ -140,9 +148,9 @@ class Memory:
 
 
 def snapshot(tenant: Tenant, conversation: Conversation) -> dict[bytes, bytes]:
-    states = {_tenant_key(tenant.id): _encode(tenant)}
+    states = {_tenant_key(tenant.id): encode_state(tenant)}
     if conversation.requests:
-        states[_conversation_key(conversation.id)] = _encode(conversation)
+        states[_conversation_key(conversation.id)] = encode_state(conversation)
     return states
 
 
@@ -151,7 +159,7 @@ def _fork(conversation: Conversation) -> Conversation:
     return msgspec.structs.replace(copy, id=new_id(), leases={}, waiting=None)
 
 
-def _encode(state: msgspec.Struct) -> bytes:
+def encode_state(state: msgspec.Struct) -> bytes:
     return _STATE_VERSION + msgspec.msgpack.encode(state)
 
 

@@ -17,6 +17,7 @@ from proxy.planning.planner import plan
 from proxy.planning.situation import Situation
 from proxy.planning.state import Conversation, Tenant
 from proxy.prompt.render import Rewrite
+from proxy.prompt.trims import Trim
 from proxy.settling.account import CallAccount, PlannedAccount
 from proxy.settling.receipt import Receipt
 from proxy.settling.upkeep import KeepaliveAccount, Keeping
@@ -34,6 +35,7 @@ class Rehearsals:
     def __init__(self) -> None:
         self._tenants: LRU[str, Tenant] = LRU(2_000)
         self._conversations: LRU[str, Conversation] = LRU(10_000)
+        self._trims: LRU[str, Sequence[Trim]] = LRU(10_000)
         self._savings: LRU[bytes, tuple[str, int]] = LRU(100_000)
 
     async def rehearse(self, observed: Situation, real: CallAccount) -> None:
@@ -44,7 +46,9 @@ class Rehearsals:
                 if rewrites is None:
                     rewrites = await self._rewrites(situation)  # The presets agree on formats.
                 situation.rewrites = rewrites
-                real.record.would_save[preset.name] = _saving(situation, real)
+                saved, trims = _saving(situation, real, _removed(observed))
+                real.record.would_save[preset.name] = saved
+                self._trims[situation.conversation.id] = trims
         except Exception:
             log.exception("call %s is booked without what it would have saved", real.record.id)
 
@@ -61,6 +65,7 @@ class Rehearsals:
             conversation=conversation,
             answered_by=conversation.model,
             ruleset=replace(preset, catalogue=observed.ruleset.catalogue),
+            trims=self._trims.get(conversation_id) or observed.trims,
             barred=frozenset(),
         )
 
@@ -85,26 +90,33 @@ def _presets() -> list[RuleSet]:
     return [load_rules(name) for name in PRESETS if name != "observe"]
 
 
-def _saving(situation: Situation, real: CallAccount) -> float:
+def _saving(
+    situation: Situation, real: CallAccount, already_removed: int
+) -> tuple[float, Sequence[Trim]]:
     """Keep-alives are charged in full when planned, and refunded if the conversation returns."""
     saved = _planned_upkeep(situation) - _keep_alive_until_now(situation)
     note_arrival(situation)
     rehearsed = plan(situation)
     account = PlannedAccount(rehearsed)
+    removed = (_removed(rehearsed.situation) - already_removed) * situation.scale
+    total = (real.receipt.opening or Usage()).prompt - round(removed)
     account.receipt = Receipt.of(
-        _resized(situation, rehearsed.cache.usage, real),
+        _resized(rehearsed.cache.usage, max(total, 0)),
         real.record.usage.output,
         real.receipt.stop_reason,
     )
     account.begin(situation.now)
     record = account.close("ok", 200, situation.now + real.record.duration_seconds)
-    return saved + record.baseline_usd - record.actual_usd - _planned_upkeep(situation)
+    saved += record.baseline_usd - record.actual_usd - _planned_upkeep(situation)
+    return saved, rehearsed.situation.trims
 
 
-def _resized(situation: Situation, predicted: Usage, real: CallAccount) -> Usage:
-    """The predicted split, on the reported size less what re-encoding would have removed."""
-    removed = sum(rewrite.tokens_saved for rewrite in situation.rewrites if not rewrite.literal)
-    total = max((real.receipt.opening or Usage()).prompt - round(removed * situation.scale), 0)
+def _removed(situation: Situation) -> int:
+    return sum(edit.tokens_saved for edit in situation.edits)
+
+
+def _resized(predicted: Usage, total: int) -> Usage:
+    """The predicted split, on a size that follows from the reported one."""
     read = min(predicted.cache_read, total)
     unread = predicted.prompt - predicted.cache_read
     _, _, short, long, _ = (n * (total - read) // max(unread, 1) for n in astuple(predicted))

@@ -10,7 +10,7 @@ from proxy.prompt.turn import in_tool_loop, trouble_in, typed_before, typed_now
 from routing_rules.classifier import Classification, classify
 from routing_rules.floor import floor_for
 from routing_rules.matching import Facts
-from routing_rules.vocabulary import TIERS
+from routing_rules.vocabulary import TIERS, TaskClass
 
 Escalation = Literal["", "failing_tools", "blind_retry", "user_complaint"]
 
@@ -36,15 +36,7 @@ def demand_of(situation: Situation) -> Demand:
         found = Classification(hinted, {hinted: 1.0}, "the client's hint", False, False)
     else:
         found = classify(typed, typed_before(prompt), situation.ruleset.classifier)
-    facts = partial(
-        Facts,
-        prompt=typed,
-        headers=situation.caller.headers,
-        requested_model=prompt.model,
-        tool_names=prompt.tool_names,
-        prompt_tokens=situation.prompt_tokens,
-    )
-    floor = floor_for(rules, found, facts)
+    floor = floor_for(rules, found, partial(facts_of, situation, typed=typed))
     rank = AS_REQUESTED if floor.tier == "requested" else TIERS.index(floor.tier)
     name = floor.rule or f"class:{floor.task_class}"
     if (
@@ -56,12 +48,21 @@ def demand_of(situation: Situation) -> Demand:
         # "Go on" continues the work before it, with whatever raised that work's tier.
         name, rank = task.rule, task.floor
     complained = found.complaint and not prompt.is_opening
+    goes_on = found.inherited or complained or in_tool_loop(prompt)
+    started = task.started if goes_on else prompt.answers
     return Demand(
-        Task(floor.task_class, name, rank, revision),
+        Task(floor.task_class, name, rank, revision, started),
         is_new_turn=not in_tool_loop(prompt),
         exact=floor.exact or not rules.routing.weigh_cache,
         escalation="user_complaint" if complained else "",
         decision=Decision("class", floor.task_class, floor.class_reason),
+    )
+
+
+def facts_of(situation: Situation, task_class: TaskClass, typed: str) -> Facts:
+    prompt, headers = situation.prompt, situation.caller.headers
+    return Facts(
+        task_class, typed, headers, prompt.model, prompt.tool_names, situation.prompt_tokens
     )
 
 

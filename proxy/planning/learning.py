@@ -1,10 +1,12 @@
 """Bringing what is remembered up to date, as a request arrives, is sent, and is answered."""
 
-from typing import get_args
+from typing import Literal, get_args
+
+from xxhash import xxh3_64_intdigest
 
 from proxy.ledger.record import Usage
 from proxy.planning.habits import Wait, gap_bucket
-from proxy.planning.planner import Plan
+from proxy.planning.plan import Plan
 from proxy.planning.situation import Situation
 from proxy.planning.state import Entry, Lease, Outline, View
 from proxy.prompt.clients import is_headless
@@ -23,6 +25,7 @@ def note_arrival(situation: Situation) -> None:
     conversation, tenant = situation.conversation, situation.tenant
     if conversation.outline is None:
         conversation.attended = _looks_attended(situation)
+        conversation.arm = _arm(situation)
         _assume_history_is_warm(situation)
     if conversation.bet and situation.extends_last:
         situation.sharing.reused(tenant, conversation.bet)
@@ -95,6 +98,16 @@ def note_reply_ended(plan: Plan, wait: Wait, output_tokens: int, thinking_tokens
         habits.output.add(output_tokens)
         habits.waits[wait].open(conversation.requests)
         conversation.waiting = wait
+
+
+def _arm(situation: Situation) -> Literal["", "holdout", "treated"]:
+    """Drawn once for a whole session, so that work cannot move between the arms."""
+    share, caller = situation.rules.holdout, situation.caller
+    if not share or situation.rules.observe or caller.bypass:
+        return ""
+    session = caller.headers.get("x-parent-session-id") or caller.session
+    draw = xxh3_64_intdigest(repr((caller.tenant, session or situation.conversation.id)).encode())
+    return "holdout" if draw / 2**64 < share else "treated"
 
 
 def _looks_attended(situation: Situation) -> bool:

@@ -95,7 +95,7 @@ def _stranded_entry(situation: Situation, model: Model, markers: list[Marker]) -
         if (
             entry.expires > situation.now
             and entry.block < len(prompt.blocks)
-            and prompt.prefix_key(entry.block) == entry.key
+            and situation.trimmed.prefix_key(entry.block) == entry.key
         ):
             reached = any(entry.block in prompt.lookback(marker.block) for marker in markers)
             return None if reached or not prompt.blocks[entry.block].markable else entry.block

@@ -6,7 +6,7 @@ from proxy.ledger.record import Decision, Option
 from proxy.planning.caching import plan_cache
 from proxy.planning.demand import Demand, Escalation
 from proxy.planning.horizon import Prospect, expected_terms
-from proxy.planning.situation import AS_REQUESTED, AUTO, Situation
+from proxy.planning.situation import AS_REQUESTED, AUTO, Ceiling, Situation
 from proxy.prompt.needs import needs_of
 from routing_rules.catalogue import Model
 from routing_rules.compatibility import Needs, refusal
@@ -40,6 +40,34 @@ class _Floor(NamedTuple):
 
 
 def choose_route(situation: Situation, demand: Demand) -> Route:
+    route = _uncapped_route(situation, demand)
+    return _capped(situation, route, situation.ceiling) if situation.ceiling else route
+
+
+def _capped(situation: Situation, route: Route, ceiling: Ceiling) -> Route:
+    """A budget's cap overrides what the client and the rules prefer, but never what is safe."""
+    requested, chosen = situation.known(situation.requested), situation.known(route.model)
+    if (
+        not (requested and chosen)
+        or route.rule == "unknown-model"
+        or situation.rank(chosen) <= ceiling.rank
+        or "routing" in situation.barred
+        or situation.prompt.thread == "continue"
+        or situation.purpose.role in ("safety_check", "compaction")
+        or any(block.kind == "opaque" for block in situation.prompt.blocks_of_turn())
+    ):
+        return route
+    usable, ruled_out = _candidates(situation, requested)
+    within = [model for model in usable if situation.rank(model) <= ceiling.rank]
+    model = within[-1] if within else usable[0]
+    reason = f"the budget {ceiling.budget} caps the tier at {TIERS[ceiling.rank]}"
+    if not within:
+        reason += ", and this is the lowest model that accepts the request"
+    name = situation.requested if model is requested else model.id
+    return Route(name, "budget", reason, tuple(ruled_out))
+
+
+def _uncapped_route(situation: Situation, demand: Demand) -> Route:
     if situation.prompt.thread == "continue":
         model = situation.answered_by or situation.requested
         return Route(model, "thread", "a server-held thread keeps its model")
@@ -76,6 +104,8 @@ def _not_routed_because(situation: Situation, demand: Demand) -> tuple[str, str]
     rules, role = situation.rules, situation.purpose.role
     if situation.caller.bypass:
         return "bypass", "the request asks for no changes"
+    if situation.is_held_out:
+        return "holdout", "this conversation goes through unchanged, for comparison"
     if "routing" in situation.barred:
         return "fallback", "upstream did not serve the changed request"
     if role in ("safety_check", "compaction"):

@@ -13,6 +13,7 @@ from proxy.prompt.prompt import Marker, Prompt
 NOWHERE = -1
 
 _REMEMBERED_ENTRIES = 100_000
+_Key = tuple[str, View, str, bytes]
 
 
 class Forecast(NamedTuple):
@@ -68,25 +69,36 @@ def split(forecast: Forecast, ruler: Ruler, min_cacheable: int) -> Usage:
 
 class Shadow:
     def __init__(self) -> None:
-        self._entries: LRU[tuple[str, View, str, bytes], Entry] = LRU(_REMEMBERED_ENTRIES)
+        self._entries: LRU[_Key, Entry] = LRU(_REMEMBERED_ENTRIES)
 
-    def of(self, tenant: str, view: View, model: str) -> "Cache":
-        return Cache(self._entries, tenant, view, model)
+    def of(self, tenant: str, view: View, model: str, key_at: Callable[[int], bytes]) -> "Cache":
+        return Cache(self._entries, tenant, view, model, key_at)
 
     def restore(self, tenant: str, conversation: Conversation) -> None:
         for view, by_model in conversation.footprints.items():
             for model, entries in by_model.items():
-                cache = self.of(tenant, view, model)
-                entries[:] = [cache.keep(entry) for entry in entries]
+                entries[:] = [
+                    _keep(self._entries, (tenant, view, model, e.key), e) for e in entries
+                ]
+
+
+def _keep(entries: "LRU[_Key, Entry]", key: _Key, entry: Entry) -> Entry:
+    """Store an entry unless a longer-lived one stands, and return the one that does."""
+    standing = entries.get(key)
+    if standing and standing.expires >= entry.expires:
+        return standing
+    entries[key] = entry
+    return entry
 
 
 class Cache(NamedTuple):
     """One tenant's entries for one model, in one view."""
 
-    entries: "LRU[tuple[str, View, str, bytes], Entry]"
+    entries: "LRU[_Key, Entry]"
     tenant: str
     view: View
     model: str
+    key_at: Callable[[int], bytes]
 
     def live(self, key: bytes, at: float) -> Entry | None:
         entry = self.entries.get((self.tenant, self.view, self.model, key))
@@ -101,19 +113,19 @@ class Cache(NamedTuple):
             for block in prompt.lookback(marker.block):
                 if block <= best.hit:
                     break
-                entry = self.live(prompt.prefix_key(block), at)
+                entry = self.live(self.key_at(block), at)
                 if entry and not (raising_rewrites and entry.ttl < marker.ttl):
                     best = Forecast(self.model, markers, block, entry.tokens)
         return best
 
     def record(
-        self, prompt: Prompt, forecast: Forecast, sizes: dict[int, int], started: float, now: float
+        self, forecast: Forecast, sizes: dict[int, int], started: float, now: float
     ) -> list[Entry]:
         """Renew what was read and add what was written. `sizes` has the cacheable blocks."""
         ttls = dict(forecast.markers)
         touched = []
         for block, tokens in sorted(sizes.items()):
-            key = prompt.prefix_key(block)
+            key = self.key_at(block)
             entry = self.live(key, now)
             ttl = ttls.get(block, 0)
             if entry and (block <= forecast.hit or entry.ttl >= ttl):
@@ -124,10 +136,4 @@ class Cache(NamedTuple):
         return touched
 
     def keep(self, entry: Entry) -> Entry:
-        """Store an entry unless a longer-lived one stands, and return the one that does."""
-        key = (self.tenant, self.view, self.model, entry.key)
-        standing = self.entries.get(key)
-        if standing and standing.expires >= entry.expires:
-            return standing
-        self.entries[key] = entry
-        return entry
+        return _keep(self.entries, (self.tenant, self.view, self.model, entry.key), entry)

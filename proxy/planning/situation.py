@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from proxy.ledger.record import Lever
 from proxy.planning.outlook import Outlook
@@ -11,7 +12,8 @@ from proxy.planning.sharing import Sharing
 from proxy.planning.state import DEFAULT_SCALE, Conversation, Tenant, View
 from proxy.prompt.clients import Caller, Purpose
 from proxy.prompt.prompt import Prompt
-from proxy.prompt.render import Rewrite
+from proxy.prompt.render import Removed, Rewrite
+from proxy.prompt.trims import Trim, Trimmed, as_sent
 from routing_rules.catalogue import Model
 from routing_rules.loader import RuleSet
 from routing_rules.schema import Rules
@@ -20,6 +22,13 @@ from routing_rules.vocabulary import TIERS
 AUTO = "auto"
 AS_REQUESTED = len(TIERS)
 """A floor that only the requested model meets."""
+
+
+class Ceiling(NamedTuple):
+    """The highest tier that a budget allows."""
+
+    rank: int
+    budget: str
 
 
 @dataclass
@@ -37,8 +46,10 @@ class Situation:
     arrived: float
     now: float
     rewrites: Sequence[Rewrite] = ()
+    trims: Sequence[Trim] = ()
     barred: frozenset[Lever] = frozenset()
     """Levers to do without, on a retry."""
+    ceiling: Ceiling | None = None
 
     @property
     def rules(self) -> Rules:
@@ -67,10 +78,21 @@ class Situation:
         """Billed tokens per estimated token."""
         return self.tenant.scales.get(self.conversation.model or self.requested, DEFAULT_SCALE)
 
+    @cached_property
+    def trimmed(self) -> Trimmed:
+        return Trimmed(self.prompt, self.trims)
+
+    @cached_property
+    def edits(self) -> list[Rewrite]:
+        return as_sent(self.rewrites, self.trimmed)
+
+    @cached_property
+    def _removed(self) -> Removed:
+        return Removed((edit.block, edit.tokens_saved) for edit in self.edits)
+
     def size_as_sent(self, block: int) -> int:
-        """Estimated tokens up to and including a block, after re-encoding."""
-        removed = sum(rewrite.tokens_saved for rewrite in self.rewrites if rewrite.block <= block)
-        return self.prompt.sizes[block] - removed
+        """Estimated tokens up to and including a block, after re-encoding and trimming."""
+        return self.prompt.sizes[block] - self._removed.through(block)
 
     @cached_property
     def prompt_tokens(self) -> int:
@@ -82,8 +104,9 @@ class Situation:
             return max(0, outline.billed_tokens + round(added * self.scale))
         return round(estimated * self.scale)
 
-    def cache(self, view: View, model: str) -> Cache:
-        return self.shadow.of(self.tenant.id, view, model)
+    def cache(self, view: View, model: str, trimmed: bool = False) -> Cache:
+        keys = self.trimmed if trimmed or view == "actual" else self.prompt
+        return self.shadow.of(self.tenant.id, view, model, keys.prefix_key)
 
     def known(self, model_id: str) -> Model | None:
         """A model whose ways the catalogue describes. Requests to any other are left alone."""
@@ -98,9 +121,14 @@ class Situation:
             return model.rank
         return max(tiers, default=AS_REQUESTED)
 
+    @property
+    def is_held_out(self) -> bool:
+        return self.conversation.arm == "holdout" and self.rules.holdout > 0
+
     def may_use(self, lever: Lever) -> bool:
         return not (
             self.caller.bypass
+            or self.is_held_out
             or lever in self.barred
             or self.tenant.guard.is_resting(lever, self.requested, self.now)
         )

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from proxy.insight.trail import Trail
 from proxy.planning.guard import Guard
 from proxy.planning.habits import GAP_EDGES, Habits, Mean, Wait, prior
 from routing_rules.vocabulary import TaskClass
@@ -62,6 +63,8 @@ class Task(Struct):
     rule: str = ""
     floor: int = 0
     rules_revision: str = ""
+    started: int = 0
+    """How many answers came before it. "Go on" continues a task, and starts none."""
 
 
 class Conversation(Struct):
@@ -70,6 +73,7 @@ class Conversation(Struct):
     """Shared by the conversations of one client session and agent."""
     requests: int = 0
     attended: bool = False
+    arm: Literal["", "holdout", "treated"] = ""
     tip: bytes = b""
     last_at: float = 0.0
     waiting: Wait | None = None
@@ -85,11 +89,14 @@ class Conversation(Struct):
     ever_marked: bool = False
     client_ever_marked: bool = False
     drop_block: bool = False
+    trim_scale: float = 0.0
+    """Billed tokens per estimated one, fixed at the first trim so that the baseline is steady."""
     thinking: dict[int, tuple[str, int]] = {}
     """By section: the model that produced an answer's thinking, and its tokens where reported."""
     footprints: dict[View, dict[str, list[Entry]]] = {}
     """The last request's entries by model, from which the shadow caches survive a restart."""
     leases: dict[str, Lease] = {}
+    trail: Trail = field(default_factory=Trail)
 
 
 class Tenant(Struct):

@@ -78,6 +78,9 @@ class Block(Struct, gc=False):
     content: bytes = b""
     """Equal for results with the same text. Empty for one that holds anything but text."""
     content_span: Span | None = None
+    characters: int = 0
+    from_user: bool = False
+    """A result that holds the person's words, as when they decline a call."""
     failed: bool = False
     media: int = 0
     payloads: tuple[Payload, ...] = ()
@@ -206,9 +209,8 @@ class SectionParser:
                 block.media += kind in _MEDIA
         text = "".join(text for text, _ in texts)
         is_error = value_at(data, fields.get("is_error")) is True
-        block.failed = (is_error or bool(_FAILURE.match(text))) and not text.startswith(
-            _DECLINED_BY_USER
-        )
+        block.characters, block.from_user = len(text), text.startswith(_DECLINED_BY_USER)
+        block.failed = (is_error or bool(_FAILURE.match(text))) and not block.from_user
         self._measure(block, f"{block.tool_id}{is_error}{others}", text)
         block.tokens += block.media * _MEDIA_TOKENS
         block.payloads = self._payloads(block.tool_id, texts)

@@ -1,5 +1,6 @@
 """Who is calling, and what the call is for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ from proxy.http import Headers
 from proxy.ledger.record import Role
 from proxy.prompt.blocks import salted_hash
 from proxy.prompt.prompt import SYSTEM, TOOLS, Prompt
+from routing_rules.loader import RuleSet
 from routing_rules.vocabulary import TaskClass
 
 CONTROL_PREFIX = "x-tokenthrift-"
@@ -41,7 +43,7 @@ _MAX_PROJECT_LENGTH = 200
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """What the headers say."""
+    """What the headers say, and then what an issued key does."""
 
     tenant: str
     client: str
@@ -53,6 +55,9 @@ class Caller:
     bypass: bool
     pin: str
     headers: Headers
+    key: str = ""
+    team: str = ""
+    own_rules: Callable[[], RuleSet] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -97,14 +97,15 @@ class Prompt:
     @cached_property
     def newest_turn(self) -> int:
         """The first section after the last assistant message."""
-        for index in range(len(self.sections) - 1, SYSTEM, -1):
-            if self.sections[index].role == "assistant":
-                return index + 1
-        return FIRST_MESSAGE
+        return self.answer_sections[-1] + 1 if self.answer_sections else FIRST_MESSAGE
 
     @cached_property
+    def answer_sections(self) -> list[int]:
+        return [index for index, section in enumerate(self.sections) if section.role == "assistant"]
+
+    @property
     def answers(self) -> int:
-        return [section.role for section in self.sections].count("assistant")
+        return len(self.answer_sections)
 
     @property
     def is_opening(self) -> bool:

@@ -1,6 +1,8 @@
 """Writing a plan's changes into the request. Cache markers are written here and nowhere else."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import msgspec
@@ -13,14 +15,27 @@ DROP_BLOCK_BETA = "thinking-binding-controls-2026-08-01"
 
 
 class Rewrite(NamedTuple):
-    """A payload in its re-encoded form."""
+    """Part of a block in another form: re-encoded, or trimmed."""
 
     block: int
     span: Span
     literal: bytes
-    """The new text as a JSON string."""
+    """The JSON that takes the span's place."""
     format: str
     tokens_saved: int
+
+
+class Removed:
+    """Running totals of tokens that were taken out of numbered blocks."""
+
+    def __init__(self, removals: Iterable[tuple[int, int]]) -> None:
+        ordered = sorted(removals)
+        self._blocks = [block for block, _ in ordered]
+        self._totals = list(accumulate((tokens for _, tokens in ordered), initial=0))
+        self.total = self._totals[-1]
+
+    def through(self, block: int) -> int:
+        return self._totals[bisect_right(self._blocks, block)]
 
 
 def render(

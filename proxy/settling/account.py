@@ -4,18 +4,21 @@ import secrets
 
 from msgspec.structs import replace
 
+from proxy.insight.observation import Reason
+from proxy.insight.sighting import Sighting
 from proxy.ledger.record import LEVERS, CallRecord, Decision, Lever, Option, Outcome, Usage
 from proxy.planning.habits import Wait
 from proxy.planning.keepalive import plan_keepalives
 from proxy.planning.learning import note_reply_begun, note_reply_ended, note_sending
 from proxy.planning.lifetime import write_price
-from proxy.planning.planner import Plan
+from proxy.planning.plan import Plan
 from proxy.planning.state import Lease
 from proxy.prompt.blocks import FIVE_MINUTES
 from proxy.prompt.clients import Caller, tool_search_is_off
 from proxy.settling.baseline import Comparison, compare
 from proxy.settling.misses import find_miss
 from proxy.settling.receipt import Receipt
+from proxy.settling.rereads import reread_usd
 from proxy.upstream.delivery import Delivery
 from routing_rules.catalogue import Model
 from routing_rules.loader import RuleSet
@@ -39,6 +42,8 @@ class CallAccount:
         self.receipt = Receipt()
         self.rested: list[Lever] = []
         """Levers that this call's loss has put to rest."""
+        self.advice: tuple[Reason, ...] = ()
+        """Why the conversation would do better to start afresh."""
         self._went_as_planned = True
         self._catalogue = ruleset.catalogue
         self._model = ruleset.catalogue.get(model)
@@ -50,6 +55,8 @@ class CallAccount:
             conversation=new_id(),
             client=caller.client,
             project=caller.project,
+            key=caller.key,
+            team=caller.team,
             subscription=caller.subscription,
             rules_revision=ruleset.revision,
             rule="unread",
@@ -87,10 +94,12 @@ class CallAccount:
 
 
 class PlannedAccount(CallAccount):
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, sighting: Sighting | None = None) -> None:
         situation = plan.situation
         super().__init__(situation.caller, situation.ruleset, plan.route.model, situation.now)
         self.plan = plan
+        self._sighting = sighting
+        self.advice = sighting.advice if sighting else ()
         self._requested = situation.known(situation.requested)
         self._comparison: Comparison | None = None
         self._is_first = situation.conversation.outline is None
@@ -100,6 +109,9 @@ class PlannedAccount(CallAccount):
             self.record,
             conversation=situation.conversation.id,
             role=situation.purpose.role,
+            arm=situation.conversation.arm if situation.rules.holdout else "",
+            session=situation.conversation.trail.session if situation.conversation.arm else "",
+            trims=plan.trimming.events if plan.trimming else (),
             tool_search_off=tool_search_is_off(situation.caller, situation.prompt),
             task_class=plan.demand.task.task_class or "",
             rule=plan.route.rule,
@@ -119,8 +131,12 @@ class PlannedAccount(CallAccount):
             self.record.miss = find_miss(plan, model, opening)
             self._comparison = compare(plan, model, self._requested, opening, now)
             self.record.tokens_saved = self._comparison.tokens_saved
+            self.record.tokens_trimmed = self._comparison.tokens_trimmed
             self._renew_lease(model, opening)
         note_reply_begun(plan, opening)
+        if self._sighting and opening.prompt:
+            seen = self._sighting.settle(opening, self._model, self.record.tokens_trimmed)
+            self.record.context, self.advice = seen, seen.advice
 
     def close(self, outcome: Outcome, status: int, now: float) -> CallRecord:
         record = super().close(outcome, status, now)
@@ -141,7 +157,10 @@ class PlannedAccount(CallAccount):
             if lever in comparison.without:
                 before = self.receipt.usd(self._catalogue, requested, comparison.without[lever])
                 record.savings[lever], usd = before - usd, before
-        record.baseline_usd = usd
+        if record.tokens_trimmed:
+            record.reread_usd = reread_usd(self.plan, requested)
+            record.savings["trimming"] -= record.reread_usd
+        record.baseline_usd = usd - record.reread_usd
 
     def _renew_lease(self, model: Model, opening: Usage) -> None:
         situation, ended = self.plan.situation, self._ended_lease

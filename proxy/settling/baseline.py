@@ -12,15 +12,14 @@ from typing import NamedTuple
 from msgspec.structs import astuple
 
 from proxy.ledger.record import LEVERS, Lever, Usage
-from proxy.planning.planner import Plan
-from proxy.planning.shadow import NOWHERE, Forecast, Ruler, split
+from proxy.planning.plan import Plan
+from proxy.planning.shadow import NOWHERE, Cache, Forecast, Ruler, split
 from proxy.planning.situation import Situation
-from proxy.planning.state import View
+from proxy.planning.state import Entry, View
 from proxy.prompt.prompt import Marker
+from proxy.settling.sizes import Form, Sizes
 from routing_rules.catalogue import Model
 
-_SCALE_LIMITS = (0.8, 2.2)
-"""Beyond these, the gap between estimate and bill is something other than text."""
 _READ_DOUBT = 0.1
 
 
@@ -28,129 +27,142 @@ class Comparison(NamedTuple):
     without: dict[Lever, Usage]
     """On the requested model, without that lever or later ones. Absent if it changed nothing."""
     tokens_saved: dict[str, int]
+    tokens_trimmed: int
+
+
+class _Step(NamedTuple):
+    """The request with some of the levers applied."""
+
+    cache: Cache
+    forecast: Forecast
+    form: Form
 
 
 def compare(plan: Plan, model: Model, requested: Model, opening: Usage, now: float) -> Comparison:
     """Also records the request in each view's shadow cache."""
-    bench = _Bench(plan, model, requested, opening)
     situation, actual = plan.situation, plan.cache.forecast
-    never_routed = not (plan.is_routed or situation.conversation.ever_routed)
-    forecasts: dict[View, Forecast] = {
-        "client": bench.forecast("client", situation.prompt.client_markers, situation.arrived),
-        "marked": bench.forecast("marked", plan.cache.placement.markers, situation.arrived),
-        "kept": bench.forecast(
-            "kept", actual.markers, situation.now, plan.cache.raised and never_routed
-        ),
-    }
-    client, marked, kept = forecasts.values()
-    differs = (
-        client.shape != marked.shape,
-        marked.shape != kept.shape,
-        bool(situation.rewrites),
-        False,
-        kept.shape != actual.shape,
+    bench = _Bench(plan, model, requested, opening)
+    is_trimmed = bool(situation.trimmed.cuts)
+    # Only a TTL that was really raised on this model can have cost it a rewrite.
+    raised = plan.cache.raised and not (plan.is_routed or situation.conversation.ever_routed)
+
+    client = bench.step("client", situation.prompt.client_markers, situation.arrived)
+    marked = bench.step("marked", plan.cache.placement.markers, situation.arrived)
+    kept = bench.step("kept", actual.markers, situation.now, raised and not is_trimmed)
+    trimmed = (
+        bench.step("kept", actual.markers, situation.now, raised, True) if is_trimmed else kept
     )
-    steps = ((client, True), (marked, True), (kept, True), (kept, False), (kept, False))
+    before = (
+        client,
+        marked,
+        kept,
+        kept._replace(form=Form.ENCODED),
+        trimmed._replace(form=Form.SENT),
+    )
+    changed = (
+        client.forecast.shape != marked.forecast.shape,
+        marked.forecast.shape != kept.forecast.shape,
+        bool(situation.rewrites),
+        is_trimmed,
+        trimmed.forecast.shape != actual.shape,
+    )
     without = {
-        lever: bench.usage(forecast, original)
-        for lever, (forecast, original), changed in zip(LEVERS, steps, differs, strict=True)
-        if changed
+        lever: bench.usage(step)
+        for lever, step, is_changed in zip(LEVERS, before, changed, strict=True)
+        if is_changed
     }
     if situation.prompt.thread != "continue":
-        for view, forecast in forecasts.items():
-            bench.record(view, requested, forecast, bench.ruler(forecast, original=True), now)
-        bench.record("actual", model, actual, bench.actual_ruler, now)
-    saved: dict[str, int] = {}
-    for rewrite in situation.rewrites:
-        saved[rewrite.format] = saved.get(rewrite.format, 0) + bench.billed(rewrite.tokens_saved)
-    return Comparison(without, saved)
+        bench.record([client, marked, kept, *([trimmed] if is_trimmed else [])], now)
+    return Comparison(without, bench.sizes.saved_by_format, bench.sizes.trimmed)
 
 
 class _Bench:
     def __init__(self, plan: Plan, model: Model, requested: Model, opening: Usage) -> None:
         self._situation = situation = plan.situation
         self._actual = actual = plan.cache.forecast
+        self._model = model
         self._requested = requested
         self._opening = opening
         self._last = len(situation.prompt.blocks) - 1
         self._in_thread = situation.prompt.thread == "continue"
-        tokenizers = requested.token_scale / model.token_scale
-        thoughts = _thoughts(situation, model, requested)
-        measured = _text_scale(opening.prompt, situation.size_as_sent(self._last), thoughts)
-        scale = situation.scale if self._in_thread else measured
-        self._scale = min(max(scale, _SCALE_LIMITS[0]), _SCALE_LIMITS[1]) * tokenizers
-        # Thinking that the provider dropped unbilled, and the requested model would have read.
-        unread = sum(t.reported or self.billed(t.estimated) for t in thoughts if not t.is_read)
-        self._total = round(opening.prompt * tokenizers) + (0 if model is requested else unread)
+        self.sizes = Sizes(situation, model, requested, opening)
         hit = actual.hit if self._in_thread else _reported_hit(situation, actual, opening)
-        self.actual_ruler = Ruler(
+        self._actual_ruler = Ruler(
             situation.size_as_sent, self._last, hit, opening.cache_read, opening.prompt
         )
 
-    def billed(self, estimated: int) -> int:
-        return round(estimated * self._scale)
-
-    def forecast(
-        self, view: View, markers: Sequence[Marker], at: float, raising_rewrites: bool = False
-    ) -> Forecast:
+    def step(
+        self,
+        view: View,
+        markers: Sequence[Marker],
+        at: float,
+        raising_rewrites: bool = False,
+        trimmed: bool = False,
+    ) -> _Step:
+        cache = self._situation.cache(view, self._requested.id, trimmed)
         if self._in_thread:
-            return Forecast(self._requested.id, markers)
-        cache = self._situation.cache(view, self._requested.id)
-        return cache.forecast(self._situation.prompt, markers, at, raising_rewrites)
+            return _Step(cache, Forecast(cache.model, markers), Form.ORIGINAL)
+        forecast = cache.forecast(self._situation.prompt, markers, at, raising_rewrites)
+        return _Step(cache, forecast, Form.ORIGINAL)
 
-    def usage(self, forecast: Forecast, original: bool) -> Usage:
+    def usage(self, step: _Step) -> Usage:
+        forecast = step.forecast
         same_model = forecast.model == self._actual.model or self._in_thread
         if same_model and forecast.shape[1:] == self._actual.shape[1:]:
-            return self._reported_with_rewrites_undone() if original else self._opening
-        return split(forecast, self.ruler(forecast, original), self._requested.min_cacheable)
+            usage = self._reported_with_edits_undone(step.form)
+        else:
+            usage = split(forecast, self._ruler(step), self._requested.min_cacheable)
+        return _less(usage, self.sizes.beyond_compaction(step.form))
 
-    def ruler(self, forecast: Forecast, original: bool) -> Ruler:
-        situation = self._situation
-        size_at = situation.prompt.sizes.__getitem__ if original else situation.size_as_sent
-        total = self._total + (self._removed(self._last) if original else 0)
-        hit, read = forecast.hit, forecast.hit_tokens
-        actual, reported = self._actual, self.actual_ruler
-        is_shared = hit == actual.hit or reported.hit > max(hit, actual.hit)
-        if forecast.markers and forecast.model == actual.model and is_shared:
+    def record(self, steps: list[_Step], now: float) -> None:
+        """Entries are kept at their original size, except in the actual view."""
+        footprints: dict[tuple[View, str], list[Entry]] = {}
+        actual = _Step(self._situation.cache("actual", self._model.id), self._actual, Form.SENT)
+        for step in (*steps, actual):
+            model = self._model if step is actual else self._requested
+            ruler = self._actual_ruler if step is actual else self._ruler(step)
+            blocks = {step.forecast.hit, *(marker.block for marker in step.forecast.markers)}
+            sizes = {block: ruler.tokens_at(block) for block in blocks - {NOWHERE}}
+            cacheable = {block: n for block, n in sizes.items() if n >= model.min_cacheable}
+            entries = step.cache.record(step.forecast, cacheable, self._situation.now, now)
+            known = footprints.setdefault((step.cache.view, model.id), [])
+            known += [entry for entry in entries if entry not in known]
+        for (view, model_id), entries in footprints.items():
+            self._situation.conversation.footprints.setdefault(view, {})[model_id] = entries
+
+    def _ruler(self, step: _Step) -> Ruler:
+        situation, sizes, forecast = self._situation, self.sizes, step.forecast
+        is_as_sent = step.form is Form.SENT
+        size_at = situation.size_as_sent if is_as_sent else situation.prompt.sizes.__getitem__
+        total, hit = sizes.total(step.form), forecast.hit
+        actual, reported = self._actual, self._actual_ruler
+        is_comparable = forecast.markers and forecast.model == actual.model
+        if is_comparable and (hit == actual.hit or reported.hit > max(hit, actual.hit)):
             # Whatever surprise the provider's cache had for us, it had for the client too.
             hit = min(reported.hit, forecast.markers[-1].block)
-            reach = size_at(forecast.markers[-1].block) / max(size_at(self._last), 1)
             read = reported.read if hit == reported.hit else reported.tokens_at(hit)
-            read += self._removed(hit)
+            reach = size_at(forecast.markers[-1].block) / max(size_at(self._last), 1)
             read = read if hit != NOWHERE else min(read, round(total * reach))
-        read -= 0 if original else self._removed(hit)
+        else:
+            read = forecast.hit_tokens - sizes.more_than_sent(Form.ORIGINAL, hit)
+        read += sizes.more_than_sent(step.form, hit)
         return Ruler(size_at, self._last, hit, min(max(read, 0), total), total)
 
-    def record(
-        self, view: View, model: Model, forecast: Forecast, ruler: Ruler, now: float
-    ) -> None:
-        situation = self._situation
-        blocks = {forecast.hit, *(marker.block for marker in forecast.markers)} - {NOWHERE}
-        sizes = {block: ruler.tokens_at(block) for block in blocks}
-        cacheable = {block: size for block, size in sizes.items() if size >= model.min_cacheable}
-        entries = situation.cache(view, model.id).record(
-            situation.prompt, forecast, cacheable, situation.now, now
-        )
-        situation.conversation.footprints.setdefault(view, {})[model.id] = entries
-
-    def _removed(self, block: int) -> int:
-        rewrites = self._situation.rewrites
-        return self.billed(sum(r.tokens_saved for r in rewrites if r.block <= block))
-
-    def _reported_with_rewrites_undone(self) -> Usage:
-        """Each payload's tokens go back into the price class in which the payload fell."""
-        reported, ruler = self._opening, self.actual_ruler
+    def _reported_with_edits_undone(self, form: Form) -> Usage:
+        """What an edit removed goes back into the price class in which its block fell."""
+        reported, ruler = self._opening, self._actual_ruler
         uncached, read, short, long, _ = astuple(reported)
-        for rewrite in self._situation.rewrites:
-            middle = (ruler.tokens_at(rewrite.block - 1) + ruler.tokens_at(rewrite.block)) / 2
-            tokens = self.billed(rewrite.tokens_saved)
-            if rewrite.block <= ruler.hit:
-                read += tokens
-            elif middle <= reported.cache_read + reported.cache_write_1h:
-                long += tokens if reported.cache_write_1h else 0
-                read += 0 if reported.cache_write_1h else tokens
-            elif middle <= reported.cache_read + reported.cache_write:
+        read += self.sizes.more_than_sent(form, ruler.hit)
+        for block, tokens in self.sizes.removals[form]:
+            if block <= ruler.hit:
+                continue
+            middle = (ruler.tokens_at(block - 1) + ruler.tokens_at(block)) / 2
+            if reported.cache_write_1h and middle <= reported.cache_read + reported.cache_write_1h:
+                long += tokens
+            elif reported.cache_write_5m and middle <= reported.cache_read + reported.cache_write:
                 short += tokens
+            elif middle <= reported.cache_read:
+                read += tokens
             else:
                 uncached += tokens
         return Usage(uncached, read, short, long)
@@ -169,33 +181,11 @@ def _reported_hit(situation: Situation, forecast: Forecast, opening: Usage) -> i
     return min(above, max(above - 1, 0), key=lambda block: abs(size_at(block) - wanted))
 
 
-class _Thought(NamedTuple):
-    """One answer's thinking."""
-
-    estimated: int
-    reported: int
-    """As it was billed when it was produced, or 0 if that is not known."""
-    is_read: bool
-
-
-def _thoughts(situation: Situation, model: Model, requested: Model) -> list[_Thought]:
-    prompt, known = situation.prompt, situation.conversation.thinking
-    estimates: dict[int, int] = {}
-    for block in prompt.thinking_blocks:
-        section = prompt.section_of(block)
-        estimates[section] = estimates.get(section, 0) + prompt.blocks[block].tokens
-    thoughts = []
-    for section, estimate in estimates.items():
-        producer, reported = known.get(section, (requested.id, 0))
-        is_read = model.reads_thinking_of((situation.known(producer) or requested).id)
-        thoughts.append(_Thought(estimate, reported, is_read))
-    return thoughts
-
-
-def _text_scale(billed: int, estimated: int, thoughts: list[_Thought]) -> float:
-    """Billed tokens per estimated one. Hidden thinking is left out, or it would inflate savings."""
-    for thought in thoughts:
-        if thought.reported or not thought.is_read:
-            estimated -= thought.estimated
-            billed -= thought.reported if thought.is_read else 0
-    return billed / max(estimated, 1)
+def _less(usage: Usage, tokens: int) -> Usage:
+    """Takes tokens off the front of the prompt."""
+    parts = []
+    for part in (usage.cache_read, usage.cache_write_1h, usage.cache_write_5m, usage.input):
+        parts.append(max(part - tokens, 0))
+        tokens = max(tokens - part, 0)
+    read, long, short, uncached = parts
+    return Usage(uncached, read, short, long)

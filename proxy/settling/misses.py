@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from proxy.ledger.record import CacheMiss, MissCause, Usage
-from proxy.planning.planner import Plan
+from proxy.planning.plan import Plan
 from proxy.planning.prices import usage_usd
 from proxy.planning.state import Outline
 from proxy.prompt.blocks import DIGEST_SIZE
@@ -24,7 +24,9 @@ def find_miss(plan: Plan, model: Model, opening: Usage) -> CacheMiss | None:
     surprised = opening.cache_read < forecast.hit_tokens * _AS_PREDICTED
     if tokens < model.min_cacheable or (forecast.hit >= last.end_block and not surprised):
         return None
-    cause = _surprise(plan, last) if surprised else _foreseen(plan, model, last)
+    cause = _foreseen(plan, model, last) if forecast.hit < last.end_block else None
+    if cause is None and surprised:
+        cause = _surprise(plan, last)
     if cause is None:
         return None
     as_reads = Usage(cache_read=opening.prompt)
@@ -49,6 +51,8 @@ def _foreseen(plan: Plan, model: Model, last: Outline) -> tuple[MissCause, str] 
     entries = conversation.footprints.get("actual", {}).get(model.id)
     if entries and entries[-1].expires <= situation.now:
         return "expired", f"after {(situation.now - conversation.last_at) / 60:.0f} min"
+    if plan.trimming:
+        return "history_changed", "trimmed by the gateway"
     if not situation.extends_last:
         return _change(situation.prompt, last)
     if entries and entries[-1].block > plan.cache.forecast.hit:

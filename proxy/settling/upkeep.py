@@ -10,6 +10,8 @@ from proxy.settling.account import CallAccount
 from routing_rules.loader import RuleSet
 
 _COUNTS_AS_HIT = 0.9
+_GUARD_WEIGHT = 0.2
+"""A pause takes several keep-alives, and only its end shows whether they paid."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +47,8 @@ class KeepaliveAccount(CallAccount):
         record = self.record
         record.kind, record.conversation, record.rule = "keepalive", conversation.id, "keepalive"
         record.requested_model = keeping.requested
+        if conversation.arm and ruleset.rules.holdout:
+            record.arm, record.session = conversation.arm, conversation.trail.session
         record.task_class = conversation.task.task_class or ""
         record.predicted_cache_read = lease.tokens
         reason = "keeps the way back open" if self._is_detour else "the conversation is paused"
@@ -70,6 +74,6 @@ class KeepaliveAccount(CallAccount):
         record.baseline_usd = 0.0
         record.savings = {lever: usd for lever, usd in parts.items() if usd}
         for lever, usd in record.savings.items():
-            if keeping.tenant.guard.measured(lever, keeping.requested, usd, 1.0, now):
+            if keeping.tenant.guard.measured(lever, keeping.requested, usd, _GUARD_WEIGHT, now):
                 self.rested.append(lever)
         return record

@@ -1,4 +1,4 @@
-# Bolder routing: more work goes to cheaper models, and more of it will be misjudged.
+# Bolder routing, where more work is misjudged; and repeated or stale tool results are trimmed.
 version: 1
 extends: balanced
 
@@ -6,3 +6,6 @@ routing:
   confidence:
     haiku: 0.45  # go to Haiku only at this probability or more
     opus: 0.3    # stay on Opus from this probability
+
+trim:
+  enabled: true

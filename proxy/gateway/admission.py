@@ -1,0 +1,47 @@
+"""Where budgets and gates meet a request. proxy/budgets has the kinds that can say no."""
+
+from proxy.http import Response
+from proxy.ledger.record import CallRecord
+from proxy.planning.situation import Ceiling, Situation
+from proxy.prompt.clients import Caller
+from proxy.settling.upkeep import Keeping
+
+
+class NotAdmittedError(Exception):
+    def __init__(self, response: Response) -> None:
+        super().__init__(response.status)
+        self.response = response
+
+
+class Ticket:
+    """One request's leave to spend, from its arrival until it is booked. This one has no limits."""
+
+    async def admit(self, situation: Situation) -> Ceiling | None:
+        """Raises `NotAdmittedError`."""
+        return None
+
+    async def admit_unread(self, body: bytes) -> None:
+        """For a request that has no plan. Does nothing if it has been admitted already."""
+
+    async def admit_keepalive(self, keeping: Keeping) -> bool:
+        return True
+
+    def annotate(self, response: Response) -> Response:
+        return response
+
+    def settle(self, record: CallRecord) -> None:
+        """Call it for each upstream call, before its record is booked."""
+
+    def release(self) -> None:
+        """No more calls will be made. Settling the last one does this too."""
+
+
+class Admission:
+    """Lets everybody in."""
+
+    def identify(self, caller: Caller) -> Caller:
+        """Adds what the gateway knows of the caller, and the headers cannot say."""
+        return caller
+
+    def ticket(self, caller: Caller) -> Ticket:
+        return Ticket()

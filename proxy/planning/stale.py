@@ -1,0 +1,118 @@
+"""Which results a trim may touch, and what that does to the thinking after them."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from proxy.planning.situation import Situation
+from proxy.planning.state import Task
+from proxy.prompt.blocks import THINKING
+from proxy.prompt.prompt import FIRST_MESSAGE, Prompt
+from proxy.prompt.render import can_drop_block
+from proxy.prompt.trims import Result, Trim
+from proxy.prompt.turn import in_tool_loop
+
+_CLEARING_EDIT = "clear_tool_uses"
+
+
+def repeats(situation: Situation, results: Sequence[Result]) -> list[tuple[bytes, bytes]]:
+    """New results that say nothing new, each with the one that is still there in full."""
+    prompt, trimmed = situation.prompt, situation.trimmed
+    # The provider could clear the target, and we would never know.
+    if _CLEARING_EDIT in repr(prompt.setting("context_management")):
+        return []
+    failed_edits = _failed_edits(prompt)
+    whole: dict[bytes, Result] = {}
+    pairs = []
+    for result in results:
+        if result.name in trimmed.cleared or result.name in trimmed.references:
+            continue
+        target = whole.setdefault(result.block.content, result)
+        is_new = result.answer == prompt.answers
+        # After a failed edit the model is looking again on purpose.
+        looks_again = any(target.number < edit < result.number for edit in failed_edits)
+        if is_new and target.name != result.name and not looks_again and _may_go(situation, result):
+            pairs.append((result.name, target.name))
+    return pairs
+
+
+def stale_results(situation: Situation, task: Task, results: Sequence[Result]) -> list[Result]:
+    prompt, policy, trimmed = situation.prompt, situation.rules.trim, situation.trimmed
+    spoken = [i for i, section in enumerate(prompt.sections) if section.role != "system"]
+    recent = prompt.starts[max(spoken[-policy.keep_messages :][0], FIRST_MESSAGE)]
+    hot = _last_reads_of_hot_files(results, policy.keep_hot_files)
+    stale = {
+        result.name: result
+        for result in results
+        if result.number < recent
+        and result.answer <= min(task.started, prompt.answers - 1)
+        and result.name not in trimmed.cleared
+        and result.name not in hot
+        and _may_go(situation, result)
+    }
+    needed = {target for name, target in trimmed.references.items() if name not in stale}
+    # A reference goes only with its target, since it is already short.
+    return [
+        result
+        for name, result in stale.items()
+        if name not in needed and trimmed.references.get(name, name) in stale.keys() - needed
+    ]
+
+
+def settling_thinking(prompt: Prompt, trim: Trim, first: Result) -> Trim | None:
+    """The trim, dealing with the thinking after `first`. None if that cannot be done now."""
+    begin, end = first.answer + 1, prompt.answers + 1
+    open_turn = max(_start_of_open_turn(prompt), begin)
+    is_open = any(map(any, _thinking_by_answer(prompt, open_turn, end)))
+    if is_open:
+        client_drops = prompt.option("thinking", "block_binding") == {
+            "prefix_mismatch_behavior": "drop_block"
+        }
+        if not (client_drops or can_drop_block(prompt)):
+            return None
+        end = open_turn
+    if any(kinds and all(kinds) for kinds in _thinking_by_answer(prompt, begin, end)):
+        return None  # A message of nothing but thinking cannot lose it.
+    return replace(trim, without_thinking=(begin, end), drop_block=is_open)
+
+
+def _may_go(situation: Situation, result: Result) -> bool:
+    policy, block = situation.rules.trim, result.block
+    return (
+        block.tokens * situation.scale >= policy.min_tokens
+        and not block.nested_ttls
+        and not block.from_user
+        and not policy.keeps(result.call.name)
+    )
+
+
+def _last_reads_of_hot_files(results: Sequence[Result], threshold: int) -> set[bytes]:
+    uses = Counter(result.call.file for result in results if result.call.file)
+    last_reads = {
+        result.call.file: result.name
+        for result in results
+        if result.call.access == "read" and not result.block.failed
+    }
+    return {name for file, name in last_reads.items() if 0 < threshold <= uses[file]}
+
+
+def _failed_edits(prompt: Prompt) -> list[int]:
+    edits = {block.tool_id for block in prompt.blocks if block.access == "edit"}
+    return [n for n, block in enumerate(prompt.blocks) if block.failed and block.tool_id in edits]
+
+
+def _start_of_open_turn(prompt: Prompt) -> int:
+    """The first answer of the tool loop that is under way, or the one still to come."""
+    answer = prompt.answers + 1
+    if in_tool_loop(prompt):
+        for section in reversed(prompt.answer_sections):
+            if not any(block.kind == "tool_use" for block in prompt.sections[section].blocks):
+                break
+            answer -= 1
+    return answer
+
+
+def _thinking_by_answer(prompt: Prompt, begin: int, end: int) -> list[list[bool]]:
+    sections = prompt.answer_sections[begin - 1 : end - 1]
+    return [[block.kind in THINKING for block in prompt.sections[s].blocks] for s in sections]

@@ -1,0 +1,179 @@
+"""Recorded trims, and the cuts that they make in a prompt.
+
+A trim is anchored to the point in the history at which it was made, and applies to every request
+that contains that point. So a fork or a rewind from before it keeps the history that its own
+thinking was signed over.
+
+All of this is a stored format, the placeholders' words included: tests pin it.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+from xxhash import xxh3_64_digest, xxh3_128_digest
+
+from proxy.prompt.blocks import THINKING, Block
+from proxy.prompt.prompt import FIRST_MESSAGE, Prompt
+from proxy.prompt.render import Rewrite
+from proxy.prompt.spans import Span
+
+ENCODER = "trim/1"
+
+_CLEARED = (
+    "[tokenthrift: the output of this {tool} call, {characters:,} characters, was removed from "
+    "the context to save space. Only this copy is affected. If you need it and the call is safe "
+    "to repeat, call {tool} again with the same input.]"
+)
+_REFERENCE = (
+    "[tokenthrift: this output is identical to that of your earlier {tool} call {target}, which "
+    "is above in full, so it is not repeated here.]"
+)
+_PLACEHOLDER_TOKENS = 50
+
+
+class Trim(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Results are named by `name_of`, and answers are counted from 1."""
+
+    answers: int
+    anchor: bytes
+    cleared: tuple[bytes, ...] = ()
+    references: tuple[tuple[bytes, bytes], ...] = ()
+    """Each repeat, with the result that it points at."""
+    restored: tuple[bytes, ...] = ()
+    without_thinking: tuple[int, int] = (0, 0)
+    """The answers, from the first up to but not including the second, that lose their thinking."""
+    drop_block: bool = False
+    """An open tool loop kept its thinking, which the provider must drop from now on."""
+
+
+class Result(NamedTuple):
+    """A tool result that is wholly text, with the call that it answers."""
+
+    number: int
+    block: Block
+    call: Block
+    answer: int
+    name: bytes
+
+
+class Cut(NamedTuple):
+    kind: Literal["cleared", "reference", "thinking"]
+    rewrite: Rewrite
+
+
+def log_key(prompt: Prompt) -> str | None:
+    """What a conversation's trims are filed under, whoever sends it. None if it can have none."""
+    for block in prompt.blocks[prompt.starts[FIRST_MESSAGE] :]:
+        if block.kind == "tool_result":
+            return f"{prompt.sections[FIRST_MESSAGE].identity.hex()}\0{block.tool_id}"
+    return None
+
+
+def anchor_of(prompt: Prompt, answers: int) -> bytes | None:
+    """Identifies an answer and the message after it."""
+    if not 0 < answers <= prompt.answers:
+        return None
+    section = prompt.answer_sections[answers - 1]
+    return xxh3_128_digest(b"".join(s.identity for s in prompt.sections[section : section + 2]))
+
+
+def name_of(result: Block) -> bytes:
+    return xxh3_64_digest(result.tool_id.encode() + result.content)
+
+
+def results_in(prompt: Prompt) -> list[Result]:
+    results, answer = [], 0
+    calls: dict[str, Block] = {}
+    for start, section in zip(prompt.starts, prompt.sections, strict=False):
+        answer += section.role == "assistant"
+        for number, block in enumerate(section.blocks, start):
+            if block.kind == "tool_use":
+                calls[block.tool_id] = block
+            elif block.content and (call := calls.get(block.tool_id)):
+                results.append(Result(number, block, call, answer, name_of(block)))
+    return results
+
+
+class Trimmed:
+    """A prompt under the trims that apply to it."""
+
+    def __init__(self, prompt: Prompt, trims: Sequence[Trim]) -> None:
+        self.trims = [trim for trim in trims if anchor_of(prompt, trim.answers) == trim.anchor]
+        self.drop_block = any(trim.drop_block for trim in self.trims)
+        self.cleared: dict[bytes, int] = {}
+        """By name, the answer at which each was cleared."""
+        self.references: dict[bytes, bytes] = {}
+        self.orphans: list[Result] = []
+        """References whose target has gone. They go in full, which needs a trim of its own."""
+        self.cuts: list[Cut] = []
+        self._prompt = prompt
+        self._signatures = [b""]
+        if self.trims:
+            self._fold()
+            cuts = [*self._cut_results(), *self._cut_thinking()]
+            self.cuts = sorted(cuts, key=lambda cut: cut.rewrite.block)
+            for kind, rewrite in self.cuts:
+                link = f"{kind}{rewrite.block}".encode()
+                self._signatures.append(xxh3_64_digest(self._signatures[-1] + link))
+        self._cut_blocks = [cut.rewrite.block for cut in self.cuts]
+
+    def prefix_key(self, block: int) -> bytes:
+        """`Prompt.prefix_key`, for the prompt as it is sent."""
+        signature = self._signatures[bisect_right(self._cut_blocks, block)]
+        return self._prompt.prefix_key(block) + signature
+
+    def _fold(self) -> None:
+        for trim in self.trims:
+            self.references.update(trim.references)
+            self.cleared.update(dict.fromkeys(trim.cleared, trim.answers))
+            for name in (*trim.restored, *trim.cleared):
+                self.references.pop(name, None)
+
+    def _cut_results(self) -> Iterator[Cut]:
+        whole: dict[bytes, Result] = {}
+        for result in results_in(self._prompt):
+            if result.name in self.cleared:
+                text = _CLEARED.format(tool=result.call.name, characters=result.block.characters)
+                yield Cut("cleared", _replaced(result, text))
+            elif target := whole.get(self.references.get(result.name, b"")):
+                text = _REFERENCE.format(tool=target.call.name, target=target.call.tool_id)
+                yield Cut("reference", _replaced(result, text))
+            else:
+                whole[result.name] = result
+                if result.name in self.references:
+                    self.orphans.append(result)
+
+    def _cut_thinking(self) -> Iterator[Cut]:
+        prompt = self._prompt
+        for answer in {n for trim in self.trims for n in range(*trim.without_thinking)}:
+            section = prompt.answer_sections[answer - 1]
+            blocks = prompt.sections[section].blocks
+            for position, block in enumerate(blocks):
+                if block.kind in THINKING and (span := _with_its_comma(blocks, position)):
+                    number = prompt.starts[section] + position
+                    yield Cut("thinking", Rewrite(number, span, b"", "trim", block.tokens))
+
+
+def _replaced(result: Result, text: str) -> Rewrite:
+    span = result.block.content_span
+    assert span is not None
+    saved = result.block.tokens - _PLACEHOLDER_TOKENS
+    return Rewrite(result.number, span, msgspec.json.encode(text), "trim", saved)
+
+
+def _with_its_comma(blocks: Sequence[Block], position: int) -> Span | None:
+    """None if the message would be left empty."""
+    start, end = blocks[position].span
+    if any(block.kind not in THINKING for block in blocks[position + 1 :]):
+        return start, blocks[position + 1].span[0]
+    if any(block.kind not in THINKING for block in blocks[:position]):
+        return blocks[position - 1].span[1], end
+    return None
+
+
+def as_sent(rewrites: Sequence[Rewrite], trimmed: Trimmed) -> list[Rewrite]:
+    """All the changes to a prompt's blocks. A cut replaces any re-encoding of the same block."""
+    cuts = {cut.rewrite.block: cut.rewrite for cut in trimmed.cuts}
+    return [*(rewrite for rewrite in rewrites if rewrite.block not in cuts), *cuts.values()]
