@@ -43,6 +43,12 @@ _CAUSES_SHOWN = 10
     "--since", metavar="WHEN", help="Start at 30d or 4w ago, a month (2026-12), a date or a time."
 )
 @click.option("--until", metavar="WHEN", help="End there. A day or month is included whole.")
+@click.option(
+    "--context",
+    "maps",
+    is_flag=True,
+    help="Add the compaction tax, and each project's tools, MCP servers and files.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print every figure, unrounded, as JSON.")
 @click.option(
     "--emit",
@@ -56,6 +62,7 @@ def command(
     client_cache: "ClientCache | None",
     since: str | None,
     until: str | None,
+    maps: bool,
     as_json: bool,
     emit: Path | None,
 ) -> None:
@@ -89,7 +96,8 @@ def command(
         _require_recordings(library, paths, period)
         with _emit_file(emit) as file:
             client = Client(model, client_cache)
-            summaries = asyncio.run(compare(library, rule_sets, client, period, progress, file))
+            comparing = compare(library, rule_sets, client, period, progress, file, maps)
+            summaries = asyncio.run(comparing)
 
     if not as_json:
         Console().print(render(library.recordings, summaries))

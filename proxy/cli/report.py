@@ -28,6 +28,12 @@ _GROUPS_IN_A_TABLE = 20
     show_default=True,
     help="How to group the calls.",
 )
+@click.option(
+    "--context",
+    "maps",
+    is_flag=True,
+    help="Add the compaction tax, and each project's tools, MCP servers and files.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print every figure, unrounded, as JSON.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print a row for each group, as CSV.")
 def command(
@@ -38,6 +44,7 @@ def command(
     by: Grouping,
     as_json: bool,
     as_csv: bool,
+    maps: bool,
 ) -> None:
     """Show what was spent and saved.
 
@@ -53,6 +60,8 @@ def command(
 
     if as_json and as_csv:
         raise click.UsageError("choose one of --json and --csv")
+    if maps and as_csv:
+        raise click.UsageError("--context has no CSV form: use --json")
     try:
         period = Period.parse(since, until, time.time())
     except ValueError as error:
@@ -60,7 +69,7 @@ def command(
     try:
         with open_books(data_dir, database) as books:
             report = Report.read(
-                books, period, by, None if as_json or as_csv else _GROUPS_IN_A_TABLE
+                books, period, by, None if as_json or as_csv else _GROUPS_IN_A_TABLE, maps
             )
     except StorageError as error:
         raise click.ClickException(str(error)) from None

@@ -1,12 +1,15 @@
 """The interface for reading the ledger."""
 
-from typing import Literal, Protocol, get_args
+from typing import TYPE_CHECKING, Literal, Protocol, get_args
 
 from msgspec import Struct
 
 from proxy.ledger.period import Period
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Totals
+
+if TYPE_CHECKING:
+    from proxy.insight.books import ContextBooks
 
 Grouping = Literal[
     "day",
@@ -42,6 +45,9 @@ class MissTotal(Struct, frozen=True):
 
 class Books(Protocol):
     """The ledger at one moment, so all answers agree. Calls block: keep them off the event loop."""
+
+    @property
+    def context(self) -> "ContextBooks": ...
 
     def totals(self, selection: Selection) -> Totals: ...
 

@@ -4,6 +4,8 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from proxy.insight.observation import Observation
+
 Lever = Literal["cache_markers", "cache_lifetime", "formats", "trimming", "routing"]
 LEVERS: tuple[Lever, ...] = get_args(Lever)
 """In the order that savings are split: each lever is priced with those before it applied."""
@@ -80,6 +82,18 @@ class TrimEvent(Struct, frozen=True):
     """What it cost on this call, against not trimming. Later calls' savings are on those calls."""
 
 
+class Approval(Struct, frozen=True, omit_defaults=True):
+    """Somebody's leave for a conversation to go on past a gate."""
+
+    id: str
+    gate: str
+    reason: str
+    """Why the gate paused it."""
+    by: str
+    at: float
+    note: str = ""
+
+
 class CallRecord(Struct, kw_only=True, omit_defaults=True):
     id: str
     at: float
@@ -95,12 +109,19 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True):
     client: str = "other"
     """One of `proxy.prompt.clients.CLIENTS`."""
     project: str = ""
-    """The client's own tag: any text."""
+    """The issued key's project, or else the client's own tag: any text."""
+    key: str = ""
+    """The name of the issued key, if one was used."""
+    team: str = ""
+    approvals: tuple[Approval, ...] = ()
+    """Those that this call was the first to go ahead on."""
     role: Role = "main"
     subscription: bool = False
     """Drawn from a plan's limits, so the dollars are notional and reported apart."""
     arm: Literal["", "holdout", "treated"] = ""
     """Set while the rules hold a share of conversations out, for comparison."""
+    session: str = ""
+    """With `arm`: a salted hash that all the calls assigned together share."""
     tool_search_off: bool = False
     """Claude Code sent all its MCP tools up front, which a custom base URL causes."""
 
@@ -130,6 +151,7 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True):
     """Prompt tokens that all trims so far kept out of this call."""
     reread_usd: float = 0.0
     """What fetching cleared results again cost this call. It is already taken off `savings`."""
+    context: Observation | None = None
 
     priced: bool = True
     """False for a model without a price. All dollars are then zero."""

@@ -4,9 +4,11 @@ import csv
 import io
 from typing import Any, Self
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 from msgspec.structs import asdict, astuple
 
+from proxy.insight.holdout import Comparison
+from proxy.insight.report import ContextReport, read_holdout
 from proxy.ledger.books import TIME_GROUPINGS, Books, Grouping, MissTotal, Selection
 from proxy.ledger.period import Period, timestamp
 from proxy.ledger.record import LEVERS
@@ -28,15 +30,21 @@ class Account(Struct, frozen=True):
     misses: list[MissTotal]
     tokens_saved: dict[str, int]
     would_save: dict[str, float]
+    context: ContextReport
+    holdout: Comparison | None
 
     @classmethod
-    def read(cls, books: Books, selection: Selection, by: Grouping, limit: int | None) -> Self:
+    def read(
+        cls, books: Books, selection: Selection, by: Grouping, limit: int | None, maps: bool
+    ) -> Self:
         return cls(
             totals=books.totals(selection),
             groups=books.groups(selection, by, None if by in TIME_GROUPINGS else limit),
             misses=books.misses(selection),
             tokens_saved=books.tokens_saved(selection),
             would_save=books.would_save(selection),
+            context=ContextReport.read(books.context, selection, maps),
+            holdout=read_holdout(books.context, selection),
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -44,6 +52,8 @@ class Account(Struct, frozen=True):
             "tokens_saved_by_format": self.tokens_saved,
             "would_save": self.would_save,
             "miss_causes": [asdict(miss) for miss in self.misses],
+            "context": self.context.to_json(),
+            "holdout": to_builtins(self.holdout),
             "groups": [{"key": key} | _figures(totals) for key, totals in self.groups.items()],
         }
 
@@ -64,10 +74,11 @@ class Report(Struct, frozen=True):
         period: Period = _ALL_TIME,
         by: Grouping = "model",
         limit: int | None = None,
+        maps: bool = False,
     ) -> Self:
         """`limit` keeps only the dearest groups, unless they are days or hours."""
-        billed = Account.read(books, Selection(period), by, limit)
-        subscription = Account.read(books, Selection(period, subscription=True), by, limit)
+        billed = Account.read(books, Selection(period), by, limit, maps)
+        subscription = Account.read(books, Selection(period, subscription=True), by, limit, maps)
         return cls(period, by, billed, subscription)
 
     def to_json(self) -> dict[str, Any]:

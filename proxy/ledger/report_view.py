@@ -6,6 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from proxy.insight.view import context_blocks, holdout_block
 from proxy.ledger.books import TIME_GROUPINGS, Grouping, MissTotal
 from proxy.ledger.display import counted, dollars, plain, saving, share, table
 from proxy.ledger.period import Period, timestamp
@@ -48,6 +49,9 @@ def _account(account: Account, by: Grouping, spent: str) -> Iterator[RenderableT
         for preset, usd in sorted(account.would_save.items(), key=lambda item: item[1]):
             presets.add_row(plain(preset), saving(usd))
         yield presets
+    if account.holdout:
+        yield holdout_block(account.holdout)
+    yield from context_blocks(account.context)
 
 
 def _bill(totals: Totals, spent: str) -> Table:

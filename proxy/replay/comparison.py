@@ -35,6 +35,7 @@ async def compare(
     period: Period,
     progress: Progress,
     emit: BinaryIO | None,
+    maps: bool,
 ) -> list[Summary]:
     def on_call(task: TaskID, call: UpstreamCall, body: bytes) -> None:
         progress.advance(task, call.kind == "request")
@@ -48,7 +49,7 @@ async def compare(
     for rules, task in zip(rule_sets, tasks, strict=True):
         with _only_errors_logged():
             result = await replay(library.recordings, rules, client, partial(on_call, task))
-        summaries.append(await Summary.of(rules.name, result, library, period))
+        summaries.append(await Summary.of(rules.name, result, library, period, maps))
     return summaries
 
 

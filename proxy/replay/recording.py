@@ -12,6 +12,7 @@ Format = Literal["transcript", "capture", "conversation", "timing"]
 ClientCache = Literal["none", "5m", "1h"]
 
 SESSION_HEADER = "x-tokenthrift-session"
+PROJECT_HEADER = "x-tokenthrift-project"
 MAX_TOKENS = b',"max_tokens":64000'
 ASSUMED_GAP_SECONDS = 10.0
 """Between two requests whose times were not recorded."""

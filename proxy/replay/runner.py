@@ -111,7 +111,9 @@ async def replay(
         return run.result
     async with (
         aclosing(memory_store()) as store,
-        aclosing(Gateway(run.simulator, store, lambda: rules, run.clock, run.book)) as gateway,
+        aclosing(
+            Gateway(run.simulator, store, lambda: rules, run.clock, run.book, keeps_paths=True)
+        ) as gateway,
     ):
         for turn in timeline(recordings):
             await run.idle(gateway, until=turn.at)

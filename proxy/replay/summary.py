@@ -6,8 +6,11 @@ from contextlib import aclosing
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+from msgspec.structs import replace
+
 from proxy.ledger.display import counted
 from proxy.ledger.period import Period
+from proxy.ledger.record import CallRecord
 from proxy.ledger.report import Report
 from proxy.ledger.totals import Totals
 from proxy.replay.reading import Library
@@ -44,11 +47,13 @@ class Summary:
     notes: list[str]
 
     @classmethod
-    async def of(cls, rules: str, result: Result, library: Library, period: Period) -> Self:
+    async def of(
+        cls, rules: str, result: Result, library: Library, period: Period, maps: bool = False
+    ) -> Self:
         async with aclosing(memory_store()) as store:
-            await store.commit(result.records, {}, now=0)
+            await store.commit(list(_records(result)), {}, now=0)
             with store.books() as books:
-                report = Report.read(books)
+                report = Report.read(books, maps=maps)
         return cls(
             rules=rules,
             report=Report(period, report.by, report.billed, report.subscription),
@@ -99,6 +104,13 @@ def totals(played: Iterable[Played]) -> Totals:
     return Totals.sum(Totals.of(record) for record in records if not record.subscription)
 
 
+def _records(result: Result) -> Iterator[CallRecord]:
+    """A timing trace's prompts are filler, which says nothing of context."""
+    for played in result.played:
+        is_filler = played.recording.format == "timing"
+        yield from (replace(each, context=None) if is_filler else each for each in played.records)
+
+
 def _dominance(played: Sequence[Played]) -> Dominance | None:
     each = [(one.recording.id, totals([one])) for one in played]
     moved = sum(abs(part.saved_usd) for _, part in each)
@@ -126,7 +138,7 @@ def _notes(result: Result, library: Library, period: Period) -> Iterator[str]:
     if formats["timing"]:
         yield (
             f"Timing traces ({formats['timing']:,}) hold no prompts: they stay on the requested"
-            " model, and show neither routing nor formats."
+            " model, and show neither routing, formats nor context."
         )
     if library.shadowed_traces:
         yield (

@@ -6,6 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from proxy.insight.view import context_blocks
 from proxy.ledger.display import counted, dollars, plain, saving, share, table
 from proxy.ledger.period import timestamp
 from proxy.ledger.record import LEVERS
@@ -23,6 +24,9 @@ def render(recordings: Sequence[Recording], summaries: Sequence[Summary]) -> Ren
     if len(first.by_source) > 1:
         blocks.append(_sources(summaries))
     blocks.append(_models(summaries))
+    last = summaries[-1]
+    for account, billing in ((last.report.billed, ""), (last.report.subscription, ", notional")):
+        blocks += context_blocks(account.context, f"Context, under {last.rules}{billing}")
     if warnings := [*_dominance(summaries), *_problems(summaries)]:
         blocks.append(Group(*[plain(line, "yellow") for line in warnings]))
     blocks.append(Group(*[plain(note, "dim") for note in (*first.notes, _SIMULATED, ASSUMPTION)]))

@@ -74,7 +74,9 @@ async def serving(
         stack.push_async_callback(store.aclose)
         upstream = Dispatcher(settings.upstream, rules)
         stack.push_async_callback(upstream.aclose)
-        gateway = Gateway(upstream, store, rules, clock, observe, metrics)
+        gateway = Gateway(
+            upstream, store, rules, clock, observe, metrics, keeps_paths=settings.capture
+        )
         stack.push_async_callback(gateway.aclose)
         inner: Transport = gateway
         if settings.capture:
@@ -111,6 +113,7 @@ def _application(transport: Transport, metrics: Metrics) -> web.Application:
 
     app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[_errors_in_api_shape])
     app.router.add_route("*", "/v1/{rest:.*}", api)
+    app.router.add_get("/tokenthrift/advice/{name:.+}", api)
     app.router.add_get("/healthz", health)
     app.router.add_get("/api/hello", health)  # Claude Code's connectivity probe.
     app.router.add_get("/metrics", series)

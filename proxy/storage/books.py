@@ -9,6 +9,7 @@ from proxy.ledger.period import DAY, HOUR, Period, timestamp
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Totals
 from proxy.storage import codec, rollups
+from proxy.storage.context import SqlContextBooks
 from proxy.storage.database import Sql, select_among
 
 _FOREVER = (codec.MAX_MAGNITUDE // DAY + 1) * DAY
@@ -22,6 +23,7 @@ class SqlBooks:
 
     def __init__(self, db: Sql) -> None:
         self.db = db
+        self.context = SqlContextBooks(db)
         self._loose: dict[Period, list[tuple[Any, ...]]] = {}
 
     def totals(self, selection: Selection) -> Totals:

@@ -13,7 +13,7 @@ from msgspec.structs import astuple
 from proxy.ledger.period import DAY, HOUR
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Totals
-from proxy.storage import codec
+from proxy.storage import codec, context
 from proxy.storage.database import Sql
 
 SPANS = (DAY, HOUR, 300)
@@ -40,7 +40,9 @@ def catch_up(db: Sql, at_least: int = BATCH) -> int:
         " FROM not_rolled_up ORDER BY seq LIMIT ?",
         (8 * BATCH,),
     ).fetchall()
-    db.executemany(_ADD, rows((codec.decode(record) for _, record in waiting), SPANS))
+    records = [codec.decode(record) for _, record in waiting]
+    db.executemany(_ADD, rows(records, SPANS))
+    context.roll_up(db, records)
     db.executemany("DELETE FROM not_rolled_up WHERE seq = ?", [(seq,) for seq, _ in waiting])
     return len(waiting)
 

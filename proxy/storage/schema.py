@@ -7,6 +7,7 @@ PostgreSQL. `INTEGER PRIMARY KEY` numbers its rows. Every table but `meta` has a
 import secrets
 from collections.abc import Callable
 
+from proxy.storage import context
 from proxy.storage.base import StorageError
 from proxy.storage.database import Sql
 
@@ -43,10 +44,10 @@ _CORE = (
 )
 
 # Each entry takes the database from the version of its index to the next. Only ever append.
-MIGRATIONS: tuple[tuple[str, ...], ...] = ((*_CORE,),)
+MIGRATIONS: tuple[tuple[str, ...], ...] = ((*_CORE, *context.TABLES),)
 
 # What retention removes besides calls and rewrite records. Each takes the time to keep from.
-EXPIRING: tuple[str, ...] = ("DELETE FROM unsettled WHERE at < ?",)
+EXPIRING: tuple[str, ...] = ("DELETE FROM unsettled WHERE at < ?", *context.EXPIRING)
 
 
 def migrate(db: Sql, found: int, translate: Callable[[str], str] = str) -> int:

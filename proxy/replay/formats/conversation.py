@@ -15,6 +15,7 @@ from proxy.replay.lines import Skip, parse_lines
 from proxy.replay.recording import (
     ASSUMED_GAP_SECONDS,
     MAX_TOKENS,
+    PROJECT_HEADER,
     SESSION_HEADER,
     Answer,
     Exchange,
@@ -123,7 +124,7 @@ def _exchanges(
             model=conversation.model,
             prompt=Prompt(system, messages[: 2 * index + 1], MAX_TOKENS + fields),
             answer=Answer(answer, blocks.stop_reason_of(answer), usage.output if usage else 0),
-            headers={SESSION_HEADER: conversation.id},
+            headers={SESSION_HEADER: conversation.id, PROJECT_HEADER: conversation.source},
             client_cache=caching[index],
             usage=usage,
         )

@@ -10,7 +10,15 @@ from proxy.replay import blocks
 from proxy.replay.formats.transcript_log import Call, read_calls
 from proxy.replay.formats.usage import client_caching
 from proxy.replay.lines import Skip, ignore
-from proxy.replay.recording import ASSUMED_GAP_SECONDS, Answer, Exchange, Message, Prompt, Recording
+from proxy.replay.recording import (
+    ASSUMED_GAP_SECONDS,
+    PROJECT_HEADER,
+    Answer,
+    Exchange,
+    Message,
+    Prompt,
+    Recording,
+)
 
 SOURCE = "claude-code"
 
@@ -67,9 +75,11 @@ def _exchanges(path: Path, times: Mapping[str, float]) -> Iterator[Exchange]:
     while opening.previous:
         opening = opening.previous
     system = _unrecorded_prefix(opening)
+    project = _project_folder(path)
     caching = client_caching([call.usage for call in played], unknown="5m")
     for call, client_cache in zip(played, caching, strict=True):
         headers = {"user-agent": "claude-cli (replay)", "x-claude-code-session-id": call.session}
+        headers[PROJECT_HEADER] = project
         if call.agent:
             headers["x-claude-code-agent-id"] = call.agent
         stop_reason = call.stop_reason or blocks.stop_reason_of(call.answer)
@@ -82,6 +92,12 @@ def _exchanges(path: Path, times: Mapping[str, float]) -> Iterator[Exchange]:
             client_cache=client_cache,
             usage=call.usage,
         )
+
+
+def _project_folder(path: Path) -> str:
+    """Claude Code keeps PROJECT/SESSION.jsonl, and PROJECT/SESSION/subagents/AGENT.jsonl."""
+    folder = path.absolute().parent
+    return (folder.parent.parent if folder.name == "subagents" else folder).name
 
 
 def _prompts(calls: Iterable[Call]) -> dict[Call, list[Message]]:

@@ -1,0 +1,1 @@
+"""Rot and rework in conversations, and the holdout comparison. docs/context.md has the terms."""

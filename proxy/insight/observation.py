@@ -1,0 +1,98 @@
+"""What one request shows of its conversation. Token figures are on the billed scale."""
+
+from collections.abc import Iterable
+from typing import Literal, Self
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+Reason = Literal["window_full", "repeated_error"]
+
+
+class Work(Struct, array_like=True, omit_defaults=True, gc=False):
+    """Counts over tool rounds. A round is one answer's tool calls, with their results."""
+
+    rounds: int = 0
+    calls: int = 0
+    reads: int = 0
+    rereads: int = 0
+    errors: int = 0
+    blind_retries: int = 0
+    recovered: int = 0
+    unrecovered: int = 0
+
+    @classmethod
+    def sum(cls, parts: Iterable[Self]) -> Self:
+        return cls(*map(sum, zip(*map(astuple, parts), strict=True)))
+
+    @property
+    def measures(self) -> dict[str, float | None]:
+        """None where there is nothing to divide by."""
+        fractions = {
+            "tool_error_rate": (self.errors, self.calls),
+            "recovery_rate": (self.recovered, self.recovered + self.unrecovered),
+            "blind_retry_rate": (self.blind_retries, self.errors),
+            "tools_per_round": (self.calls, self.rounds),
+            "reread_share": (self.rereads, self.reads),
+        }
+        return {name: part / whole if whole else None for name, (part, whole) in fractions.items()}
+
+
+class Parts(Struct, array_like=True, gc=False):
+    """Where a prompt's tokens go. The parts do not overlap."""
+
+    system: int = 0
+    schemas: int = 0
+    results: int = 0
+    repeats: int = 0
+    dialogue: int = 0
+
+
+class ToolUse(Struct, array_like=True, omit_defaults=True, gc=False):
+    tool: str
+    tokens: int
+    """Of the call and its result."""
+    failed: bool = False
+    access: Literal["", "read", "reread", "edit"] = ""
+    file: bytes = b""
+    """A salted hash of the path."""
+    path: str = ""
+    """Empty unless capture is on."""
+
+
+class Debt(Struct, array_like=True, gc=False):
+    """Tokens that this request brought in again, and what it paid for all such in its prompt."""
+
+    file_tokens: int = 0
+    text_tokens: int = 0
+    file_usd: float = 0.0
+    text_usd: float = 0.0
+
+
+class Observation(Struct, omit_defaults=True, gc=False):
+    window: int
+    """Of the requested model, or 0 if that is not known."""
+    parts: Parts
+    """Adding up to the prompt's untrimmed size."""
+    stand_in: str = ""
+    """For the project, when the request has no tag."""
+    opens: bool = False
+    """A person's new conversation: not a subagent's, and not one that follows a compaction."""
+    user_turn: bool = False
+    toolset: bytes = b""
+    schemas: tuple[tuple[str, int], ...] = ()
+    """Each tool's name and estimated size. Only the day's first use of a toolset lists them."""
+    schemas_usd: float = 0.0
+    uses: tuple[ToolUse, ...] = ()
+    usd_per_new_token: float = 0.0
+    work: Work | None = None
+    before_compaction: Work | None = None
+    """On the first request after one: the rounds that led up to it, which may be none."""
+    after_compaction: bool = False
+    """`work` is one of the first rounds after a compaction."""
+    debt: Debt | None = None
+    advice: tuple[Reason, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return sum(astuple(self.parts))

@@ -1,0 +1,235 @@
+"""From a request and its conversation's trail to an `Observation`. No I/O here."""
+
+from copy import copy
+from dataclasses import dataclass
+
+from lru import LRU
+from xxhash import xxh3_64_digest
+
+from proxy.insight.advice import reasons_to_start_afresh
+from proxy.insight.debt import Intake
+from proxy.insight.observation import Debt, Observation, Parts, ToolUse, Work
+from proxy.insight.origins import follows_compaction, server_compaction_in
+from proxy.insight.rounds import MAX_TOOL_NAME, Step, count_round, newest_steps, next_streak
+from proxy.insight.trail import COMPARED_ROUNDS, MARK_SIZE, ProjectMemory, Streak, Trail, with_mark
+from proxy.ledger.period import DAY
+from proxy.ledger.record import Usage
+from proxy.planning.situation import Situation
+from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM, TOOLS, Prompt
+from proxy.prompt.turn import typed_now
+from routing_rules.catalogue import Model
+
+_MIN_REPEAT_TOKENS = 50
+"""Below this, equal results are acknowledgements and not repeats."""
+_MAX_PATH = 256
+_MAX_LISTED = 1000
+_FILE_HASH_SIZE = 8
+
+
+@dataclass(slots=True)
+class Background:
+    """What had to be looked up before a request could be observed."""
+
+    project: ProjectMemory
+    earlier: Trail | None
+    """For a conversation's first request: the one that came last in its session."""
+    listed: "LRU[bytes, int]"
+    """The day on which each toolset was last listed in the ledger."""
+    salt: bytes
+    keeps_paths: bool
+
+
+class Sighting:
+    """Made before a request is sent, and changing nothing until it has been answered."""
+
+    def __init__(self, situation: Situation, background: Background) -> None:
+        prompt, role = situation.prompt, situation.purpose.role
+        self._situation, self._background = situation, background
+        self._trail = trail = copy(situation.conversation.trail)
+        self._intake = Intake(trail, background.project)
+        requested = situation.ruleset.catalogue.get(situation.requested)
+        trail.window = requested.window if requested else 0
+        self._seen = seen = Observation(trail.window, Parts())
+        seen.stand_in = "" if situation.caller.project else trail.stand_in
+
+        turn = prompt.sections[-1].identity[:MARK_SIZE] + len(prompt.sections).to_bytes(4)
+        if prompt.thread == "continue":
+            turn += xxh3_64_digest(repr(prompt.setting("thread")).encode(errors="replace"))
+        is_retry, trail.turn = turn == trail.turn, turn
+        if prompt.thread == "continue":
+            self._count_from(len(prompt.blocks) if is_retry else prompt.starts[FIRST_MESSAGE])
+        elif situation.extends_last and trail.blocks:
+            self._go_on()
+        else:
+            self._start_anew()
+        trail.blocks = len(prompt.blocks)
+        trail.compacting = role == "compaction"
+        if not is_retry and role in ("main", "subagent", "compaction"):
+            self._read_turn()
+        self.advice = reasons_to_start_afresh(trail)
+        """From the expected size, because a stream's headers go before its usage is known."""
+
+    def settle(self, usage: Usage, model: Model | None, tokens_trimmed: int) -> Observation:
+        """The reply has begun, and this is how its prompt was billed."""
+        situation, trail, seen = self._situation, self._trail, self._seen
+        prompt = situation.prompt
+        trail.size = usage.prompt + tokens_trimmed
+        schemas = _tokens_before(prompt, prompt.starts[SYSTEM])
+        system = _tokens_before(prompt, prompt.starts[FIRST_MESSAGE]) - schemas
+        scale = trail.size / max(schemas + system + trail.tokens, 1)
+        sizes = [
+            int(n * scale) for n in (system, schemas, trail.result_tokens, trail.repeat_tokens)
+        ]
+        seen.parts = Parts(*sizes)
+        seen.parts.dialogue = max(trail.size - sum(sizes), 0)
+        for use in seen.uses:
+            use.tokens = round(use.tokens * scale)
+        if schemas:
+            self._name_toolset()
+        self._price(usage, model, scale)
+        seen.advice = reasons_to_start_afresh(trail)
+        self._intake.tell_project()
+        situation.conversation.trail = trail
+        return seen
+
+    def _go_on(self) -> None:
+        prompt, start = self._situation.prompt, self._trail.blocks
+        summary = server_compaction_in(prompt)
+        if summary is not None and summary >= start:
+            self._note_compaction(self._trail)
+            self._empty()
+            start = summary
+        self._count_from(start)
+
+    def _start_anew(self) -> None:
+        """A first request, or a history that the client has edited: the only whole count."""
+        situation, trail, earlier = self._situation, self._trail, self._background.earlier
+        prompt, role, is_first = situation.prompt, situation.purpose.role, not trail.blocks
+        if role == "compaction":
+            if earlier:  # Some clients ask for the summary in a conversation of its own.
+                trail.known, trail.recent = earlier.known, earlier.recent
+        elif role in ("main", "subagent"):
+            last = earlier if is_first else trail
+            has_shrunk = is_first or len(prompt.blocks) < trail.blocks
+            if has_shrunk and follows_compaction(situation.caller, prompt, last, is_first):
+                self._note_compaction(last or trail)
+            else:
+                self._seen.opens = is_first and role == "main"
+        debts = trail.file_debt_tokens, trail.text_debt_tokens
+        self._empty()
+        self._count_from(prompt.starts[FIRST_MESSAGE])
+        trail.size += round(_tokens_before(prompt, prompt.starts[FIRST_MESSAGE]) * situation.scale)
+        if self._seen.before_compaction is None:
+            trail.file_debt_tokens = min(debts[0], trail.result_tokens)
+            trail.text_debt_tokens = min(debts[1], trail.tokens)
+
+    def _note_compaction(self, before: Trail) -> None:
+        trail = self._trail
+        self._seen.before_compaction = Work.sum(before.recent)
+        trail.known, trail.rounds_to_compare = before.known, COMPARED_ROUNDS
+        trail.recent, trail.failures, trail.streak = (), (), Streak()
+
+    def _empty(self) -> None:
+        trail = self._trail
+        trail.size = trail.tokens = trail.result_tokens = trail.repeat_tokens = 0
+        trail.file_debt_tokens = trail.text_debt_tokens = 0
+        trail.results = b""
+
+    def _count_from(self, start: int) -> None:
+        trail, before = self._trail, self._trail.tokens
+        for block in self._situation.prompt.blocks[start:]:
+            trail.tokens += block.tokens
+            if block.kind != "tool_result":
+                continue
+            mark = block.content[:MARK_SIZE] if block.tokens >= _MIN_REPEAT_TOKENS else b""
+            if mark and mark in trail.results:
+                trail.repeat_tokens += block.tokens
+            else:
+                trail.result_tokens += block.tokens
+                trail.results = with_mark(trail.results, mark)
+        trail.size += round((trail.tokens - before) * self._situation.scale)
+
+    def _read_turn(self) -> None:
+        prompt, trail, seen = self._situation.prompt, self._trail, self._seen
+        steps = newest_steps(prompt)
+        trail.streak = next_streak(trail.streak, prompt, steps)
+        if steps:
+            seen.uses = tuple([self._use(step) for step in steps])
+            accesses = [use.access for use in seen.uses]
+            rereads = accesses.count("reread")
+            seen.work = count_round(trail, steps, accesses.count("read") + rereads, rereads)
+            if trail.rounds_to_compare:
+                trail.rounds_to_compare -= 1
+                seen.after_compaction = True
+        role = self._situation.purpose.role
+        typed = typed_now(prompt) if role != "compaction" else ""
+        if typed:
+            self._intake.take_text(typed, self._background.salt)
+        seen.user_turn = seen.opens or (role == "main" and bool(typed))
+
+    def _use(self, step: Step) -> ToolUse:
+        call, result = step.call, step.result
+        use = ToolUse(step.tool, call.tokens + result.tokens, result.failed)
+        if call.file_span and not result.failed:
+            is_read = call.access == "read"
+            had_it = self._intake.take_file(call.file[:MARK_SIZE], use.tokens if is_read else 0)
+            use.access = "reread" if is_read and had_it else call.access
+            use.file = call.file[:_FILE_HASH_SIZE]
+            if self._background.keeps_paths:
+                path = self._situation.prompt.string_at(step.call_number, call.file_span)
+                use.path = path if len(path) <= _MAX_PATH else "…" + path[1 - _MAX_PATH :]
+        return use
+
+    def _name_toolset(self) -> None:
+        situation, listed = self._situation, self._background.listed
+        tools, day = situation.prompt.sections[TOOLS], int(situation.now // DAY)
+        self._seen.toolset = toolset = xxh3_64_digest(self._background.salt + tools.digests)
+        if listed.get(toolset) != day:
+            listed[toolset] = day
+            self._seen.schemas = tuple(
+                ((block.name or block.tool_type)[:MAX_TOOL_NAME], block.tokens)
+                for block in tools.blocks[:_MAX_LISTED]
+            )
+
+    def _price(self, usage: Usage, model: Model | None, scale: float) -> None:
+        prompt, trail, seen, intake = self._situation.prompt, self._trail, self._seen, self._intake
+        turn = prompt.tokens - _tokens_before(prompt, prompt.starts[prompt.newest_turn])
+        old = max(usage.prompt - max(round(turn * scale), 1), 0)
+        old_usd = _usd_of_first(old, usage, model)
+        new_price = (_usd_of_first(usage.prompt, usage, model) - old_usd) / (usage.prompt - old)
+        seen.schemas_usd = _usd_of_first(seen.parts.schemas, usage, model)
+        if seen.uses:
+            seen.usd_per_new_token = new_price
+        files, text = trail.file_debt_tokens, trail.text_debt_tokens
+        trail.file_debt_tokens += intake.file_tokens
+        trail.text_debt_tokens += intake.text_tokens
+        if trail.file_debt_tokens or trail.text_debt_tokens:
+            # Spread over the untrimmed size, so that what trimming has cleared is not charged.
+            old_price = old_usd / max(old + trail.size - usage.prompt, 1)
+            seen.debt = Debt(
+                round(intake.file_tokens * scale),
+                round(intake.text_tokens * scale),
+                (files * old_price + intake.file_tokens * new_price) * scale,
+                (text * old_price + intake.text_tokens * new_price) * scale,
+            )
+
+
+def _tokens_before(prompt: Prompt, block: int) -> int:
+    return prompt.sizes[block - 1] if block else 0
+
+
+def _usd_of_first(tokens: int, usage: Usage, model: Model | None) -> float:
+    """A prompt's front is read from the cache, then comes what is written, then the rest."""
+    if model is None:
+        return 0.0
+    prices, usd = model.prices_at(usage.prompt), 0.0
+    for available, price in (
+        (usage.cache_read, prices.cache_read),
+        (usage.cache_write_1h, prices.cache_write_1h),
+        (usage.cache_write_5m, prices.cache_write_5m),
+        (usage.input, prices.input),
+    ):
+        if tokens <= available:
+            return usd + tokens * price
+        usd, tokens = usd + available * price, tokens - available
+    return usd
