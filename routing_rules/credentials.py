@@ -18,10 +18,12 @@ class CredentialError(Exception):
 
 def read_credentials(provider: Provider) -> dict[str, str]:
     """Those that the provider names, by key."""
-    return {key: _read(key, secret) for key in SECRET_KEYS if (secret := getattr(provider, key))}
+    return {
+        key: read_secret(key, secret) for key in SECRET_KEYS if (secret := getattr(provider, key))
+    }
 
 
-def _read(key: str, secret: Secret) -> str:
+def read_secret(key: str, secret: Secret) -> str:
     if secret.env:
         text, source = os.environ.get(secret.env, "").strip(), f"the variable {secret.env}"
     else:

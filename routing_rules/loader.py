@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from routing_rules.budgets import check_limits
 from routing_rules.catalogue import Catalogue, bundled_ids, resolve_overrides
 from routing_rules.checks import check_models, check_rules
 from routing_rules.classifier import Weights, WeightsError, load_weights
@@ -129,6 +130,7 @@ def _build(name: str, layers: list[_Layer], files: tuple[Path, ...]) -> RuleSet:
         rules = _complete(combined.settings, folder_of)
         catalogue = Catalogue(rules.models, Upstreams(rules.providers, rules.upstreams))
         check_models(rules, catalogue)
+        check_limits(rules.budgets, rules.rate_limits, rules.gates)
         classifier = _classifier(rules, folder_of)
     except SettingError as error:
         raise RulesError(_locate(error.path, combined), error.problem, error.fix) from None

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from routing_rules.budgets import Limit
 from routing_rules.errors import printable
 from routing_rules.loader import RuleSet
 from routing_rules.schema import Cache, Formats, Rule, Rules
@@ -23,6 +24,9 @@ def summarize(rule_set: RuleSet) -> str:
     sections["Upstream"] = [
         f"{glob} -> {', then '.join(entries)}" for glob, entries in rules.upstreams.items()
     ]
+    limits = {"Budgets": rules.budgets, "Rates": rules.rate_limits, "Gates": rules.gates}
+    for title, named in limits.items():
+        sections[title] = [f"{name}: {_limit(limit)}" for name, limit in named.items()]
     sections["Models"] = [
         f"{len(catalogue.ids)} in the catalogue of {catalogue.as_of}",
         *(
@@ -58,6 +62,17 @@ def _rule(rule: Rule) -> str:
             conditions.append(f"{key} {value if isinstance(value, int) else ' or '.join(value)}")
     outcome = rule.tier or f"at least {rule.min_tier}"
     return f"{rule.name}: {'; '.join(conditions) or 'always'} -> {outcome}"
+
+
+def _limit(limit: Limit) -> str:
+    settings = msgspec.structs.asdict(limit)
+    if settings.get("cap_usd") is None:
+        settings.pop("cap_tier", None)
+    return "; ".join(
+        f"{key} {' or '.join(value) if isinstance(value, tuple) else value}"
+        for key, value in settings.items()
+        if value or (key, value) in (("warn_usd", 0), ("cap_usd", 0), ("stop_usd", 0))
+    )
 
 
 def _cache(cache: Cache) -> list[str]:

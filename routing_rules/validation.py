@@ -220,7 +220,7 @@ def _homes() -> dict[str, list[str]]:
         if isinstance(kind, types.VarTupleType):
             visit(kind.item_type, path)
         elif isinstance(kind, types.DictType):
-            visit(kind.value_type, (*path, "NAME" if path == ("providers",) else "MODEL"))
+            visit(kind.value_type, (*path, "MODEL" if path == ("models",) else "NAME"))
         elif isinstance(kind, types.StructType):
             for field in kind.fields:
                 home = f"under {_label(path)}" if path else "at the top level"
