@@ -214,3 +214,48 @@ def test_whatever_upstream_would_accept_gets_there_as_valid_json(bodies):
             assert json.loads(seen[-1][1]).keys() == json.loads(body).keys()
 
     play(scenario, upstream_app=recording(seen))
+
+
+async def test_keepalives_that_nobody_comes_back_for_rest(start):
+    keepalive = {"policy": "fixed", "max_count": 20}
+    rig = await start(rules("lossless", cache={"ttl": "client", "keepalive": keepalive}))
+    for number in range(25):
+        await Agent(rig, marker=SHORT).say(f"{DESIGN} {number}")
+    await rig.idle(6000)
+    assert 50 <= len(rig.keepalives) < 25 * 20
+    assert await rig.metric("lever_rests_total", lever="cache_lifetime", cause="loss") == 1
+
+
+MODELS = ["opus-5-6", "sonnet-5-6", "fable-5-2", "opus-5", "sonnet-5", "opus-4-6", "haiku-4-5"]
+PARAMETERS = st.fixed_dictionaries(
+    {"model": st.sampled_from([f"claude-{name}" for name in MODELS])},
+    optional={
+        "max_tokens": st.sampled_from([0, 10, 128_000]),
+        "thinking": st.sampled_from(
+            [None, {"type": "disabled"}, {"type": "enabled", "budget_tokens": 1024}]
+        ),
+        "output_config": st.sampled_from([{"effort": "low"}, {"effort": "xhigh"}]),
+        "tool_choice": st.sampled_from([{"type": "any"}, {"type": "none"}]),
+        "temperature": st.sampled_from([None, 0]),
+        "speed": st.sampled_from([None, "fast"]),
+        "inference_geo": st.just("us"),
+    },
+)
+
+
+@pytest.mark.parametrize("haiku", [HAIKU, "claude-haiku-4-5"])
+@settings(max_examples=4)
+@given(st.lists(PARAMETERS, min_size=40, max_size=40))
+def test_a_request_that_upstream_accepts_is_accepted_first_time_with_our_changes(haiku, requests):
+    async def scenario(rig):
+        for fields in requests:
+            agent = Agent(rig, headers={"anthropic-beta": "fast-mode-2026-02-01"}, **fields)
+            agent.messages = [{"role": "user", "content": LOOKUP}]
+            if (await rig.post(agent.body, agent.headers, direct=True)).status == 200:
+                refused = len(rig.refusals)
+                await agent.send()
+                await rig.idle(300)
+                assert rig.refusals[refused:] == []
+
+    keepalive = {"policy": "fixed", "max_count": 1}
+    play(scenario, rules(tiers={"haiku": haiku}, cache={"ttl": "client", "keepalive": keepalive}))

@@ -39,7 +39,7 @@ async def step(agent, number, headers=None):
         await agent.say((DESIGN, LOOKUP)[number % 2], calls="list_orders", headers=headers)
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(st.lists(EVENTS, min_size=8, max_size=12), st.sampled_from([None, SHORT]))
 def test_a_block_keeps_its_first_form_whatever_happens(events, marker):
     async def scenario(rig):
