@@ -42,8 +42,8 @@ def month_projection() -> str:
     The pace is over calendar time, so nights and weekends count, and over at least a day, so a
     first busy hour is not taken for the whole month.
     """
-    scraped = "timestamp(tokenthrift_start_time_seconds)"
-    first_scraped = f"min(min_over_time({scraped}[30d:5m]) or {scraped})"
+    scrapes = "timestamp(tokenthrift_start_time_seconds)[30d:5m]"
+    first_scraped = f"min(min_over_time({scrapes}) or vector(time()))"
     watched = f"clamp(time() - {first_scraped}, {_DAY}, {7 * _DAY})"
     remaining = f"(days_in_month() * {_DAY} - $__range_s)"
     return f"{usd('spend', RANGE)} + {usd('spend', '7d')} / {watched} * {remaining}"

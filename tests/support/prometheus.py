@@ -49,7 +49,8 @@ class Prometheus:
     async def caught_up(self):
         """Waits for a good scrape that began after now, and for the rules to have read it."""
         await self.until(f"timestamp(up) > {time.time()} and up == 1")
-        await self.until(f"max(timestamp(tokenthrift:counter:growth)) > {time.time()}")
+        for recorded in ("tokenthrift:counter:snapshot", "tokenthrift:counter:growth"):
+            await self.until(f"max(timestamp({recorded})) > {time.time()}")
 
     def _ask(self, endpoint, **parameters):
         connection = HTTPConnection("127.0.0.1", self.port, timeout=30)
