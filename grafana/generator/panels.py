@@ -53,12 +53,19 @@ def figure(title: str, about: str, query: str, unit: str, colors: Colors = NEUTR
 
 
 def ranking(
-    title: str, about: str, query: str, label: str, unit: str, colors: Colors = NEUTRAL
+    title: str,
+    about: str,
+    query: str,
+    label: str,
+    unit: str,
+    colors: Colors = NEUTRAL,
+    keep_zeros: bool = False,
 ) -> bargauge.Panel:
     """A bar for each value of `label` that is not zero over the whole range, largest first."""
+    shown = query if keep_zeros else f"({query}) != 0"
     return (
         _described(bargauge.Panel(), title, about, unit)
-        .with_target(_target(f"sort_desc(({query}) != 0)", f"{{{{{label}}}}}").instant())
+        .with_target(_target(f"sort_desc({shown})", f"{{{{{label}}}}}").instant())
         # Without a display name, Grafana leaves a lone bar unlabelled.
         .display_name(f"${{__field.labels.{label}}}")
         .reduce_options(_last_value())

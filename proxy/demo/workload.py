@@ -2,7 +2,7 @@
 
 from random import Random
 
-from proxy.demo import coding, services
+from proxy.demo import coding, rework, services
 from proxy.demo.script import Step
 from routing_rules.vocabulary import TaskClass
 
@@ -44,6 +44,9 @@ def workload(end: float, seed: int = 0) -> list[Step]:
             steps += services.support_chat(rng, support, _around(rng, opening, hour), overloads)
         steps += services.analyst_run(rng, analyst, _around(rng, opening, 7))
         steps += services.review_batch(rng, reviews, opening + _WORKING_DAY - 300, reviews=12)
+    last_opening = end - _WORKING_DAY
+    days = (_around(rng, opening, 2.5) for opening in (last_opening - _DAY, last_opening))
+    steps += rework.long_feature(rng, checkout, *days)
     return sorted(steps, key=lambda step: step.at)
 
 

@@ -30,12 +30,13 @@ async def test_it_shows_waste_and_trouble_as_well_as_savings(tmp_path):
         conversations = books.groups(Selection(), "conversation")
         records = [record for name in conversations for record in books.conversation(name)]
 
-    assert all(totals.by_lever.values())
+    levers_used = {lever for lever, usd in totals.by_lever.items() if usd}
+    assert levers_used >= {"cache_markers", "cache_lifetime", "formats", "routing"}
     assert totals.keepalives > 0
     assert totals.tool_search_off > 0
     assert {record.status for record in records} == {200, 529}
     assert {record.tier for record in records} >= {"haiku", "sonnet", "opus"}
-    assert {record.role for record in records} == {"main", "subagent"}
+    assert {record.role for record in records} == {"main", "subagent", "compaction"}
     assert {record.escalation for record in records} - {"", "overloaded"}
     assert {name for record in records for name in record.tokens_saved} == {"json", "toon"}
     timestamped = {r.project for r in records if r.miss and r.miss.cause == "system_changed"}

@@ -30,7 +30,7 @@ def promtool(*arguments):
 def test_committed_dashboards_are_current(tmp_path):
     subprocess.run([sys.executable, "-m", "grafana.generator", tmp_path], cwd=ROOT, check=True)
     generated = dashboards_in(tmp_path)
-    assert len(generated) == 3
+    assert len(generated) == 4
     assert dashboards_in(GRAFANA / "dashboards") == generated, "run python -m grafana.generator"
 
 

@@ -88,13 +88,14 @@ def on_subscription(step):
     return replace(step, agent=replace(step.agent, headers=headers))
 
 
-async def run_three_gateways(folder, port, prometheus):
-    """One after another on one ledger: a short run, a longer one, and one that only observes."""
+async def run_gateways(folder, port, prometheus):
+    """One after another on one ledger: a short run, a longer one, a holdout, and `observe`."""
     end = time.time()
     steps = workload(end)
     first_day = [step for step in steps if step.at < end - 2 * DAY]
     later = workload(end + 3 * DAY, seed=1)
-    observed = [step for step in later if step.at < end + DAY]
+    split = [step for step in later if step.at < end + DAY]
+    observed = [step for step in workload(end + 4 * DAY, seed=2) if step.at < end + 2 * DAY]
     rules = folder / "rules.yaml"
     rules.write_text("extends: balanced\n")
     clock = DemoClock(steps[0].at)
@@ -108,6 +109,10 @@ async def run_three_gateways(folder, port, prometheus):
         rules.write_text("extends: no-such-preset\n")
         await prometheus.until("tokenthrift_rules_last_load_successful == 0")
         await prometheus.caught_up()
+    rules.write_text("extends: aggressive\nholdout: 0.5\n")
+    async with staged(folder / "data", clock, str(rules), port) as stage:
+        await stage.play(split)
+        await prometheus.caught_up()
     async with staged(folder / "data", clock, "observe", port) as stage:
         await stage.play(
             on_subscription(step) if step.agent.params.get("stream") else step for step in observed
@@ -119,16 +124,17 @@ async def run_three_gateways(folder, port, prometheus):
 
 @pytest.fixture(scope="module")
 def watched(tmp_path_factory):
-    folder, port, began = tmp_path_factory.mktemp("prometheus"), free_port(), time.time()
+    folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
     with scraping(folder, port) as prometheus:
-        exposition = asyncio.run(run_three_gateways(folder, port, prometheus))
+        exposition = asyncio.run(run_gateways(folder, port, prometheus))
         end = time.time()
         # Prometheus 2 counts a sample on the edge of two steps in both, so step between samples.
-        latest = prometheus.instant("max(timestamp(tokenthrift:counter:growth))", end)
-        start = values_of(latest[0])[0] + INTERVAL / 2 - math.ceil(end - began)
+        spend = 'tokenthrift:counter:growth{counter="tokenthrift_spend_usd_total"}[1h]'
+        first_sampled, _ = prometheus.instant(spend, end)[0]["values"][0]
+        start = first_sampled - INTERVAL / 2
         with open_books(folder / "data") as books:
             groupings = ("model", "class", "client", "project", "tier", "rule")
-            reports = {by: Report.read(books, by=by) for by in groupings}
+            reports = {by: Report.read(books, by=by, maps=True) for by in groupings}
         yield Watched(prometheus, start, end, exposition, reports)
 
 
@@ -207,6 +213,21 @@ def test_cache_figures_equal_the_ledger(watched):
     assert watched.shown("Hit ratio") == same({"Hit ratio": hit_ratio})
     assert watched.shown("Misses by cause") == same(misses)
     assert watched.shown("Tokens saved by format") == same(report.billed.tokens_saved)
+
+
+def test_context_figures_equal_the_ledger(watched):
+    report = watched.reports["model"]
+    context, both = report.billed.context, (report.billed.context, report.subscription.context)
+    debt = {"file": context.debt.file_usd, "text": context.debt.text_usd}
+    errors = {"before": context.before, "after": context.after}
+    errors = {side: work.errors / work.calls for side, work in errors.items()}
+    unused = {project.project: project.never_called_usd for project in context.projects}
+    assert all(debt.values())
+    assert watched.shown("Context debt by kind") == same(debt)
+    assert watched.shown("Compaction: tool error rate") == same(errors)
+    assert watched.shown("Never called, by project")["storefront"] == same(unused["storefront"])
+    tokens = watched.shown("Where prompt tokens go")
+    assert tokens["repeats"] == sum(each.prompt_tokens.repeats for each in both)
 
 
 @pytest.mark.parametrize("title", ["Requests", "Tier mix", "Rule hits"])
