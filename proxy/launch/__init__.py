@@ -1,0 +1,1 @@
+"""Running an agent behind a gateway, for `tokenthrift run`."""

@@ -1,0 +1,28 @@
+"""The variables that point a client at the gateway."""
+
+from collections.abc import Mapping
+
+from proxy.launch.addresses import endpoint
+
+BASE_URL = "ANTHROPIC_BASE_URL"
+HINT_HEADERS = "CLAUDE_CODE_GATEWAY_HINT_HEADERS"
+TOOL_SEARCH = "ENABLE_TOOL_SEARCH"
+
+_OPENAI_BASE_URLS = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy")
+
+
+def client_environment(given: Mapping[str, str], url: str, gateways: list[str]) -> dict[str, str]:
+    """`url` takes the place of any of `gateways`. The user's other choices stand."""
+    environment = {**given, BASE_URL: url}
+    for name, value in ((HINT_HEADERS, "1"), (TOOL_SEARCH, "true")):
+        environment[name] = given.get(name) or value
+    openai_urls = {endpoint(given[name]) for name in _OPENAI_BASE_URLS if given.get(name)}
+    if openai_urls <= set(map(endpoint, gateways)):
+        environment |= dict.fromkeys(_OPENAI_BASE_URLS, f"{url}/v1")
+    if any(given.get(name) or given.get(name.upper()) for name in _PROXIES):
+        # A proxy would look for the gateway on its own loopback.
+        for name in ("no_proxy", "NO_PROXY"):
+            direct = given.get(name) or given.get(name.swapcase(), "")
+            environment[name] = direct if direct == "*" else f"{direct},127.0.0.1".lstrip(",")
+    return environment

@@ -1,0 +1,55 @@
+"""An address for one run alone. It passes calls to the gateway and notes their ledger IDs.
+
+That tells this run's calls from those of others on the same gateway, whatever the client is.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+
+from aiohttp import web
+
+from proxy.dialects import error_for
+from proxy.http import Request, Response, Transport, TransportError
+from proxy.server.relay import MAX_BODY_BYTES, relay
+from proxy.upstream.relay import HttpUpstream
+
+
+class _Noting:
+    def __init__(self, gateway: Transport, gateway_url: str, call_ids: set[str]) -> None:
+        self._gateway = gateway
+        self._gateway_url = gateway_url
+        self._call_ids = call_ids
+
+    async def send(self, request: Request) -> Response:
+        try:
+            response = await self._gateway.send(request)
+        except TransportError as error:
+            problem = f"the gateway at {self._gateway_url} does not answer: {error}"
+            return error_for(request.path, 502, "api_error", problem)
+        if call_id := response.headers.get("x-tokenthrift-id"):
+            self._call_ids.add(call_id)
+        return response
+
+
+@asynccontextmanager
+async def front_for(gateway_url: str, call_ids: set[str]) -> AsyncIterator[str]:
+    """Yields its own URL, and adds to `call_ids`."""
+    async with aclosing(HttpUpstream(gateway_url)) as gateway:
+        noting = _Noting(gateway, gateway_url, call_ids)
+
+        async def forward(request: web.Request) -> web.StreamResponse:
+            return await relay(noting, request)
+
+        app = web.Application(client_max_size=MAX_BODY_BYTES)
+        app.router.add_route("*", "/v1/{rest:.*}", forward)
+        for probe in ("/healthz", "/api/hello"):
+            app.router.add_get(probe, forward)
+        runner = web.AppRunner(
+            app, handler_cancellation=True, access_log=None, shutdown_timeout=0.5
+        )
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, "127.0.0.1", 0).start()
+            yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+        finally:
+            await runner.cleanup()

@@ -1,0 +1,53 @@
+"""Who still needs the gateway on a port.
+
+Each run holds a shared lock on a file, and the gateway stops once it can take that lock for
+itself. SQLite's locks serve, since they work on every platform and end with their process.
+"""
+
+import os
+import sqlite3
+import sys
+import tempfile
+from pathlib import Path
+
+_WAIT_SECONDS = 60
+"""Longer than a stopping gateway takes to finish its calls."""
+
+
+class Lease:
+    def __init__(self, port: int) -> None:
+        self._db = sqlite3.connect(
+            _folder() / f"{port}.lock", timeout=0, isolation_level=None, check_same_thread=False
+        )
+
+    def hold(self) -> None:
+        """Waits for a gateway that is stopping."""
+        self._db.execute(f"PRAGMA busy_timeout = {_WAIT_SECONDS * 1000}")
+        self._db.execute("BEGIN")
+        self._db.execute("SELECT count(*) FROM sqlite_master").fetchall()
+        self._db.execute("PRAGMA busy_timeout = 0")
+
+    def take_alone(self) -> bool:
+        """Gives up this hold, and keeps everyone out if nobody else has one."""
+        self._db.rollback()
+        try:
+            self._db.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError:
+            return False
+        return True
+
+    def close(self) -> None:
+        self._db.close()
+
+
+def _folder() -> Path:
+    """One for each user, because runs with different data folders can share a gateway."""
+    if sys.platform == "win32":
+        folder = Path(tempfile.gettempdir(), "tokenthrift")
+        folder.mkdir(exist_ok=True)
+        return folder
+    folder = Path(tempfile.gettempdir(), f"tokenthrift-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if folder.lstat().st_uid != os.getuid():
+        raise OSError(f"{folder} belongs to another user. Fix: set TMPDIR to a folder of your own")
+    return folder
