@@ -6,11 +6,15 @@ import click
 
 COMMANDS = (
     "demo",
+    "run",
     "serve",
+    "doctor",
     "report",
     "explain",
     "replay",
     "rules",
+    "keys",
+    "approve",
     "classify",
     "encode",
     "simulate",

@@ -1,0 +1,1 @@
+"""Checks of a user's set-up, and tests of what the gateway assumes about their upstream."""

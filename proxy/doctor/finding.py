@@ -1,0 +1,17 @@
+"""What a check has to say."""
+
+from typing import Literal, NamedTuple
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "warning", "unknown", "problem"]
+    text: str
+    fix: str = ""
+
+
+Checked = tuple[str, Finding]
+"""A topic, and a finding on it."""
+
+
+def in_rules(setting: str) -> str:
+    return f"set `{setting}` in your rules file"
