@@ -163,7 +163,9 @@ def provider_models(settings: Settings, providers: Settings, known: Collection[s
         else:
             ranks = [at for at, tier in enumerate(TIERS) if settings["tiers"][tier] == model_id]
             inferred |= {"rank": ranks[0]} if ranks and not _is_copy(models, model_id) else {}
-            if "prices" not in models.get(model_id, {}):
+            if "prices" in models.get(model_id, {}):
+                inferred["long_context"] = None  # Not that of the Claude that it is `like`.
+            else:
                 inferred |= _listed(f"{providers[provider]['type']}/{name}") or _listed(name)
         # A fallback may go unpriced. A tier may not, and `check_models` will say so.
         if model_id in models or inferred.keys() - {"rank"}:

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import logging
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -20,6 +21,8 @@ from proxy.upstream.outgoing import FIRST_VERSION, Outgoing, Target, json_header
 
 _FIRST_VERSION_HERE = "bedrock-2023-05-31"
 _INLINE_BYTES = 2**20
+
+logging.getLogger("botocore.auth").setLevel(logging.INFO)  # Its debug lines hold the session token.
 
 
 class Bedrock:

@@ -105,7 +105,7 @@ class ReplyWriter:
 
     def _tool_blocks(self) -> Iterator[_Json]:
         used = set(self._request.used_ids)
-        for call in self._calls.values():
+        for _, call in sorted(self._calls.items()):
             text = call.arguments.strip() or ("" if self._finish_reason == "length" else "{}")
             arguments = exact.decode_object(text.encode(errors="surrogatepass"))
             if arguments is None and self._finish_reason == "length":
