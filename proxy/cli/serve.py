@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from proxy.access.options import access_options
 from proxy.cli.options import (
     DEFAULT_HOST,
     DEFAULT_PORT,
@@ -21,6 +22,7 @@ from proxy.cli.options import (
 )
 
 if TYPE_CHECKING:
+    from proxy.access.settings import Access
     from proxy.server.app import Server, Settings
 
 
@@ -62,6 +64,7 @@ if TYPE_CHECKING:
     show_envvar=True,
     help="Of the line that each call writes to standard error.",
 )
+@access_options
 def command(
     host: str,
     port: int,
@@ -71,6 +74,7 @@ def command(
     database: str,
     capture: bool,
     log_format: str,
+    access: "Access",
 ) -> None:
     """Run the gateway."""
     from proxy.server.app import Settings
@@ -80,7 +84,11 @@ def command(
 
     configure_logs(log_format)
     try:
-        _run(_serve(Settings(upstream, data_dir, rules_source, host, port, capture, database)))
+        _run(
+            _serve(
+                Settings(upstream, data_dir, rules_source, host, port, capture, database, access)
+            )
+        )
     except (RulesError, StorageError) as error:
         raise click.ClickException(str(error)) from None
     except OSError as error:
@@ -132,6 +140,6 @@ def _banner(settings: "Settings", server: "Server") -> str:
         )
     if settings.capture:
         lines.append(f"Capture is on: prompts are written to {settings.data_dir / 'captures'}.")
-    if settings.host not in ("127.0.0.1", "::1", "localhost"):
-        lines.append("Warning: whoever can reach this address can read the page and the metrics.")
+    if settings.access.uses_keys:
+        lines.append("Clients need a key from `tokenthrift keys create`.")
     return "\n".join(lines)

@@ -1,6 +1,8 @@
 """Where budgets and gates meet a request. proxy/budgets has the kinds that can say no."""
 
-from proxy.http import Response
+import msgspec
+
+from proxy.http import Headers, Response, WholeResponse
 from proxy.ledger.record import CallRecord
 from proxy.planning.situation import Ceiling, Situation
 from proxy.prompt.clients import Caller
@@ -11,6 +13,17 @@ class NotAdmittedError(Exception):
     def __init__(self, response: Response) -> None:
         super().__init__(response.status)
         self.response = response
+
+
+def thread_not_found() -> WholeResponse:
+    """The provider's own answer, on which a client sends its whole history as a new thread."""
+    error = {
+        "type": "not_found_error",
+        "message": "tokenthrift: this thread cannot be continued; send its history as a new one",
+        "details": {"error_code": "thread_not_found"},
+    }
+    body = msgspec.json.encode({"type": "error", "error": error})
+    return WholeResponse(404, Headers({"content-type": "application/json"}), body)
 
 
 class Ticket:

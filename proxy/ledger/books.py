@@ -21,6 +21,8 @@ Grouping = Literal[
     "rule",
     "client",
     "project",
+    "key",
+    "team",
     "conversation",
 ]
 GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)

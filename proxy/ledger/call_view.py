@@ -67,6 +67,11 @@ def _identity(record: CallRecord) -> Iterator[tuple[str, str]]:
     yield "Conversation", record.conversation
     yield "Client", f"{record.client} ({record.role.replace('_', ' ')})"
     yield "Project", record.project
+    yield "Key", record.key
+    yield "Team", record.team
+    for approval in record.approvals:
+        given = f"by {approval.by} at {timestamp(approval.at)}, past the gate {approval.gate}"
+        yield "Approved", f"{given} ({approval.reason}). {approval.note}".strip()
     yield "Billing", "subscription: the dollars are notional" if record.subscription else ""
     yield "Class", record.task_class
     yield "Rule", record.rule

@@ -8,6 +8,8 @@ from typing import Literal, get_args
 import prometheus_client
 from prometheus_client import CollectorRegistry, Gauge, Histogram
 
+from proxy.ledger.limit_metrics import LimitMetrics
+from proxy.insight.metrics import ContextMetrics
 from proxy.ledger.record import LEVERS, CallRecord, Lever, MissCause, Usage
 from proxy.ledger.series import NONE, OTHER, Names, SignedDollars, Tally
 from routing_rules.vocabulary import TASK_CLASSES, TIERS
@@ -80,12 +82,15 @@ class Metrics:
             "class": Names(TASK_CLASSES),
             "client": Names(clients),
             "project": Names((), MAX_PROJECTS),
+            "team": Names((), MAX_PROJECTS),
         }
         self._billed = _Dollars(self._registry, "", self._names)
         self._notional = _Dollars(self._registry, "notional_", self._names)
+        self._context = ContextMetrics(self._registry)
         self._declare_traffic()
         self._declare_cache()
         self._declare_health()
+        self.limits = LimitMetrics(self._registry)
 
     def observe(self, record: CallRecord) -> None:
         billing = _BILLING[record.subscription]
@@ -94,11 +99,13 @@ class Metrics:
             "class": self._names["class"][record.task_class],
             "client": self._names["client"][record.client],
             "project": self._names["project"][record.project],
+            "team": self._names["team"][record.team],
         }
         (self._notional if record.subscription else self._billed).observe(record, labels)
         for kind in _TOKEN_TYPES:
             self._tokens.add(getattr(record.usage, kind), billing, labels["model"], kind)
         self._observe_cache(record)
+        self._context.observe(record)
         if not record.priced:
             self._unpriced.add(1)
         if record.outcome in ("error", "retried"):
@@ -137,6 +144,7 @@ class Metrics:
 
     def render(self) -> tuple[bytes, str]:
         """The body for `/metrics`, and its content type."""
+        self._context.spread_schemas()
         body = prometheus_client.generate_latest(self._registry)
         return body, prometheus_client.CONTENT_TYPE_PLAIN_0_0_4
 

@@ -8,7 +8,7 @@ from proxy.prompt.blocks import Block
 from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM, Prompt
 from routing_rules.classifier import typed_text
 
-_ROUNDS_EXAMINED = 32
+ROUNDS_EXAMINED = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ def in_tool_loop(prompt: Prompt) -> bool:
 def trouble_in(prompt: Prompt) -> Trouble:
     failed_rounds = blind_retries = 0
     later_calls: set[bytes] = set()
-    for calls, results in islice(_rounds(prompt), _ROUNDS_EXAMINED):
+    for calls, results in islice(_rounds(prompt), ROUNDS_EXAMINED):
         if not results or not all(result.failed for result in results):
             break
         failed_rounds += 1

@@ -13,8 +13,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from yarl import URL
 
+from proxy.access.settings import Access
 from proxy.capture import Capture
-from proxy.dialects import Edge
 from proxy.gateway import Gateway
 from proxy.http import Clock, Transport
 from proxy.ledger.metrics import Metrics
@@ -22,6 +22,7 @@ from proxy.ledger.record import CallRecord
 from proxy.page import add_routes
 from proxy.prompt.clients import CLIENTS
 from proxy.server.live_rules import LiveRules
+from proxy.server.protection import Protection
 from proxy.server.relay import MAX_BODY_BYTES, refuse, relay
 from proxy.storage.opening import open_store
 from proxy.storage.store import SqlStore
@@ -44,6 +45,7 @@ class Settings:
     port: int = 0
     capture: bool = False
     database: str = field(default="", repr=False)
+    access: Access = field(default_factory=Access)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +54,7 @@ class Server:
     gateway: Gateway
     rules: LiveRules
     store: SqlStore
+    protection: Protection
 
 
 @asynccontextmanager
@@ -60,7 +63,7 @@ async def serving(
     clock: Clock = time.time,
     on_record: Callable[[CallRecord], None] = lambda record: None,
 ) -> AsyncIterator[Server]:
-    """Raises `RulesError`, `StorageError`, or `OSError` if the address cannot be used."""
+    """Raises `AccessError`, `RulesError`, `StorageError`, or `OSError` for an unusable address."""
     rules = LiveRules(settings.rules)
     metrics = Metrics(rules().catalogue.ids, CLIENTS)
     rules.announce(metrics)
@@ -74,8 +77,18 @@ async def serving(
         stack.push_async_callback(store.aclose)
         upstream = Dispatcher(settings.upstream, rules)
         stack.push_async_callback(upstream.aclose)
+        guard = Protection(settings.access, settings.host, store.database, rules, clock, metrics)
+        stack.push_async_callback(guard.aclose)
+        await guard.open()
         gateway = Gateway(
-            upstream, store, rules, clock, observe, metrics, keeps_paths=settings.capture
+            guard.before(upstream),
+            store,
+            rules,
+            clock,
+            observe,
+            metrics,
+            admission=guard.admission,
+            keeps_paths=settings.capture,
         )
         stack.push_async_callback(gateway.aclose)
         inner: Transport = gateway
@@ -86,8 +99,11 @@ async def serving(
         await asyncio.to_thread(rules().catalogue.warm)
         await asyncio.to_thread(shipped_weights)
 
-        app = _application(Edge(inner, rules, clock), metrics)
+        app = _application(guard.edge(inner, gateway), metrics)
+        app.middlewares.append(guard.door.check)
         add_routes(app, settings.data_dir, clock, settings.database)
+        # Started first and so ended last: streams that drain still hold their reservations.
+        await stack.enter_async_context(_in_background(guard.run()))
         runner = web.AppRunner(
             app, handler_cancellation=True, access_log=None, shutdown_timeout=_DRAIN_SECONDS
         )
@@ -97,7 +113,7 @@ async def serving(
         await stack.enter_async_context(_in_background(rules.watch(metrics)))
         await stack.enter_async_context(_in_background(_keep_caches_alive(gateway)))
         url = URL.build(scheme="http", host=settings.host, port=runner.addresses[0][1])
-        yield Server(str(url), gateway, rules, store)
+        yield Server(str(url), gateway, rules, store, guard)
 
 
 def _application(transport: Transport, metrics: Metrics) -> web.Application:

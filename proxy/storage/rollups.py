@@ -76,6 +76,8 @@ def _entries(record: CallRecord) -> Iterator[tuple[str, str, _Figures]]:
     yield "rule", record.rule, figures
     yield "client", record.client, figures
     yield "project", record.project, figures
+    yield "key", record.key, figures
+    yield "team", record.team, figures
     yield "conversation", record.conversation, figures
     if miss := record.miss:
         yield "miss", f"{miss.cause} {'' if miss.cause == 'expired' else miss.where}", figures

@@ -7,7 +7,7 @@ PostgreSQL. `INTEGER PRIMARY KEY` numbers its rows. Every table but `meta` has a
 import secrets
 from collections.abc import Callable
 
-from proxy.storage import context
+from proxy.storage import context, keys, meters, pauses
 from proxy.storage.base import StorageError
 from proxy.storage.database import Sql
 
@@ -44,7 +44,9 @@ _CORE = (
 )
 
 # Each entry takes the database from the version of its index to the next. Only ever append.
-MIGRATIONS: tuple[tuple[str, ...], ...] = ((*_CORE, *context.TABLES),)
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (*_CORE, *context.TABLES, *keys.TABLES, *meters.TABLES, *pauses.TABLES),
+)
 
 # What retention removes besides calls and rewrite records. Each takes the time to keep from.
 EXPIRING: tuple[str, ...] = ("DELETE FROM unsettled WHERE at < ?", *context.EXPIRING)
