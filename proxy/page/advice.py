@@ -178,7 +178,7 @@ def _other_presets(evidence: Evidence) -> Iterator[Advice]:
         caveat = (
             "It keeps the same model and the same information."
             if preset == "lossless"
-            else "The estimate assumes that cheaper models get the same work done."
+            else "The estimate assumes that the same work gets done."
         )
         yield Advice(
             preset,
