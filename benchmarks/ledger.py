@@ -24,6 +24,7 @@ from proxy.ledger.books import GROUPINGS
 from proxy.ledger.period import DAY, timestamp
 from proxy.ledger.record import CacheMiss, CallRecord, Decision, Option, Usage
 from proxy.storage import codec
+from proxy.storage.base import State
 from proxy.storage.opening import open_store
 from routing_rules.vocabulary import TASK_CLASSES, TIERS
 
@@ -85,7 +86,7 @@ async def commit_cpu(folder: Path, records: list[CallRecord], at_once: int) -> f
 
     async def client(own: list[CallRecord]) -> None:
         for record in own:
-            await store.commit([record], {record.conversation.encode(): STATE}, record.at)
+            await store.commit([record], {record.conversation.encode(): State(STATE)}, record.at)
 
     started = time.process_time()
     await asyncio.gather(*(client(records[first::at_once]) for first in range(at_once)))

@@ -18,6 +18,7 @@ COMMANDS = (
     "classify",
     "encode",
     "simulate",
+    "database",
 )
 
 

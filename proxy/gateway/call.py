@@ -43,6 +43,7 @@ class Call:
         self,
         account: CallAccount,
         clock: Clock,
+        on_sending: Callable[[CallAccount], Awaitable[None]],
         on_closed: Callable[[], Awaitable[None]],
         on_begun: Callable[[], None] = lambda: None,
     ) -> None:
@@ -52,6 +53,7 @@ class Call:
         self.is_overloaded = False
         self.delivery: Delivery | None = None
         self._clock = clock
+        self._on_sending = on_sending
         self._on_closed = on_closed
         self._on_begun = on_begun
         self._is_closed = False
@@ -62,6 +64,7 @@ class Call:
     ) -> None:
         """With `peek`, waits to see whether a stream's first event is an overload."""
         try:
+            await self._on_sending(self.account)
             self._response = response = await upstream.send(request)
             self.status = response.status
             if isinstance(response, Delivered):

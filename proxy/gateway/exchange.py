@@ -9,7 +9,7 @@ from proxy.gateway.call import Call, without_controls
 from proxy.gateway.gate import WriteGate
 from proxy.gateway.keepalives import Keepalives
 from proxy.gateway.lookout import Lookout
-from proxy.gateway.memory import Memory, snapshot
+from proxy.gateway.memory import Memory
 from proxy.gateway.monitor import Monitor
 from proxy.gateway.rehearsal import Rehearsals
 from proxy.gateway.rewriter import Rewriter, Rewritten
@@ -21,6 +21,7 @@ from proxy.planning.planner import plan
 from proxy.planning.trimming import overflow
 from proxy.prompt.render import DROP_BLOCK_BETA, can_drop_block, render
 from proxy.settling.account import PlannedAccount
+from proxy.storage.base import State
 from proxy.upstream.delivery import SKIP_HEADER
 
 log = logging.getLogger(__name__)
@@ -200,7 +201,7 @@ class Exchange:
         account.record.dropped_thinking = drop_block and self._drop_block
         account.record.decisions += self._notes(account.record.dropped_thinking)
         leave_gate = services.gate.enter(current)
-        states: dict[bytes, bytes] = {}
+        states: dict[bytes, State] = {}
 
         def begun() -> None:
             states.update(services.memory.remember(situation, account.receipt.message_id))
@@ -213,11 +214,11 @@ class Exchange:
                 services.keepalives.follow(situation, current.model.id, sent)
                 if situation.rules.observe:
                     await services.rehearsals.rehearse(situation, account)
-            states.update(snapshot(situation.tenant, situation.conversation))
+            states.update(services.memory.snapshot(situation.tenant, situation.conversation))
             self._ticket.settle(account.record)
             await services.bookkeeper.book(account, states)
 
-        call = Call(account, services.clock, closed, begun)
+        call = Call(account, services.clock, services.bookkeeper.note, closed, begun)
         self._open.append(call)
         renames = current.route.model != situation.prompt.model
         renames &= situation.rules.routing.reply_model == "requested"

@@ -11,6 +11,7 @@ from proxy.gateway.bookkeeper import Bookkeeper
 from proxy.gateway.call import Call, unreachable, without_controls
 from proxy.gateway.exchange import Exchange, Services, with_drop_block_beta
 from proxy.gateway.gate import WriteGate
+from proxy.gateway.housekeeping import Housekeeping
 from proxy.gateway.keepalives import Keepalives
 from proxy.gateway.lookout import Lookout
 from proxy.gateway.memory import Memory
@@ -64,6 +65,7 @@ class Gateway:
         self._salt = store.salt
         self._rules = rules
         self._reader = PromptReader(store.salt)
+        self.housekeeping = Housekeeping(store, bookkeeper, memory.tenants, clock, monitor)
         self._services = Services(
             upstream=upstream,
             clock=clock,
@@ -73,7 +75,7 @@ class Gateway:
             trims=TrimLog(store, monitor),
             gate=WriteGate(),
             bookkeeper=bookkeeper,
-            keepalives=Keepalives(upstream, bookkeeper, rules, clock, self._admission),
+            keepalives=Keepalives(upstream, bookkeeper, memory, rules, clock, self._admission),
             rehearsals=Rehearsals(),
             lookout=Lookout(memory, store.salt, keeps_paths),
         )
@@ -101,7 +103,7 @@ class Gateway:
         return await self._services.memory.has_thread(self._identify(request), reply_id)
 
     async def aclose(self) -> None:
-        await self._services.bookkeeper.flush()
+        await self.housekeeping.finish()
 
     def _identify(self, request: Request) -> Caller:
         return self._admission.identify(identify_caller(request.headers, self._salt))
@@ -169,6 +171,7 @@ class Gateway:
             now=services.clock(),
         )
         situation.ceiling = await ticket.admit(situation)
+        await memory.learn_of_shared_prefix(situation)
         note_arrival(situation)
         rewritten = await services.rewriter.settle(situation)
         trims = await services.trims.read(prompt, situation.now)
@@ -207,7 +210,7 @@ class Gateway:
             ticket.settle(account.record)
             await services.bookkeeper.book(account, {})
 
-        call = Call(account, services.clock, closed)
+        call = Call(account, services.clock, services.bookkeeper.note, closed)
         forwarded = replace(request, headers=without_controls(request.headers))
         await call.start(services.upstream, forwarded, None)
         return await call.deliver()

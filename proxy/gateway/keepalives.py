@@ -9,7 +9,7 @@ from typing import NamedTuple
 from proxy.gateway.admission import Admission, Ticket
 from proxy.gateway.bookkeeper import Bookkeeper
 from proxy.gateway.call import Call
-from proxy.gateway.memory import snapshot
+from proxy.gateway.memory import Memory, Succession
 from proxy.http import Clock, Request, Transport
 from proxy.planning.situation import Situation
 from proxy.prompt.render import as_keepalive
@@ -31,6 +31,7 @@ class Keepalives:
         self,
         upstream: Transport,
         bookkeeper: Bookkeeper,
+        memory: Memory,
         rules: Callable[[], RuleSet],
         clock: Clock,
         admission: Admission,
@@ -38,6 +39,7 @@ class Keepalives:
         self._admission = admission
         self._upstream = upstream
         self._bookkeeper = bookkeeper
+        self._memory = memory
         self._rules = rules
         self._clock = clock
         self._held: dict[str, dict[str, _Held]] = {}
@@ -49,8 +51,8 @@ class Keepalives:
     def follow(self, situation: Situation, model: str, sent: Request) -> None:
         """Take over the plan that an answered request has left on its conversation's leases."""
         conversation = situation.conversation
-        if conversation.lane:
-            self._drop_superseded(situation)
+        if succession := Succession.of(situation):
+            self._drop_superseded(succession)
         candidates = list(self._release(conversation.id).values())
         if (lease := conversation.leases.get(model)) and isinstance(sent.body, bytes):
             keeping = Keeping(
@@ -75,7 +77,7 @@ class Keepalives:
         return None
 
     async def send_due(self) -> None:
-        batch = []
+        batch: list[_Held] = []
         while (due := self.next_due()) is not None and due <= self._clock():
             _, conversation, model = heapq.heappop(self._queue)
             held = self._held[conversation][model]
@@ -85,7 +87,11 @@ class Keepalives:
 
     async def _send(self, held: _Held) -> None:
         async with self._slots:
-            keeping, now = held.keeping, self._clock()
+            keeping = held.keeping
+            is_ours, now = await self._memory.is_still_ours(keeping), self._clock()
+            if not is_ours:
+                self._forget(held)
+                return
             ruleset = (keeping.caller.own_rules or self._rules)()
             if keeping.due is None or keeping.due > now:
                 return
@@ -98,7 +104,8 @@ class Keepalives:
                 self._forget(held)
                 return
             account = KeepaliveAccount(keeping, ruleset, now)
-            call = Call(account, self._clock, partial(self._closed, held, account, ticket))
+            closed = partial(self._closed, held, account, ticket)
+            call = Call(account, self._clock, self._bookkeeper.note, closed)
             request = held.request
             assert isinstance(request.body, bytes)
             body = as_keepalive(request.body)
@@ -118,12 +125,17 @@ class Keepalives:
             heapq.heappush(self._queue, (due, keeping.conversation.id, keeping.model))
         else:
             self._forget(held)
-        await self._bookkeeper.book(account, snapshot(keeping.tenant, keeping.conversation))
+        await self._bookkeeper.book(
+            account, self._memory.snapshot(keeping.tenant, keeping.conversation)
+        )
 
     def _hold(self, held: _Held) -> None:
         keeping = held.keeping
         if (due := keeping.due) is not None:
-            self._held.setdefault(keeping.conversation.id, {})[keeping.model] = held
+            by_model = self._held.setdefault(keeping.conversation.id, {})
+            if earlier := by_model.get(keeping.model):
+                self._held_bytes -= earlier.size
+            by_model[keeping.model] = held
             self._held_bytes += held.size
             heapq.heappush(self._queue, (due, keeping.conversation.id, keeping.model))
 
@@ -140,15 +152,10 @@ class Keepalives:
         self._held_bytes -= sum(held.size for held in by_model.values())
         return by_model
 
-    def _drop_superseded(self, situation: Situation) -> None:
-        """A session leaves a conversation behind when it compacts, or starts another."""
-        role, current = situation.purpose.role, situation.conversation
-        if role != "compaction" and not (role == "main" and current.requests == 1):
-            return
+    def _drop_superseded(self, succession: Succession) -> None:
         for by_model in list(self._held.values()):
             other = next(iter(by_model.values())).keeping.conversation
-            # One that waits for a tool may be waiting for this very conversation.
-            if other.lane == current.lane and (role == "compaction" or other.waiting == "turn"):
+            if succession.leaves_behind(other):
                 self._release(other.id)
 
 

@@ -5,7 +5,8 @@ import logging
 import msgspec
 from lru import LRU
 
-from proxy.gateway.memory import Memory, Trace, encode_state
+from proxy.gateway.memory import Memory, Trace
+from proxy.gateway.states import encode
 from proxy.http import Headers, Response, WholeResponse, error_response
 from proxy.insight.advice import advice_document
 from proxy.insight.origins import session_of, stand_in_for_project
@@ -15,6 +16,7 @@ from proxy.planning.situation import Situation
 from proxy.planning.state import Conversation
 from proxy.prompt.blocks import salted_hash
 from proxy.prompt.clients import Caller
+from proxy.storage.base import State
 
 log = logging.getLogger(__name__)
 
@@ -39,18 +41,18 @@ class Lookout:
             log.exception("conversation %s is not observed", situation.conversation.id)
             return None
 
-    def remember(self, situation: Situation) -> dict[bytes, bytes]:
+    def remember(self, situation: Situation) -> dict[bytes, State]:
         """Note that a request was answered. Returns the states to store."""
         caller, conversation, states = situation.caller, situation.conversation, {}
         if caller.session and situation.purpose.role not in ("side_call", "safety_check"):
             key = self._session_key(caller.tenant, caller.session, caller.agent)
             if self._latest.get(key) != conversation.id:
                 self._latest[key] = conversation.id
-                states[key] = encode_state(Trace(conversation.id, ""))
+                states[key] = State(encode(Trace(conversation.id, "")))
         project = self._projects.get(key := _project_key(situation))
         if project and project.changed and situation.now - project.saved_at >= _SAVE_PROJECT_EVERY:
             project.changed, project.saved_at = False, situation.now
-            states[key] = encode_state(project)
+            states[key] = State(encode(project))
         return states
 
     async def advise(self, caller: Caller, name: str) -> Response:

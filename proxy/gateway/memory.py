@@ -1,35 +1,57 @@
 """Finding the conversation that a request belongs to, in memory or in the store.
 
 Every answered request leaves a `Trace` under the hash of its messages. The next request holds
-those same messages before its last answer, and so finds it.
+those same messages before its last answer, and so finds it. A process that has the store to
+itself trusts its memory. Otherwise it asks the store each time, and takes the later copy.
 """
 
-import logging
 from typing import NamedTuple, TypeVar
 
 import msgspec
 from lru import LRU
 
+from proxy.gateway import states
 from proxy.gateway.monitor import Monitor
+from proxy.gateway.tenants import Tenants
 from proxy.planning.shadow import Shadow
 from proxy.planning.sharing import Sharing
 from proxy.planning.situation import Situation
 from proxy.planning.state import Conversation, Tenant
-from proxy.prompt.blocks import salted_hash
+from proxy.prompt.blocks import FIVE_MINUTES, salted_hash
 from proxy.prompt.clients import Caller, Purpose
 from proxy.prompt.prompt import FIRST_MESSAGE, Prompt
 from proxy.settling.account import new_id
-from proxy.storage.base import StorageError, Store
+from proxy.settling.upkeep import Keeping
+from proxy.storage.base import State, StorageError, Store
 
-log = logging.getLogger(__name__)
+REMEMBERED_CONVERSATIONS = 5_000
+REMEMBERED_TRACES = 20_000
 
-_STATE_VERSION = b"\x01"
-_State = TypeVar("_State", bound=msgspec.Struct)
+_Kind = TypeVar("_Kind")
 
 
 class Trace(msgspec.Struct, array_like=True, gc=False):
     conversation: str
     model: str
+
+
+class Succession(msgspec.Struct, array_like=True, gc=False):
+    """A session leaves a conversation behind when it compacts, or starts another."""
+
+    lane: str
+    at: float
+    compacts: bool
+
+    @classmethod
+    def of(cls, situation: Situation) -> "Succession | None":
+        role, current = situation.purpose.role, situation.conversation
+        if current.lane and (role == "compaction" or (role == "main" and current.requests == 1)):
+            return cls(current.lane, current.last_at, role == "compaction")
+        return None
+
+    def leaves_behind(self, other: Conversation) -> bool:
+        # One that waits for a tool may be waiting for this very conversation.
+        return other.lane == self.lane and (self.compacts or other.waiting == "turn")
 
 
 class Recalled(NamedTuple):
@@ -43,15 +65,12 @@ class Memory:
         self.sharing = Sharing()
         self._store = store
         self._monitor = monitor
-        self._tenants: LRU[str, Tenant] = LRU(2_000)
-        self._conversations: LRU[str, Conversation] = LRU(5_000)
-        self._traces: LRU[bytes, Trace] = LRU(20_000)
+        self.tenants = Tenants(store, monitor)
+        self._conversations: LRU[str, Conversation] = LRU(REMEMBERED_CONVERSATIONS)
+        self._traces: LRU[bytes, Trace] = LRU(REMEMBERED_TRACES)
 
     async def tenant(self, tenant_id: str) -> Tenant:
-        if tenant := self._tenants.get(tenant_id):
-            return tenant
-        stored = await self.load(_tenant_key(tenant_id), Tenant)
-        return self._tenants.setdefault(tenant_id, stored or Tenant(tenant_id))
+        return await self.tenants.get(tenant_id)
 
     async def recall(self, caller: Caller, purpose: Purpose, prompt: Prompt) -> Recalled:
         lane = (
@@ -79,8 +98,8 @@ class Memory:
         is_next = prompt.answers == outline.answers + 1
         return Recalled(found.conversation, found.conversation.model if is_next else "")
 
-    def remember(self, situation: Situation, reply_id: str) -> dict[bytes, bytes]:
-        """Note that a request was answered. Returns the traces to store."""
+    def remember(self, situation: Situation, reply_id: str) -> dict[bytes, State]:
+        """Note that a request was answered. Returns what to store."""
         caller, purpose, prompt = situation.caller, situation.purpose, situation.prompt
         conversation = situation.conversation
         conversation.tip = self._history_key(caller, purpose, prompt, len(prompt.sections))
@@ -93,7 +112,46 @@ class Memory:
         self._conversations[conversation.id] = conversation
         for key in keys:
             self._traces[key] = trace
-        return dict.fromkeys(keys, encode_state(trace))
+        traces = dict.fromkeys(keys, State(states.encode(trace)))
+        return traces | self._news_for_others(situation) if self._store.shared else traces
+
+    def snapshot(self, tenant: Tenant, conversation: Conversation) -> dict[bytes, State]:
+        saved = self.tenants.snapshot(tenant)
+        if conversation.requests:
+            conversation.saves += 1
+            state = State(states.encode(conversation), _progress(conversation))
+            saved[_conversation_key(conversation.id)] = state
+        return saved
+
+    async def learn_of_shared_prefix(self, situation: Situation) -> None:
+        """Another process may have cached these tools and this system prompt for a like request."""
+        if self._store.shared and situation.now - situation.conversation.last_at >= FIVE_MINUTES:
+            key = self._head_key(situation)
+            if key and (head := await self.load(key, Conversation)):
+                self.shadow.restore(situation.caller.tenant, head)
+
+    async def is_still_ours(self, keeping: Keeping) -> bool:
+        """Whether a keep-alive falls to this process. If the store cannot say, it falls to none."""
+        if not self._store.shared:
+            return True
+        conversation, lease = keeping.conversation, keeping.lease
+        key, lane_key = _conversation_key(conversation.id), _lane_key(conversation.lane)
+        try:
+            # In this order: a call stops being unsettled in the commit that saves its state.
+            if await self._store.is_being_served(conversation.id, keeping.model, lease.renewed_at):
+                return False
+            found = await self._store.load_states([key, lane_key])
+        except StorageError:
+            self._monitor.storage_failed()
+            return False
+        self._take_if_later(
+            keeping.caller, conversation, states.decode(found.get(key), Conversation)
+        )
+        await self.tenant(keeping.caller.tenant)
+        next_one = states.decode(found.get(lane_key), Succession)
+        if next_one and next_one.at > conversation.last_at and next_one.leaves_behind(conversation):
+            return False
+        return keeping.due is not None
 
     async def has_thread(self, caller: Caller, reply_id: str) -> bool:
         """Whether a server-held thread gave this reply to this caller."""
@@ -104,32 +162,59 @@ class Memory:
         return await self.load(_conversation_key(conversation_id), Conversation)
 
     async def _follow(self, caller: Caller, key: bytes) -> Recalled | None:
-        trace = self._traces.get(key) or await self.load(key, Trace)
+        is_shared, trace = self._store.shared, self._traces.get(key)
+        if trace is None or is_shared:
+            trace = await self.load(key, Trace) or trace
         if trace is None:
             return None
         conversation = self._conversations.get(trace.conversation)
-        if conversation is None:
+        if conversation is None or is_shared:
             stored = await self.load(_conversation_key(trace.conversation), Conversation)
-            if stored is None:
-                return None
-            conversation = self._conversations.setdefault(stored.id, stored)
-            self.shadow.restore(caller.tenant, conversation)
-        return Recalled(conversation, trace.model)
+            if conversation := self._conversations.get(trace.conversation):
+                self._take_if_later(caller, conversation, stored)
+            elif conversation := stored:
+                self._conversations[conversation.id] = conversation
+                self.shadow.restore(caller.tenant, conversation)
+        return Recalled(conversation, trace.model) if conversation else None
 
-    async def load(self, key: bytes, kind: type[_State]) -> _State | None:
-        try:
-            stored = await self._store.load_state(key)
-        except StorageError as error:
-            log.warning("planning without stored state: %s", error)
-            self._monitor.storage_failed()
+    def _take_if_later(
+        self, caller: Caller, ours: Conversation, stored: Conversation | None
+    ) -> None:
+        """In place, because requests and keep-alives hold the conversation and its leases."""
+        if stored is None or _progress(stored) <= _progress(ours):
+            return
+        for model, lease in stored.leases.items():
+            if (own := ours.leases.get(model)) and own.used_at == lease.used_at:
+                if own.sent <= lease.sent:
+                    _overwrite(own, lease)
+                stored.leases[model] = own
+        _overwrite(ours, stored)
+        self.shadow.restore(caller.tenant, ours)
+
+    def _news_for_others(self, situation: Situation) -> dict[bytes, State]:
+        news = {}
+        if succession := Succession.of(situation):
+            news[_lane_key(succession.lane)] = State(states.encode(succession))
+        if key := self._head_key(situation):
+            end, head = situation.prompt.starts[FIRST_MESSAGE], Conversation("")
+            for view, by_model in situation.conversation.footprints.items():
+                for model, entries in by_model.items():
+                    if in_head := [entry for entry in entries if entry.block < end]:
+                        head.footprints.setdefault(view, {})[model] = in_head
+            if head.footprints:
+                news[key] = State(states.encode(head), int(situation.now))
+        return news
+
+    async def load(self, key: bytes, kind: type[_Kind]) -> _Kind | None:
+        found = await states.load(self._store, self._monitor, [key])
+        return states.decode(found.get(key), kind) if found else None
+
+    def _head_key(self, situation: Situation) -> bytes | None:
+        prompt = situation.prompt
+        if not (end := prompt.starts[FIRST_MESSAGE]):
             return None
-        if stored is None or not stored.startswith(_STATE_VERSION):
-            return None
-        try:
-            return msgspec.msgpack.decode(stored[1:], type=kind)
-        except msgspec.DecodeError as error:
-            log.warning("ignoring damaged planner state: %s", error)
-            return None
+        prefix = prompt.prefix_key(end - 1).hex()
+        return b"head:" + self._key(situation.caller.tenant, situation.requested, prefix)
 
     def _history_key(self, caller: Caller, purpose: Purpose, prompt: Prompt, end: int) -> bytes:
         # A side call can repeat a conversation's history without being its next step.
@@ -147,11 +232,13 @@ class Memory:
         return salted_hash(self._store.salt, "\0".join(parts))
 
 
-def snapshot(tenant: Tenant, conversation: Conversation) -> dict[bytes, bytes]:
-    states = {_tenant_key(tenant.id): encode_state(tenant)}
-    if conversation.requests:
-        states[_conversation_key(conversation.id)] = encode_state(conversation)
-    return states
+def _progress(conversation: Conversation) -> int:
+    return (conversation.requests << 32) + conversation.saves
+
+
+def _overwrite(target: msgspec.Struct, source: msgspec.Struct) -> None:
+    for name in target.__struct_fields__:
+        setattr(target, name, getattr(source, name))
 
 
 def _fork(conversation: Conversation) -> Conversation:
@@ -159,12 +246,8 @@ def _fork(conversation: Conversation) -> Conversation:
     return msgspec.structs.replace(copy, id=new_id(), leases={}, waiting=None)
 
 
-def encode_state(state: msgspec.Struct) -> bytes:
-    return _STATE_VERSION + msgspec.msgpack.encode(state)
-
-
-def _tenant_key(tenant_id: str) -> bytes:
-    return f"tenant:{tenant_id}".encode()
+def _lane_key(lane: str) -> bytes:
+    return f"lane:{lane}".encode()
 
 
 def _conversation_key(conversation_id: str) -> bytes:

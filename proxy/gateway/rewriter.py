@@ -26,6 +26,13 @@ _AS_IT_CAME = RewriteRecord()
 _REMEMBERED_RECORDS = 100_000
 _REMEMBERED_OUTPUT_BYTES = 64 * 2**20
 _INLINE_BYTES = 32 * 1024
+_TRUSTED_SECONDS = 3600
+"""Then a record is looked up again, which tells the store that it is still in use."""
+
+
+class _Known(NamedTuple):
+    record: RewriteRecord
+    trusted_until: float = float("-inf")
 
 
 class _Output(NamedTuple):
@@ -48,7 +55,7 @@ class Rewriter:
     def __init__(self, store: Store, monitor: Monitor) -> None:
         self._store = store
         self._monitor = monitor
-        self._records: LRU[bytes, RewriteRecord] = LRU(_REMEMBERED_RECORDS)
+        self._records: LRU[bytes, _Known] = LRU(_REMEMBERED_RECORDS)
         self._outputs: LRUCache[bytes, _Output] = LRUCache(
             _REMEMBERED_OUTPUT_BYTES, lambda output: min(len(output.literal) + 200, 2**26)
         )
@@ -56,14 +63,14 @@ class Rewriter:
     async def recorded(self, prompt: Prompt, now: float) -> list[Rewrite]:
         """Apply the records that exist, and make none."""
         found = list(payloads_in(prompt))
-        await self._look_up(found, now)
+        await self._look_up(prompt, found, now)
         return await self._apply(prompt, found)
 
     async def settle(self, situation: Situation) -> Rewritten:
         """Apply the records that exist, and decide for every payload that has none."""
         prompt = situation.prompt
         found = list(payloads_in(prompt))
-        undecided = await self._look_up(found, situation.now)
+        undecided = await self._look_up(prompt, found, situation.now)
         won = await self._decide(situation, undecided) if undecided else set()
         rewritten = Rewritten([], {})
         for each in found:
@@ -76,24 +83,44 @@ class Rewriter:
 
     async def withdraw(self, keys: Collection[bytes]) -> None:
         for key in keys:
-            self._records[key] = _AS_IT_CAME
+            self._records[key] = _Known(_AS_IT_CAME)
         try:
             await self._store.withdraw_rewrites(keys)
         except StorageError as error:
             self._failed(error)
 
-    async def _look_up(self, found: list[Found], now: float) -> list[Found]:
+    async def _look_up(self, prompt: Prompt, found: list[Found], now: float) -> list[Found]:
         """Returns the payloads that are known to have no record."""
-        unknown = [each for each in found if each.payload.key not in self._records]
-        if not unknown:
+        unsure = [
+            each
+            for each in found
+            if (known := self._records.get(each.payload.key)) is None or known.trusted_until < now
+        ]
+        if not unsure:
             return []
+        keys = {each.payload.key for each in unsure}
         try:
-            records = await self._store.find_rewrites({f.payload.key for f in unknown}, now)
+            records = await self._store.find_rewrites(keys, now)
         except StorageError as error:
             self._failed(error)
+            for key, record in self._store.recall_rewrites(keys).items():
+                # Only a withdrawal changes a record, and we may know of one before it is heard of.
+                if key not in self._records or not record.encoder:
+                    self._records[key] = _Known(record)
             return []
-        self._records.update(records)
-        return [each for each in unknown if each.payload.key not in records]
+        self._learn(prompt, unsure, records, now)
+        return [each for each in unsure if each.payload.key not in records]
+
+    def _learn(
+        self, prompt: Prompt, found: list[Found], records: dict[bytes, RewriteRecord], now: float
+    ) -> None:
+        # Until a block has been answered, another process may yet withdraw its record.
+        answered = prompt.starts[prompt.newest_turn] if self._store.shared else len(prompt.blocks)
+        for block, payload in found:
+            if record := records.get(payload.key):
+                is_final = block < answered or not record.encoder
+                known = _Known(record, now + _TRUSTED_SECONDS) if is_final else _Known(record)
+                self._records[payload.key] = known
 
     async def _decide(self, situation: Situation, undecided: list[Found]) -> set[bytes]:
         """Returns the keys for which our proposal stands."""
@@ -119,7 +146,7 @@ class Rewriter:
         except StorageError as error:
             self._failed(error)
             standing = dict.fromkeys(proposed, _AS_IT_CAME)
-        self._records.update(standing)
+        self._learn(situation.prompt, undecided, standing, situation.now)
         won = {key for key in outputs if standing[key] == proposed[key]}
         self._outputs.update({key: outputs[key] for key in won})
         return won
@@ -129,9 +156,10 @@ class Rewriter:
 
     async def _rewrite(self, prompt: Prompt, found: Found) -> Rewrite | None:
         key, span = found.payload.key, found.payload.span
-        record = self._records.get(key)
-        if record is None or not record.encoder:
+        known = self._records.get(key)
+        if known is None or not known.record.encoder:
             return None
+        record = known.record
         output = self._outputs.get(key)
         if output is None:
             text = prompt.string_at(found.block, span)
@@ -140,7 +168,7 @@ class Rewriter:
             )
             if output is None:
                 log.error("encoder %s no longer gives its recorded output", record.encoder)
-                self._records[key] = _AS_IT_CAME
+                self._records[key] = known._replace(record=_AS_IT_CAME)
                 return None
             self._outputs[key] = output
         return Rewrite(found.block, span, *output)

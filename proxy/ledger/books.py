@@ -7,6 +7,7 @@ from msgspec import Struct
 from proxy.ledger.period import Period
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Totals
+from proxy.ledger.unsettled import Unsettled
 
 if TYPE_CHECKING:
     from proxy.insight.books import ContextBooks
@@ -69,6 +70,10 @@ class Books(Protocol):
 
     def would_save(self, selection: Selection) -> dict[str, float]:
         """What each preset would have saved on the calls made under `observe`."""
+        ...
+
+    def unsettled(self, period: Period) -> list[Unsettled]:
+        """Calls that were sent and are not booked, oldest first. Some may still be under way."""
         ...
 
     def find_calls(self, id_or_prefix: str, limit: int) -> list[CallRecord]:

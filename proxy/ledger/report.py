@@ -13,6 +13,7 @@ from proxy.ledger.books import TIME_GROUPINGS, Books, Grouping, MissTotal, Selec
 from proxy.ledger.period import Period, timestamp
 from proxy.ledger.record import LEVERS
 from proxy.ledger.totals import Totals
+from proxy.ledger.unsettled import Unsettled
 from routing_rules.errors import printable
 
 FORMAT_VERSION = 1
@@ -66,6 +67,7 @@ class Report(Struct, frozen=True):
     billed: Account
     subscription: Account
     """Notional dollars, which are in none of `billed`'s figures."""
+    unsettled: list[Unsettled]
 
     @classmethod
     def read(
@@ -79,7 +81,7 @@ class Report(Struct, frozen=True):
         """`limit` keeps only the dearest groups, unless they are days or hours."""
         billed = Account.read(books, Selection(period), by, limit, maps)
         subscription = Account.read(books, Selection(period, subscription=True), by, limit, maps)
-        return cls(period, by, billed, subscription)
+        return cls(period, by, billed, subscription, books.unsettled(period))
 
     def to_json(self) -> dict[str, Any]:
         since, until = self.period.since, self.period.until
@@ -91,6 +93,7 @@ class Report(Struct, frozen=True):
             "by": self.by,
             **self.billed.to_json(),
             "subscription": self.subscription.to_json(),
+            "unsettled": [asdict(call) | {"at": timestamp(call.at)} for call in self.unsettled],
         }
 
     def to_csv(self) -> str:

@@ -12,9 +12,11 @@ from proxy.ledger.display import counted, dollars, plain, saving, share, table
 from proxy.ledger.period import Period, timestamp
 from proxy.ledger.report import ASSUMPTION, Account, Report
 from proxy.ledger.totals import Totals
+from proxy.ledger.unsettled import Unsettled
 
 _MISSES_SHOWN = 8
 _TIMES_SHOWN = 100
+_UNSETTLED_SHOWN = 8
 
 
 def render(report: Report) -> RenderableType:
@@ -28,6 +30,8 @@ def render(report: Report) -> RenderableType:
             Text("Subscription traffic: notional dollars at API prices, not billed", style="bold")
         )
         blocks += _account(report.subscription, report.by, "Notional spend")
+    if report.unsettled:
+        blocks += _unsettled(report.unsettled)
     blocks.append(Text(ASSUMPTION, style="dim"))
     return Group(*[part for block in blocks for part in (Text(), block)][1:])
 
@@ -52,6 +56,17 @@ def _account(account: Account, by: Grouping, spent: str) -> Iterator[RenderableT
     if account.holdout:
         yield holdout_block(account.holdout)
     yield from context_blocks(account.context)
+
+
+def _unsettled(calls: list[Unsettled]) -> Iterator[RenderableType]:
+    yield Text(
+        f"{counted(sum(call.calls for call in calls), 'call')} unsettled, and in no figure above:"
+        " still under way, or sent by a gateway that was killed. --json lists them all."
+    )
+    oldest = table("Unsettled call", "Sent", "Model", figures=("Calls",))
+    for call in calls[:_UNSETTLED_SHOWN]:
+        oldest.add_row(call.id, timestamp(call.at), plain(call.model), f"{call.calls:,}")
+    yield oldest
 
 
 def _bill(totals: Totals, spent: str) -> Table:

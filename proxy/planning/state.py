@@ -96,6 +96,8 @@ class Conversation(Struct):
     footprints: dict[View, dict[str, list[Entry]]] = {}
     """The last request's entries by model, from which the shadow caches survive a restart."""
     leases: dict[str, Lease] = {}
+    saves: int = 0
+    """With `requests`, it tells which of two processes' copies is the later."""
     trail: Trail = field(default_factory=Trail)
 
 

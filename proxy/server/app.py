@@ -112,6 +112,7 @@ async def serving(
         await web.TCPSite(runner, settings.host, settings.port).start()
         await stack.enter_async_context(_in_background(rules.watch(metrics)))
         await stack.enter_async_context(_in_background(_keep_caches_alive(gateway)))
+        await stack.enter_async_context(_in_background(gateway.housekeeping.run()))
         url = URL.build(scheme="http", host=settings.host, port=runner.addresses[0][1])
         yield Server(str(url), gateway, rules, store, guard)
 

@@ -8,6 +8,7 @@ from proxy.ledger.books import Grouping, MissTotal, Selection
 from proxy.ledger.period import DAY, HOUR, Period, timestamp
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Totals
+from proxy.ledger.unsettled import Unsettled
 from proxy.storage import codec, rollups
 from proxy.storage.context import SqlContextBooks
 from proxy.storage.database import Sql, select_among
@@ -67,6 +68,14 @@ class SqlBooks:
 
     def conversation(self, conversation: str) -> list[CallRecord]:
         return self._calls("conversation = ? ORDER BY at, seq", codec.storable(conversation))
+
+    def unsettled(self, period: Period) -> list[Unsettled]:
+        rows = self.db.execute(
+            "SELECT id, at, conversation, model, calls FROM unsettled WHERE at >= ? AND at < ?"
+            " AND NOT EXISTS (SELECT 1 FROM calls WHERE calls.id = unsettled.id) ORDER BY at, id",
+            _bounds(period),
+        )
+        return [Unsettled(*row) for row in rows]
 
     def _calls(self, condition: str, *values: object) -> list[CallRecord]:
         rows = self.db.execute(f"SELECT record FROM calls WHERE {condition}", values)

@@ -8,7 +8,7 @@ from msgspec.structs import astuple, replace
 
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Totals
-from proxy.storage.base import StorageError
+from proxy.storage.base import UnbookableError
 
 MAX_NAME_LENGTH = 256
 MAX_MAGNITUDE = 10**10
@@ -21,6 +21,7 @@ _decoder = msgspec.msgpack.Decoder(CallRecord)
 
 def encode(record: CallRecord) -> bytes:
     """Refuses a record that could not be read back or added up: it would spoil every report."""
+    given = record
     for field in _CLIENT_CHOSEN:
         if len(name := getattr(record, field)) > MAX_NAME_LENGTH:
             record = replace(record, **{field: name[: MAX_NAME_LENGTH - 1] + "…"})
@@ -31,7 +32,7 @@ def encode(record: CallRecord) -> bytes:
             encoded = msgspec.msgpack.encode(_without_surrogates(msgspec.to_builtins(record)))
         _check_figures(_decoder.decode(encoded))
     except (ValueError, TypeError, OverflowError) as error:
-        raise StorageError(f"cannot book call {record.id!r}: {error}") from error
+        raise UnbookableError(given, error) from error
     return encoded
 
 

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 def open_store(data_dir: Path, database_url: str = "") -> SqlStore:
     """For a gateway. It makes the tables, or brings them up to date."""
     if database_url:
-        return SqlStore(_server(database_url).open())
-    return SqlStore(SqliteDatabase.open(data_dir, as_gateway=True))
+        return SqlStore(_server(database_url).open(), data_dir, remote=True)
+    return SqlStore(SqliteDatabase.open(data_dir, as_gateway=True), data_dir)
 
 
 def memory_store() -> SqlStore:
-    return SqlStore(SqliteDatabase.in_memory())
+    return SqlStore(SqliteDatabase.in_memory(), None)
 
 
 def open_database(data_dir: Path, database_url: str = "") -> Database:

@@ -109,14 +109,19 @@ class Server:
         return PostgresDatabase(self)
 
     @contextmanager
-    def snapshot(self, seconds: float = REPORT_SECONDS) -> Iterator[Sql]:
-        with self._session(seconds) as db:
+    def snapshot(self) -> Iterator[Sql]:
+        with self._session(REPORT_SECONDS) as db:
             db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             if (found := self._version(db)) == 0:
                 raise StorageError(
                     f"there is no ledger at {self.place}. `tokenthrift serve` starts one."
                 )
             schema.refuse_older(found, self.place)
+            if db.execute("SELECT moving FROM meta").fetchone()[0]:
+                raise StorageError(
+                    f"only part of a ledger has been moved to {self.place}."
+                    " Fix: run `tokenthrift database move` again."
+                )
             yield db
 
     def connect(self, seconds: float) -> _Connection:

@@ -12,13 +12,15 @@ from proxy.storage.base import StorageError
 from proxy.storage.database import Sql
 
 _CORE = (
-    "CREATE TABLE meta (salt BLOB NOT NULL)",
+    "CREATE TABLE meta (salt BLOB NOT NULL, moving INTEGER NOT NULL DEFAULT 0)",
     """CREATE TABLE rewrites (
         key BLOB PRIMARY KEY, encoder TEXT NOT NULL, output_hash BLOB NOT NULL,
         detail BLOB NOT NULL, used_at REAL NOT NULL, announced_at REAL
     ) WITHOUT ROWID""",
     "CREATE INDEX rewrites_announced ON rewrites (announced_at) WHERE announced_at IS NOT NULL",
-    "CREATE TABLE states (key BLOB PRIMARY KEY, used_at REAL NOT NULL, state BLOB NOT NULL)",
+    """CREATE TABLE states (
+        key BLOB PRIMARY KEY, used_at REAL NOT NULL, progress INTEGER NOT NULL, state BLOB NOT NULL
+    )""",
     """CREATE TABLE calls (
         seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, at REAL NOT NULL,
         conversation TEXT NOT NULL, record BLOB NOT NULL
@@ -27,7 +29,8 @@ _CORE = (
     "CREATE INDEX calls_by_conversation ON calls (conversation)",
     "CREATE TABLE not_rolled_up (seq INTEGER NOT NULL, PRIMARY KEY (seq))",
     """CREATE TABLE unsettled (
-        id TEXT PRIMARY KEY, at REAL NOT NULL, conversation TEXT NOT NULL, model TEXT NOT NULL
+        id TEXT PRIMARY KEY, at REAL NOT NULL, conversation TEXT NOT NULL, model TEXT NOT NULL,
+        calls INTEGER NOT NULL
     ) WITHOUT ROWID""",
     """CREATE TABLE rollups (
         dimension TEXT, subscription INTEGER, span INTEGER, start INTEGER, key TEXT,

@@ -20,6 +20,7 @@ FILE_NAME = "tokenthrift.db"
 BUSY_SECONDS = 5.0
 
 _MEMORY = ":memory:"
+_LOCK_NAME = "gateways.lock"
 _APPLICATION_ID = int.from_bytes(b"tkth")
 
 
@@ -95,7 +96,7 @@ class _Company:
     """
 
     def __init__(self, data_dir: Path) -> None:
-        self._file = os.open(data_dir / "gateways.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        self._file = os.open(data_dir / _LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o600)
         is_alone = False
         if sys.platform != "win32":
             import fcntl
@@ -112,6 +113,22 @@ class _Company:
 
     def leave(self) -> None:
         os.close(self._file)
+
+
+def is_served(data_dir: Path) -> bool:
+    """Whether a gateway is running on this folder's database, where the system can tell."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with (
+            suppress(FileNotFoundError, PermissionError),
+            (data_dir / _LOCK_NAME).open("rb") as file,
+        ):
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+    return False
 
 
 @contextmanager

@@ -1,30 +1,55 @@
 """The store, on either database."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import secrets
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from hashlib import sha256
+from pathlib import Path
 
 from msgspec.structs import astuple
 
-from proxy.ledger.period import DAY, HOUR
+from proxy.ledger.period import DAY
 from proxy.ledger.record import CallRecord
-from proxy.storage import codec, rollups
-from proxy.storage.base import RewriteRecord, StorageError
+from proxy.ledger.unsettled import Unsettled
+from proxy.storage import codec, retention, rollups
+from proxy.storage.base import RewriteRecord, State, StorageError
 from proxy.storage.books import SqlBooks
 from proxy.storage.database import Database, Sql, select_among
+from proxy.storage.patience import Patience
+from proxy.storage.rewrites import Rewrites
+from proxy.storage.spool import Spool
 
 STATE_LIFETIME = 30 * DAY
 
-_Found = dict[bytes, tuple[RewriteRecord, float]]
+_NOTE = (
+    "INSERT INTO unsettled (id, at, conversation, model, calls) SELECT ?, ?, ?, ?, ?"
+    " WHERE NOT EXISTS (SELECT 1 FROM calls WHERE id = ?) ON CONFLICT (id) DO NOTHING"
+)
+_BOOK = (
+    "INSERT INTO calls (id, at, conversation, record) VALUES (?, ?, ?, ?)"
+    " ON CONFLICT (id) DO NOTHING RETURNING seq"
+)
+_SAVE = (
+    "INSERT INTO states (key, used_at, state, progress) VALUES (?, ?, ?, ?) ON CONFLICT (key)"
+    " DO UPDATE SET used_at = excluded.used_at, state = excluded.state,"
+    " progress = excluded.progress WHERE states.progress <= excluded.progress"
+)
 
 
 class SqlStore:
-    """Implements `Store`."""
+    """Implements `Store`. `remote` is for a database that can go away while the gateway stays."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, data_dir: Path | None, remote: bool = False) -> None:
         self.database = database
         with database.snapshot() as db:
             self.salt: bytes = db.execute("SELECT salt FROM meta").fetchone()[0]
-        self._pruned_at = float("-inf")
+        ledger = sha256(self.salt).hexdigest()[:16]
+        self.spool = Spool(data_dir / "backlog" / ledger) if data_dir else None
+        self._patience = Patience(database)
+        self._rewrites = Rewrites(self._patience, announces=remote)
+        self._tidied_at = float("-inf")
+        self._swept_to = secrets.token_bytes(1)  # so that short runs get round the table too
         self._booked = 0
 
     @property
@@ -37,96 +62,101 @@ class SqlStore:
         with self.database.snapshot() as db:
             yield SqlBooks(db)
 
+    async def is_ready(self) -> bool:
+        """Whether the database answers, and took the last write."""
+        try:
+            await self._patience.read_once(lambda db: db.execute("SELECT 1 FROM meta").fetchall())
+        except StorageError:
+            return False
+        return self._patience.takes_writes
+
     async def find_rewrites(
         self, keys: Collection[bytes], now: float
     ) -> dict[bytes, RewriteRecord]:
-        if not keys:
-            return {}
-        wanted = list(keys)
-        found = await self.database.read(lambda db: _select_rewrites(db, wanted))
-        # Last use is kept to the hour, which spares nearly every look-up a write.
-        if stale := sorted((now, key) for key, (_, used) in found.items() if used <= now - HOUR):
-            note_use = "UPDATE rewrites SET used_at = ? WHERE key = ?"
-            with suppress(StorageError):  # known rewrites must hold on a full disk too
-                await self.database.write(lambda db: _run(db, note_use, stale), serial=False)
-        return {key: record for key, (record, _) in found.items()}
+        return await self._rewrites.find(keys, now)
+
+    def recall_rewrites(self, keys: Collection[bytes]) -> dict[bytes, RewriteRecord]:
+        return self._rewrites.recall(keys)
 
     async def claim_rewrites(
         self, proposed: Mapping[bytes, RewriteRecord], now: float
     ) -> dict[bytes, RewriteRecord]:
-        rows = [(key, *astuple(proposed[key]), now) for key in sorted(proposed)]
-
-        def claim(db: Sql) -> dict[bytes, RewriteRecord]:
-            db.executemany(
-                "INSERT INTO rewrites (key, encoder, output_hash, detail, used_at)"
-                " VALUES (?, ?, ?, ?, ?) ON CONFLICT (key) DO UPDATE"
-                " SET used_at = excluded.used_at WHERE rewrites.used_at < excluded.used_at",
-                rows,
-            )
-            standing = _select_rewrites(db, [row[0] for row in rows])
-            return {key: record for key, (record, _) in standing.items()}
-
-        return await self.database.write(claim, serial=False) if rows else {}
+        return await self._rewrites.claim(proposed, now)
 
     async def withdraw_rewrites(self, keys: Collection[bytes]) -> None:
-        rows = [(b"", b"", key) for key in sorted(keys)]
-        withdraw = "UPDATE rewrites SET encoder = '', output_hash = ?, detail = ? WHERE key = ?"
-        await self.database.write(lambda db: _run(db, withdraw, rows), serial=False)
+        await self._rewrites.withdraw(keys)
 
-    async def load_state(self, key: bytes) -> bytes | None:
-        select = "SELECT state FROM states WHERE key = ?"
-        rows = await self.database.read(lambda db: db.execute(select, (key,)).fetchall())
-        return rows[0][0] if rows else None
+    async def load_states(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        return await self._patience.read(lambda db: _select_states(db, keys))
+
+    async def merge_states(
+        self, merges: Mapping[bytes, Callable[[bytes | None], bytes]], now: float
+    ) -> dict[bytes, bytes]:
+        def merge(db: Sql) -> dict[bytes, bytes]:
+            stored = _select_states(db, list(merges))
+            merged = {key: merges[key](stored.get(key)) for key in sorted(merges)}
+            db.executemany(_SAVE, [(key, now, state, 0) for key, state in merged.items()])
+            return merged
+
+        return await self.database.write(merge)
+
+    async def is_being_served(self, conversation: str, model: str, after: float) -> bool:
+        query = "SELECT 1 FROM unsettled WHERE conversation = ? AND model = ? AND at > ?"
+        values = (conversation, model, after)
+        return bool(await self._patience.read(lambda db: db.execute(query, values).fetchall()))
 
     async def commit(
-        self, records: Sequence[CallRecord], states: Mapping[bytes, bytes], now: float
+        self,
+        records: Sequence[CallRecord],
+        states: Mapping[bytes, State],
+        now: float,
+        sent: Sequence[Unsettled] = (),
     ) -> None:
         # Encoded here, because the caller is free to change its objects once it is cancelled.
         calls = [(r.id, r.at, codec.storable(r.conversation), codec.encode(r)) for r in records]
-        new_states = [(key, now, states[key]) for key in sorted(states)]
+        new_states = [(key, now, *states[key]) for key in sorted(states)]
+        notes = [(*astuple(note), note.id) for note in sent]
 
         def book(db: Sql) -> None:
-            for call in calls:
-                booked = db.execute(
-                    "INSERT INTO calls (id, at, conversation, record) VALUES (?, ?, ?, ?)"
-                    " ON CONFLICT (id) DO NOTHING RETURNING seq",
-                    call,
-                ).fetchall()
+            if notes:
+                db.executemany(_NOTE, notes)
+            if calls:
+                booked = [row for call in calls for row in db.execute(_BOOK, call).fetchall()]
                 db.executemany("INSERT INTO not_rolled_up (seq) VALUES (?)", booked)
-            db.executemany(
-                "INSERT INTO states (key, used_at, state) VALUES (?, ?, ?) ON CONFLICT (key)"
-                " DO UPDATE SET used_at = excluded.used_at, state = excluded.state",
-                new_states,
-            )
+                db.executemany("DELETE FROM unsettled WHERE id = ?", [call[:1] for call in calls])
+            if new_states:
+                db.executemany(_SAVE, new_states)
 
-        await self.database.write(book, serial=False)
+        await self._patience.write_once(book)
         self._booked += len(calls)
-        if self._booked >= rollups.BATCH or abs(now - self._pruned_at) >= DAY:
+        if self._booked >= rollups.BATCH or abs(now - self._tidied_at) >= DAY:
             await self._tidy(now)
 
+    async def catch_up(self) -> None:
+        await self._rewrites.catch_up()
+        if not self._patience.takes_writes:
+            await self._patience.write_once(_write_something)
+
     async def aclose(self) -> None:
+        if self.spool:
+            self.spool.close()
         await self.database.aclose()
 
     async def _tidy(self, now: float) -> None:
-        prunes = abs(now - self._pruned_at) >= DAY
-        self._booked, self._pruned_at = 0, now if prunes else self._pruned_at
+        self._booked, self._tidied_at = 0, now
 
-        def tidy(db: Sql) -> None:
-            rollups.catch_up(db)
-            if prunes:
-                db.execute("DELETE FROM states WHERE used_at < ?", (now - STATE_LIFETIME,))
+        def sweep(db: Sql) -> bytes:
+            until = retention.sweep(db, "states", self._swept_to, now - STATE_LIFETIME)[1]
+            return until or retention.sweep(db, "states", b"", now - STATE_LIFETIME)[1]
 
-        with suppress(StorageError):  # The calls are booked, and the next batch makes up for it.
-            await self.database.write(tidy)
-
-
-def _run(db: Sql, statement: str, rows: Sequence[Sequence[object]]) -> None:
-    db.executemany(statement, rows)
+        with suppress(StorageError):  # The calls are booked, and the next time makes up for it.
+            await self.database.write(rollups.catch_up)
+            self._swept_to = await self.database.write(sweep, serial=False)
 
 
-def _select_rewrites(db: Sql, keys: Sequence[bytes]) -> _Found:
-    query = "SELECT key, encoder, output_hash, detail, used_at FROM rewrites WHERE key IN ({})"
-    return {
-        key: (RewriteRecord(*fields), used_at)
-        for key, *fields, used_at in select_among(db, query, keys)
-    }
+def _write_something(db: Sql) -> None:
+    db.execute(_SAVE, (b"probe", time.time(), b"", 0))
+
+
+def _select_states(db: Sql, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+    return dict(select_among(db, "SELECT key, state FROM states WHERE key IN ({})", keys))

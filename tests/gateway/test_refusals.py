@@ -123,7 +123,7 @@ async def test_a_fault_of_our_own_in_a_long_conversation_fails_nothing(start, mo
     assert rig.total("actual_usd") == pytest.approx(rig.simulator.total_usd)
 
 
-@pytest.mark.parametrize("method", ["find_rewrites", "claim_rewrites", "load_state", "commit"])
+@pytest.mark.parametrize("method", ["find_rewrites", "claim_rewrites", "load_states", "commit"])
 async def test_a_database_that_fails_for_a_while_fails_nothing(rig, monkeypatch, method):
     async def fail(*arguments):
         raise StorageError("the disk is full")

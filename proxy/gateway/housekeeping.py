@@ -1,0 +1,43 @@
+"""What a gateway does for its store between requests."""
+
+import asyncio
+import itertools
+from contextlib import suppress
+
+from proxy.gateway.bookkeeper import Bookkeeper
+from proxy.gateway.monitor import Monitor
+from proxy.gateway.tenants import Tenants
+from proxy.http import Clock
+from proxy.storage.base import StorageError, Store
+
+TICK_SECONDS = 0.2
+"""Also the longest that a node goes without hearing of another's rewrite."""
+_TICKS_PER_ROUND = 25
+
+
+class Housekeeping:
+    def __init__(
+        self, store: Store, bookkeeper: Bookkeeper, tenants: Tenants, clock: Clock, monitor: Monitor
+    ) -> None:
+        self._store = store
+        self._bookkeeper = bookkeeper
+        self._tenants = tenants
+        self._clock = clock
+        self._monitor = monitor
+
+    async def run(self) -> None:
+        for tick in itertools.count():
+            try:
+                await self._store.catch_up()
+                if tick % _TICKS_PER_ROUND == 0:
+                    self._bookkeeper.look_for_spooled()
+                    await self._tenants.merge(self._clock())
+            except StorageError:
+                self._monitor.storage_failed()
+            await asyncio.sleep(TICK_SECONDS)
+
+    async def finish(self) -> None:
+        await self._bookkeeper.flush()
+        with suppress(StorageError):
+            await self._store.catch_up()
+            await self._tenants.merge(self._clock())

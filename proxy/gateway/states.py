@@ -1,0 +1,39 @@
+"""Planner state in the store. What cannot be read is planned without."""
+
+import logging
+from collections.abc import Sequence
+from typing import TypeVar
+
+import msgspec
+
+from proxy.gateway.monitor import Monitor
+from proxy.storage.base import StorageError, Store
+
+log = logging.getLogger(__name__)
+
+_VERSION = b"\x01"
+_Kind = TypeVar("_Kind")
+
+
+async def load(store: Store, monitor: Monitor, keys: Sequence[bytes]) -> dict[bytes, bytes] | None:
+    """None if the store could not be asked."""
+    try:
+        return await store.load_states(keys)
+    except StorageError as error:
+        log.debug("planning without stored state: %s", error)
+        monitor.storage_failed()
+        return None
+
+
+def encode(state: object) -> bytes:
+    return _VERSION + msgspec.msgpack.encode(state)
+
+
+def decode(stored: bytes | None, kind: type[_Kind]) -> _Kind | None:
+    if stored is None or not stored.startswith(_VERSION):
+        return None
+    try:
+        return msgspec.msgpack.decode(stored[1:], type=kind)
+    except msgspec.DecodeError as error:
+        log.warning("ignoring damaged planner state: %s", error)
+        return None

@@ -1,0 +1,134 @@
+"""What has been learned of each tenant, kept in step between processes.
+
+A rest holds everywhere from the next request. Counts are many and none is urgent, so each process
+adds its own to the stored ones every so often.
+"""
+
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import msgspec
+from lru import LRU
+
+from proxy.gateway import states
+from proxy.gateway.monitor import Monitor
+from proxy.planning.state import Tenant
+from proxy.storage.base import State, Store
+
+REMEMBERED_TENANTS = 2_000
+
+_MERGED_AT_ONCE = 50
+_Rests = dict[str, float]
+
+
+@dataclass(slots=True)
+class _Known:
+    tenant: Tenant
+    stored: bytes
+    """The tenant as the store last had it, to tell what has been learned here since."""
+    stored_rests: _Rests = field(default_factory=dict)
+
+
+class Tenants:
+    def __init__(self, store: Store, monitor: Monitor) -> None:
+        self._store = store
+        self._monitor = monitor
+        self._known: LRU[str, _Known] = LRU(REMEMBERED_TENANTS)
+        self._unmerged: dict[bytes, _Known] = {}
+
+    async def get(self, tenant_id: str) -> Tenant:
+        known = self._known.get(tenant_id)
+        if known and not self._store.shared:
+            return known.tenant
+        key, rests_key = _key(tenant_id), _rests_key(tenant_id)
+        wanted = [rests_key] if known else [key, rests_key]
+        found = await states.load(self._store, self._monitor, wanted)
+        if known is None:
+            tenant = states.decode((found or {}).get(key), Tenant) or Tenant(tenant_id)
+            known = self._known.setdefault(tenant_id, _Known(tenant, states.encode(tenant)))
+        if found is not None:
+            known.stored_rests = states.decode(found.get(rests_key), _Rests) or {}
+            _extend(known.tenant.guard.resting_until, known.stored_rests)
+        return known.tenant
+
+    def snapshot(self, tenant: Tenant) -> dict[bytes, State]:
+        """What to store with a call."""
+        known = self._known.get(tenant.id)
+        if not self._store.shared:
+            encoded = states.encode(tenant)
+            if known:
+                known.stored = encoded
+            return {_key(tenant.id): State(encoded)}
+        if known:
+            self._unmerged[_key(tenant.id)] = known
+        rests = tenant.guard.resting_until
+        if rests == (known.stored_rests if known else {}):
+            return {}
+        return {_rests_key(tenant.id): State(states.encode(rests))}
+
+    async def merge(self, now: float) -> None:
+        """Raises `StorageError`, and then leaves the rest for next time."""
+        for _ in range(0, len(self._unmerged), _MERGED_AT_ONCE):
+            some = dict(islice(self._unmerged.items(), _MERGED_AT_ONCE))
+            ours = {key: states.encode(known.tenant) for key, known in some.items()}
+            merges = {key: partial(_merged, some[key].stored, ours[key]) for key in some}
+            for key, merged in (await self._store.merge_states(merges, now)).items():
+                known, latest = self._unmerged.pop(key), states.encode(some[key].tenant)
+                if latest != ours[key]:
+                    self._unmerged[key] = known
+                known.stored = merged
+                # In place, because requests under way hold it.
+                tenant = states.decode(_merged(ours[key], latest, merged), Tenant)
+                for name in Tenant.__struct_fields__ if tenant else ():
+                    setattr(known.tenant, name, getattr(tenant, name))
+
+
+def _merged(base: bytes, ours: bytes, theirs: bytes | None) -> bytes:
+    """`theirs`, with the changes that lead from `base` to `ours`."""
+    before, here, there = (states.decode(each, Tenant) for each in (base, ours, theirs))
+    if before is None or here is None or there is None:
+        return ours
+    tenant = msgspec.convert(_with_change(*map(msgspec.to_builtins, (before, here, there))), Tenant)
+    # These are not counts.
+    changed = {model: s for model, s in here.scales.items() if before.scales.get(model) != s}
+    tenant.scales = there.scales | changed
+    tenant.guard.resting_until = _extend(there.guard.resting_until, here.guard.resting_until)
+    for name, tally in here.guard.tallies.items():
+        if (was := before.guard.tallies.get(name)) and (other := there.guard.tallies.get(name)):
+            tenant.guard.tallies[name].usd = other.usd + tally.usd - was.usd
+    return states.encode(tenant)
+
+
+def _with_change(before: Any, here: Any, there: Any) -> Any:
+    if here == before:
+        return there
+    if isinstance(here, dict):
+        before, there = before or {}, there or {}
+        merged = {key: _with_change(before.get(key), here[key], there.get(key)) for key in here}
+        only_theirs = {key: value for key, value in there.items() if key not in before}
+        return only_theirs | {key: value for key, value in merged.items() if value is not None}
+    if there is None:
+        return here if before is None else None
+    if isinstance(here, list | tuple):
+        return list(map(_with_change, before or [0] * len(here), here, there))
+    if not isinstance(here, int | float):
+        return here
+    before = before or 0
+    # A count falls only when it fades, and fading twice must not take it below zero.
+    return there * here / before if 0 <= here < before else there + here - before
+
+
+def _extend(rests: _Rests, others: _Rests) -> _Rests:
+    for name, until in others.items():
+        rests[name] = max(until, rests.get(name, until))
+    return rests
+
+
+def _key(tenant_id: str) -> bytes:
+    return f"tenant:{tenant_id}".encode()
+
+
+def _rests_key(tenant_id: str) -> bytes:
+    return f"rests:{tenant_id}".encode()

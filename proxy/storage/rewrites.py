@@ -1,0 +1,150 @@
+"""Rewrite records, and keeping them straight while the database comes and goes."""
+
+import asyncio
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+
+from lru import LRU
+from msgspec.structs import astuple
+
+from proxy.ledger.period import HOUR
+from proxy.storage.base import RewriteRecord, StorageError
+from proxy.storage.database import Sql, select_among
+from proxy.storage.patience import Patience
+
+HEARD_RECORDS = 200_000
+
+_AS_IT_CAME = RewriteRecord()
+_MAX_OWED = 100_000
+_OWED_AT_ONCE = 2_000
+_IN_USE_SECONDS = 3 * HOUR
+"""A record that is in use has been announced this recently: nodes look it up again each hour."""
+_OVERLAP_SECONDS = 2.0
+"""For commits that took a while, and clocks that differ."""
+
+_FIELDS = "key, encoder, output_hash, detail"
+_INSERT = (
+    f"INSERT INTO rewrites ({_FIELDS}, used_at, announced_at) VALUES (?, ?, ?, ?, ?, ?)"
+    " ON CONFLICT (key) DO UPDATE SET"
+)
+_CLAIM = f"{_INSERT} used_at = excluded.used_at WHERE rewrites.used_at < excluded.used_at"
+# A claim that was not answered may have landed, or may yet land. Its time tells it from another's.
+_DISOWN = (
+    f"{_INSERT} encoder = '', output_hash = excluded.output_hash, detail = excluded.detail,"
+    " announced_at = excluded.announced_at WHERE rewrites.used_at = excluded.used_at"
+)
+_WITHDRAW = (
+    "UPDATE rewrites SET encoder = '', output_hash = ?, detail = ?, announced_at = ? WHERE key = ?"
+)
+_NOTE_USE = "UPDATE rewrites SET used_at = ?, announced_at = ? WHERE key = ?"
+
+_Found = dict[bytes, tuple[RewriteRecord, float]]
+
+
+class Rewrites:
+    """With `announces`, each node hears of every other's records, and so has them in an outage."""
+
+    def __init__(self, database: Patience, announces: bool) -> None:
+        self._database = database
+        self._announces = announces
+        self._heard: LRU[bytes, RewriteRecord] = LRU(HEARD_RECORDS)
+        self._heard_until = time.time() - _IN_USE_SECONDS
+        self._owed: dict[bytes, float | None] = {}
+        """Blocks that went as they came, though the database may say otherwise: by the time of
+        the claim that failed, or None for a withdrawal."""
+
+    async def find(self, keys: Collection[bytes], now: float) -> dict[bytes, RewriteRecord]:
+        if not keys:
+            return {}
+        wanted = list(keys)
+        found = await self._database.read(lambda db: _select(db, wanted))
+        # Last use is kept to the hour, which spares nearly every look-up a write.
+        if stale := [
+            (now, self._announcement(record), key)
+            for key, (record, used_at) in sorted(found.items())
+            if used_at <= now - HOUR
+        ]:
+            with suppress(StorageError):  # known rewrites must hold on a full disk too
+                await self._database.write(lambda db: _run(db, _NOTE_USE, stale))
+        return {key: record for key, (record, _) in found.items()} | self._owed_among(wanted)
+
+    def recall(self, keys: Collection[bytes]) -> dict[bytes, RewriteRecord]:
+        heard = {key: self._heard[key] for key in keys if key in self._heard}
+        return heard | self._owed_among(keys)
+
+    async def claim(
+        self, proposed: Mapping[bytes, RewriteRecord], now: float
+    ) -> dict[bytes, RewriteRecord]:
+        owed = self._owed_among(proposed)
+        records = {key: proposed[key] for key in sorted(proposed) if key not in owed}
+
+        def claim(db: Sql) -> _Found:
+            rows = [(key, *astuple(r), now, self._announcement(r)) for key, r in records.items()]
+            db.executemany(_CLAIM, rows)
+            return _select(db, list(records))
+
+        try:
+            standing = await self._database.write(claim) if records else {}
+        except StorageError:
+            self._owe(records, now)
+            raise
+        return {key: record for key, (record, _) in standing.items()} | owed
+
+    async def withdraw(self, keys: Collection[bytes]) -> None:
+        withdrawals: dict[bytes, float | None] = dict.fromkeys(keys)
+        try:
+            await self._database.write(lambda db: self._repay(db, withdrawals))
+        except (StorageError, asyncio.CancelledError):
+            self._owe(withdrawals, None)
+            raise
+
+    async def catch_up(self) -> None:
+        try:
+            if self._owed:
+                owed = dict(list(self._owed.items())[:_OWED_AT_ONCE])
+                await self._database.write_once(lambda db: self._repay(db, owed))
+                for key in owed:
+                    self._owed.pop(key, None)
+        finally:
+            if self._announces:
+                await self._listen()
+
+    async def _listen(self) -> None:
+        asked_at = time.time()
+        query = f"SELECT {_FIELDS} FROM rewrites WHERE announced_at > ?"
+        query += f" ORDER BY announced_at DESC LIMIT {HEARD_RECORDS}"
+        since = (self._heard_until - _OVERLAP_SECONDS,)
+        rows = await self._database.read_once(lambda db: db.execute(query, since).fetchall())
+        for key, *fields in reversed(rows):
+            self._heard[key] = RewriteRecord(*fields)
+        self._heard_until = asked_at
+
+    def _repay(self, db: Sql, owed: Mapping[bytes, float | None]) -> None:
+        at, keys = time.time() if self._announces else None, sorted(owed)
+        db.executemany(_WITHDRAW, [(b"", b"", at, key) for key in keys if owed[key] is None])
+        db.executemany(
+            _DISOWN, [(key, "", b"", b"", owed[key], at) for key in keys if owed[key] is not None]
+        )
+
+    def _owe(self, keys: Iterable[bytes], claimed_at: float | None) -> None:
+        if len(self._owed) < _MAX_OWED:
+            self._owed.update(dict.fromkeys(keys, claimed_at))
+
+    def _owed_among(self, keys: Iterable[bytes]) -> dict[bytes, RewriteRecord]:
+        return {key: _AS_IT_CAME for key in keys if key in self._owed}
+
+    def _announcement(self, record: RewriteRecord) -> float | None:
+        return time.time() if self._announces and record.encoder else None
+
+
+def _run(db: Sql, statement: str, rows: Sequence[Sequence[object]]) -> None:
+    db.executemany(statement, rows)
+
+
+def _select(db: Sql, keys: Sequence[bytes]) -> _Found:
+    query = f"SELECT {_FIELDS}, used_at FROM rewrites WHERE key IN ({{}})"
+    return {
+        key: (RewriteRecord(*fields), used_at)
+        for key, *fields, used_at in select_among(db, query, keys)
+    }
