@@ -8,6 +8,7 @@ import json
 import sys
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from proxy.planning.habits import AGE_BUCKETS, GAP_EDGES, age_bucket, gap_bucket
 
@@ -17,6 +18,12 @@ GAP_WEIGHT = {"tool": 400, "turn": 40}
 REQUESTS_PER_AGE = 120
 MEAN_WEIGHT = 100
 FLOORS = [7.0, 8.0, 5.0]
+
+
+def extends(request: dict[str, Any], following: dict[str, Any]) -> bool:
+    size = request["prompt_tokens"]
+    shared = following.get("prefix_shared_with_previous", min(size, following["prompt_tokens"]))
+    return not following["after_compaction"] and shared >= size - 128
 
 
 def count(path: Path) -> Counter[tuple[object, ...]]:
@@ -31,7 +38,10 @@ def count(path: Path) -> Counter[tuple[object, ...]]:
             reported = (request["usage"] or {}).get("output_tokens", 0)
             counts["output",] += max(request["visible_output_tokens"], reported)
             growth = following["prompt_tokens"] - request["prompt_tokens"] if following else -1
-            if following is None or following["after_compaction"] or growth < -2000:
+            if following is None or not extends(request, following):
+                if following:
+                    counts["broken", wait, age_bucket(age)] += 1
+                    counts["broken_gaps", wait, gap_bucket(following["t"] - request["t"])] += 1
                 age = 0
                 continue
             counts["resumed", wait, age_bucket(age)] += 1
@@ -52,9 +62,12 @@ def attended(folder: Path) -> dict[str, object]:
     waits = {}
     for wait, weight in GAP_WEIGHT.items():
         gaps = sum(shares["gaps", wait, bucket] for bucket in buckets)
-        waits[wait] = {"gaps": [shares["gaps", wait, b] / gaps * weight for b in buckets]} | {
+        waits[wait] = {
+            name: [shares[name, wait, bucket] / gaps * weight for bucket in buckets]
+            for name in ("gaps", "broken_gaps")
+        } | {
             name: [shares[name, wait, age] / at_age[age] * REQUESTS_PER_AGE for age in ages]
-            for name in ("opened", "resumed")
+            for name in ("opened", "resumed", "broken")
         }
     means = {name: [shares[name,] * MEAN_WEIGHT, MEAN_WEIGHT] for name in ("growth", "output")}
     return {"waits": waits, **means, "floors": FLOORS}
@@ -63,8 +76,9 @@ def attended(folder: Path) -> dict[str, object]:
 def unattended() -> dict[str, object]:
     """Not fitted: short conversations with no pauses, held weakly."""
     no_pauses = [10.0] + [0.0] * (len(GAP_EDGES) - 1)
-    tool = {"gaps": no_pauses, "opened": [8.0] * AGE_BUCKETS, "resumed": [8.0] * AGE_BUCKETS}
-    turn = {"gaps": no_pauses, "opened": [2.0] * AGE_BUCKETS, "resumed": [1.0] * AGE_BUCKETS}
+    usual = {"gaps": no_pauses, "broken_gaps": no_pauses, "broken": [0.0] * AGE_BUCKETS}
+    tool = usual | {"opened": [8.0] * AGE_BUCKETS, "resumed": [8.0] * AGE_BUCKETS}
+    turn = usual | {"opened": [2.0] * AGE_BUCKETS, "resumed": [1.0] * AGE_BUCKETS}
     means = {"growth": [10_000, 10], "output": [3_000, 10]}
     return {"waits": {"tool": tool, "turn": turn}, **means, "floors": FLOORS}
 

@@ -1,23 +1,23 @@
 """`lossless` on timing traces, beside every fixed policy and perfect foresight.
 
-`lossless` and the direct run are replayed. The rest are worked out from each request's size, and
-what it reads when its cache is warm; the direct run checks that arithmetic.
+`lossless` and the direct runs are replayed. The rest are worked out from the direct runs: enough
+keep-alives turn a request that extends the last one into a read of it.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from benchmarks.tables import heading, row
+from proxy.ledger.record import Usage
 from proxy.planning.lifetime import KEEPALIVE_INTERVAL, write_price
-from proxy.replay.recording import Exchange, Recording
-from proxy.replay.runner import Client, replay
+from proxy.replay.recording import ClientCache, Exchange, Recording
+from proxy.replay.runner import Client, Played, replay
 from routing_rules.loader import load_rules
 
 MODEL = "claude-opus-5-6"
-TTLS = {"5m": 300, "1h": 3600}
+TTLS: dict[ClientCache, int] = {"5m": 300, "1h": 3600}
 COUNTS = range(49)
 
 _model = load_rules("lossless").catalogue.get(MODEL)
@@ -28,88 +28,84 @@ PRICES = _model.prices_at(0)
 class Step(NamedTuple):
     gap: float
     previous_prompt: int
-    prompt: int
-    readable: int
-    output: int
+    extends_previous: bool
+    unkept: Usage
+    """As billed with no keep-alives."""
 
 
-def without_pauses(recording: Recording) -> Iterator[Exchange]:
-    return (replace(each, at=n / 1000) for n, each in enumerate(recording.exchanges()))
-
-
-async def steps_of(recordings: Sequence[Recording]) -> list[list[Step]]:
-    hurried = [replace(r, times=[0.0], exchanges=partial(without_pauses, r)) for r in recordings]
-    traces = []
-    for recording, played in zip(
-        recordings, (await replay(hurried, None, Client(MODEL, "5m"))).played, strict=True
-    ):
-        steps, previous, before = [], 0, recording.times[0]
-        for at, call in zip(recording.times, played.calls, strict=True):
-            usage = call.usage
-            steps.append(Step(at - before, previous, usage.prompt, usage.cache_read, usage.output))
-            previous, before = usage.prompt, at
-        traces.append(steps)
-    return traces
+def steps_of(played: Played) -> list[Step]:
+    steps = []
+    last: tuple[Exchange, Usage] | None = None
+    for exchange, call in zip(played.recording.exchanges(), played.calls, strict=True):
+        if last is None:
+            steps.append(Step(0.0, 0, False, call.usage))
+        else:
+            before, now = last[0].prompt, exchange.prompt
+            extends = before.system == now.system and all(
+                earlier is later or (later and earlier.json == later.json)
+                for earlier, later in zip(
+                    before.messages, chain(now.messages, repeat(None)), strict=False
+                )
+            )
+            steps.append(Step(exchange.at - last[0].at, last[1].prompt, extends, call.usage))
+        last = exchange, call.usage
+    return steps
 
 
 def step_usd(step: Step, ttl: int, count: int) -> float:
-    interval = KEEPALIVE_INTERVAL[ttl]
+    interval, usage = KEEPALIVE_INTERVAL[ttl], step.unkept
     sent = min(count, int(step.gap // interval))
-    read = step.readable if step.gap < sent * interval + ttl else 0
+    is_kept = step.extends_previous and step.gap < sent * interval + ttl
+    read = step.previous_prompt if is_kept else usage.cache_read
     return (
         (sent * step.previous_prompt + read) * PRICES.cache_read
-        + (step.prompt - read) * write_price(PRICES, ttl)
-        + step.output * PRICES.output
+        + (usage.prompt - read) * write_price(PRICES, ttl)
+        + usage.output * PRICES.output
     )
 
 
 def fixed_usd(steps: list[Step], ttl: int, count: int) -> float:
-    after_the_last = count * steps[-1].prompt * PRICES.cache_read
+    after_the_last = count * steps[-1].unkept.prompt * PRICES.cache_read
     return sum(step_usd(step, ttl, count) for step in steps) + after_the_last
 
 
-def foresight_usd(steps: list[Step]) -> float:
-    """The better TTL for each conversation, and in each pause just enough keep-alives or none."""
-    return min(
-        sum(min(step_usd(step, ttl, 0), step_usd(step, ttl, 10**6)) for step in steps)
-        for ttl in TTLS.values()
-    )
+def foresight_usd(steps: list[Step], ttl: int) -> float:
+    """In each pause, just enough keep-alives or none."""
+    return sum(min(step_usd(step, ttl, 0), step_usd(step, ttl, 10**6)) for step in steps)
 
 
 async def compare(recordings: Sequence[Recording]) -> list[str]:
     """Prints a table, and returns the targets that were missed."""
     sources = sorted({recording.source for recording in recordings})
-    traces = await steps_of(recordings)
+    clients = {name: Client(MODEL, name) for name in TTLS}
+    alone = {name: (await replay(recordings, None, clients[name])).played for name in TTLS}
+    traces = {name: list(map(steps_of, alone[name])) for name in TTLS}
     missed = []
 
-    def totals(costs: Sequence[float]) -> list[float]:
+    def totals(costs: Iterable[float]) -> list[float]:
         pairs = list(zip(recordings, costs, strict=True))
-        return [sum(costs), *(sum(c for r, c in pairs if r.source == s) for s in sources)]
+        groups = (sources, *zip(sources))
+        return [sum(cost for r, cost in pairs if r.source in group) for group in groups]
 
     for name, ttl in TTLS.items():
-        client = Client(MODEL, "1h" if name == "1h" else "5m")
-        direct = totals([p.billed_usd for p in (await replay(recordings, None, client)).played])
-        result = await replay(recordings, load_rules("lossless"), client)
-        ours = totals([played.billed_usd for played in result.played])
-        # A client's TTL is never lowered.
-        fixed = {
-            (label, count): totals([fixed_usd(steps, seconds, count) for steps in traces])
-            for label, seconds in TTLS.items()
-            if seconds >= ttl
-            for count in COUNTS
-        }
-        worked_out = fixed[name, 0][0]
-        if not math.isclose(worked_out, direct[0], rel_tol=0.01):
-            missed.append(f"the arithmetic gives ${worked_out:.2f}, and replay ${direct[0]:.2f}")
+        direct = totals(played.billed_usd for played in alone[name])
+        result = await replay(recordings, load_rules("lossless"), clients[name])
+        ours = totals(played.billed_usd for played in result.played)
         rows = {}
-        for label in dict.fromkeys(label for label, _ in fixed):
-            best = min((key for key in fixed if key[0] == label), key=lambda key: fixed[key][0])
-            rows[f"{label}, with the best fixed count: {best[1]}"] = fixed[best]
-        rows["`lossless`"] = ours
-        if name == "5m":
-            rows["Perfect foresight"] = totals([foresight_usd(steps) for steps in traces])
-            if ours[0] >= min(costs[0] for costs in fixed.values()):
-                missed.append("lossless beats every fixed policy")
+        # A client's TTL is never lowered.
+        labels = [label for label in TTLS if TTLS[label] >= ttl]
+        for label in labels:
+            fixed = [totals(fixed_usd(t, TTLS[label], n) for t in traces[label]) for n in COUNTS]
+            if label == name and not math.isclose(fixed[0][0], direct[0], rel_tol=0.005):
+                missed.append(f"the arithmetic gives ${fixed[0][0]:.0f}, not ${direct[0]:.0f}")
+            rows[f"{label} TTL, best fixed count ({fixed.index(min(fixed))})"] = min(fixed)
+        if name == "5m" and ours[0] >= min(rows.values())[0]:
+            missed.append("lossless beats every fixed policy")
+        foreseen = ([foresight_usd(t, TTLS[label]) for t in traces[label]] for label in labels)
+        rows |= {
+            "`lossless`": ours,
+            "Perfect foresight": totals(map(min, zip(*foreseen, strict=True))),
+        }
         heading(f"Timing traces, a {name} client: ${direct[0]:.0f} directly", "", "All", *sources)
         for label, costs in rows.items():
             row(label, *(f"{1 - c / d:.1%}" for c, d in zip(costs, direct, strict=True)))

@@ -83,7 +83,7 @@ def _may_raise(situation: Situation, plain: CachePlan) -> bool:
     if rules.cache.ttl == "1h":
         return True
     # A conversation whose prefix keeps changing would pay for the hour and never use it.
-    stable = situation.extends_last or situation.conversation.outline is None
+    stable = not situation.conversation.is_unstable
     marks_turn = plain.forecast.markers[-1].block >= prompt.starts[prompt.newest_turn]
     return situation.purpose.role == "main" and stable and marks_turn
 

@@ -46,20 +46,26 @@ class Waits(Struct):
     """A wait that is still open counts as one that never ends, which errs towards spending less."""
 
     gaps: list[float]
+    """The lengths of those that were resumed."""
+    broken_gaps: list[float]
     opened: list[float]
     """By age."""
     resumed: list[float]
+    """Ended by a request that could read the cache."""
+    broken: list[float]
+    """Ended by one whose prefix had changed."""
 
     def open(self, age: int) -> None:
         if sum(self.opened) > _MEMORY:
-            for counts in (self.gaps, self.opened, self.resumed):
+            for counts in (self.gaps, self.broken_gaps, self.opened, self.resumed, self.broken):
                 counts[:] = [count / 2 for count in counts]
         self.opened[age_bucket(age)] += 1
 
-    def resume(self, age: int, seconds: float) -> None:
+    def close(self, age: int, seconds: float, is_resumed: bool) -> None:
         bucket = age_bucket(age)
-        self.resumed[bucket] = min(self.resumed[bucket] + 1, self.opened[bucket])
-        self.gaps[gap_bucket(seconds)] += 1
+        still_open = self.opened[bucket] - self.resumed[bucket] - self.broken[bucket]
+        (self.resumed if is_resumed else self.broken)[bucket] += min(max(still_open, 0), 1)
+        (self.gaps if is_resumed else self.broken_gaps)[gap_bucket(seconds)] += 1
 
 
 class Habits(Struct):

@@ -32,10 +32,14 @@ def note_arrival(situation: Situation) -> None:
     conversation.bet = b""
     if wait := conversation.waiting:
         gap = situation.arrived - conversation.last_at
-        tenant.habits(conversation).waits[wait].resume(conversation.requests, gap)
-        conversation.gaps[wait][gap_bucket(gap)] += 1
-        conversation.attended |= wait == "turn" and gap >= _HUMAN_PAUSE_SECONDS
         conversation.waiting = None
+        conversation.is_unstable = not situation.extends_last and conversation.age == 1
+        tenant.habits(conversation).waits[wait].close(conversation.age, gap, situation.extends_last)
+        if situation.extends_last:
+            conversation.gaps[wait][gap_bucket(gap)] += 1
+        else:
+            conversation.age = 0
+        conversation.attended |= wait == "turn" and gap >= _HUMAN_PAUSE_SECONDS
 
 
 def note_sending(plan: Plan) -> Lease | None:
@@ -76,6 +80,7 @@ def note_reply_begun(plan: Plan, usage: Usage) -> None:
         billed_tokens=usage.prompt,
     )
     conversation.requests += 1
+    conversation.age += 1
     conversation.last_at = situation.now
     conversation.model = plan.route.model
     conversation.task = plan.demand.task
@@ -96,7 +101,7 @@ def note_reply_ended(plan: Plan, wait: Wait, output_tokens: int, thinking_tokens
     if role == "main" or (role == "subagent" and wait == "tool"):
         habits = situation.tenant.habits(conversation)
         habits.output.add(output_tokens)
-        habits.waits[wait].open(conversation.requests)
+        habits.waits[wait].open(conversation.age)
         conversation.waiting = wait
 
 

@@ -38,19 +38,16 @@ def best_vigil(
     head_start: float = 0.0,
 ) -> Vigil:
     """`head_start` is how long before the pause began the entry was last renewed."""
-    ends = outlook.end_chance(wait)
+    lasting, useful = outlook.survival(wait)
     interval = KEEPALIVE_INTERVAL[ttl]
-
-    def returns_after(seconds: float) -> float:
-        return (1 - ends) * outlook.longer_than(wait, max(seconds - head_start, 0))
-
-    unkept = rewrite_usd * returns_after(ttl)
+    unkept = rewrite_usd * useful.at(ttl - head_start)
     best, reads = Vigil(0, unkept, unkept), 0.0
     for count in range(1, limit + 1):
-        reads += read_usd * (ends + returns_after(count * interval))
+        sent_at = count * interval - head_start
+        reads += read_usd * lasting.at(sent_at)
         if reads >= best.usd:
             break
-        usd = reads + rewrite_usd * returns_after(count * interval + ttl)
+        usd = reads + rewrite_usd * useful.at(sent_at + ttl)
         if usd < best.usd:
             best = Vigil(count, usd, unkept)
     return best

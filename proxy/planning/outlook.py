@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from functools import cached_property
 from itertools import accumulate
+from typing import NamedTuple
 
 from proxy.planning.habits import AGE_BUCKETS, GAP_EDGES, Habits, Wait, age_bucket
 from proxy.planning.state import Conversation
@@ -14,27 +15,50 @@ _TENANT_WEIGHT: dict[Wait, float] = {"tool": 300, "turn": 25}
 _MIN_END_CHANCE = 1 / 500
 
 
+class Curve(NamedTuple):
+    """A chance at 0 seconds and at each of `GAP_EDGES`, with straight lines between."""
+
+    points: list[float]
+
+    def at(self, seconds: float) -> float:
+        bucket = bisect_right(GAP_EDGES, seconds)
+        if bucket == len(GAP_EDGES):
+            return self.points[-1]
+        lower = GAP_EDGES[bucket - 1] if bucket else 0
+        fraction = max(seconds - lower, 0) / (GAP_EDGES[bucket] - lower)
+        return self.points[bucket] + (self.points[bucket + 1] - self.points[bucket]) * fraction
+
+
+class Survival(NamedTuple):
+    lasting: Curve
+    """That a wait lasts longer than a given time."""
+    useful: Curve
+    """That it does, and then ends with a request that could read the cache."""
+
+
 class Outlook:
     def __init__(self, habits: Habits, conversation: Conversation) -> None:
         self.habits = habits
         self._conversation = conversation
-        self._age = conversation.requests + 1
-        self._tails: dict[Wait, list[float]] = {}
+        self._age = conversation.age + 1
+        self._survivals: dict[Wait, Survival] = {}
 
-    def end_chance(self, wait: Wait) -> float:
-        """That a wait of this kind, at this age, is the conversation's last."""
+    def survival(self, wait: Wait) -> Survival:
+        if known := self._survivals.get(wait):
+            return known
         waits, bucket = self.habits.waits[wait], age_bucket(self._age)
-        return 1 - waits.resumed[bucket] / waits.opened[bucket]
-
-    def longer_than(self, wait: Wait, seconds: float) -> float:
-        """The chance that a wait which does end lasts longer than this."""
-        tail = self._tails.get(wait) or self._tail(wait)
-        bucket = bisect_right(GAP_EDGES, seconds)
-        if bucket == len(GAP_EDGES):
-            return 0.0
-        lower = GAP_EDGES[bucket - 1] if bucket else 0
-        fraction = (seconds - lower) / (GAP_EDGES[bucket] - lower)
-        return tail[bucket] + (tail[bucket + 1] - tail[bucket]) * fraction
+        resumed, broken = (n[bucket] / waits.opened[bucket] for n in (waits.resumed, waits.broken))
+        scale = _TENANT_WEIGHT[wait] / sum(waits.gaps)
+        own = self._conversation.gaps[wait]
+        gaps = [mine + usual * scale for mine, usual in zip(own, waits.gaps, strict=True)]
+        useful = [resumed * share for share in _tail(gaps)]
+        never = max(1 - resumed - broken, 0.0)
+        lasting = [
+            never + kept + broken * share
+            for kept, share in zip(useful, _tail(waits.broken_gaps), strict=True)
+        ]
+        survival = self._survivals[wait] = Survival(Curve(lasting), Curve(useful))
+        return survival
 
     @cached_property
     def requests_per_turn(self) -> float:
@@ -72,10 +96,8 @@ class Outlook:
         floors = self.habits.floors
         return floors[rank] / sum(floors) if rank < len(floors) else 0.0
 
-    def _tail(self, wait: Wait) -> list[float]:
-        usual, own = self.habits.waits[wait].gaps, self._conversation.gaps[wait]
-        scale = _TENANT_WEIGHT[wait] / sum(usual)
-        counts = [mine + theirs * scale for mine, theirs in zip(own, usual, strict=True)]
-        total = sum(counts)
-        tail = self._tails[wait] = [1 - below / total for below in accumulate(counts, initial=0.0)]
-        return tail
+
+def _tail(counts: list[float]) -> list[float]:
+    """The share that is longer than each bucket's lower edge, and then 0."""
+    total = sum(counts)
+    return [1 - below / total for below in accumulate(counts, initial=0.0)]

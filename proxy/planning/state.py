@@ -72,6 +72,10 @@ class Conversation(Struct):
     lane: str = ""
     """Shared by the conversations of one client session and agent."""
     requests: int = 0
+    age: int = 0
+    """Requests since the prefix last changed, which is how long its cache has been of use."""
+    is_unstable: bool = False
+    """The prefix has changed on two requests running."""
     attended: bool = False
     arm: Literal["", "holdout", "treated"] = ""
     tip: bytes = b""

@@ -170,8 +170,7 @@ class PlannedAccount(CallAccount):
             self.record.keepalive_return_usd = min(opening.cache_read, ended.tokens) * spared
         entries = situation.conversation.footprints.get("actual", {}).get(model.id)
         cached = opening.cache_read + opening.cache_write
-        # A request that did not extend the one before is unlikely to be extended itself.
-        if model.keepalive and entries and cached and (self._is_first or situation.extends_last):
+        if model.keepalive and entries and cached and not situation.conversation.is_unstable:
             situation.conversation.leases[model.id] = Lease(
                 cached, opening.input, entries[-1].ttl, situation.now, situation.now
             )
