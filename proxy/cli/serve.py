@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Coroutine
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ from proxy.cli.options import (
 if TYPE_CHECKING:
     from proxy.access.settings import Access
     from proxy.server.app import Server, Settings
+    from proxy.server.seat import Seat
 
 
 @click.command("serve")
@@ -49,6 +51,15 @@ if TYPE_CHECKING:
 @data_dir_option
 @database_option
 @click.option(
+    "--workers",
+    envvar="TOKENTHRIFT_WORKERS",
+    type=click.IntRange(1, 64),
+    default=1,
+    show_default=True,
+    show_envvar=True,
+    help="Processes to serve with. Each uses up to one core.",
+)
+@click.option(
     "--capture",
     envvar="TOKENTHRIFT_CAPTURE",
     is_flag=True,
@@ -72,6 +83,7 @@ def command(
     rules_source: str,
     data_dir: Path,
     database: str,
+    workers: int,
     capture: bool,
     log_format: str,
     access: "Access",
@@ -83,18 +95,42 @@ def command(
     from routing_rules.loader import RulesError
 
     configure_logs(log_format)
+    settings = Settings(upstream, data_dir, rules_source, host, port, capture, database, access)
     try:
-        _run(
-            _serve(
-                Settings(upstream, data_dir, rules_source, host, port, capture, database, access)
-            )
-        )
+        if workers == 1:
+            _run(_serve(settings))
+        else:
+            _supervise(settings, workers, log_format)
     except (RulesError, StorageError) as error:
         raise click.ClickException(str(error)) from None
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         problem = f"cannot listen on {host}:{port} ({cause}). Fix: use another --host or --port"
         raise click.ClickException(problem) from None
+
+
+def _supervise(settings: "Settings", count: int, log_format: str) -> None:
+    from proxy.server.workers import Supervisor, WorkerError
+
+    work = partial(_work, settings, log_format)
+    try:
+        Supervisor(work, count, settings.host, settings.port).run(click.echo)
+    except WorkerError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _work(settings: "Settings", log_format: str, seat: "Seat") -> None:
+    from proxy.access.settings import AccessError
+    from proxy.server.logs import configure_logs
+    from proxy.storage.base import StorageError
+    from routing_rules.loader import RulesError
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The supervisor gets it too, and passes it on.
+    configure_logs(log_format)
+    try:
+        _run(_serve(settings, seat))
+    except (AccessError, RulesError, StorageError) as error:
+        seat.fail(str(error))
 
 
 def _run(main: Coroutine[Any, Any, None]) -> None:
@@ -107,7 +143,7 @@ def _run(main: Coroutine[Any, Any, None]) -> None:
             uvloop.run(main)
 
 
-async def _serve(settings: "Settings") -> None:
+async def _serve(settings: "Settings", seat: "Seat | None" = None) -> None:
     import gc
 
     from proxy.server.app import serving
@@ -116,9 +152,12 @@ async def _serve(settings: "Settings") -> None:
     stop = asyncio.Event()
     with suppress(NotImplementedError):
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-    async with serving(settings, on_record=log_call) as server:
+    async with serving(settings, on_record=log_call, seat=seat) as server:
         gc.freeze()  # What start-up made is never garbage, so collections need not walk it.
-        click.echo(_banner(settings, server))
+        if seat:
+            seat.take(_banner(settings, server), lambda: server.metrics.render()[0], stop.set)
+        else:
+            click.echo(_banner(settings, server))
         await stop.wait()
 
 

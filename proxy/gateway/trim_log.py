@@ -44,6 +44,7 @@ class TrimLog:
                 entries = await self._entries(name, settled, now)
             except StorageError as error:
                 self._failed(error)
+                known = known._replace(entries=self._as_heard(name, known.entries))
             else:
                 known = self._logs[name] = _Log(entries, known.read_at if is_fresh else now)
         return tuple(filter(None, known.entries))
@@ -86,6 +87,13 @@ class TrimLog:
             entries += [_decoded(found[key]) for key in keys if key in found]
             if len(found) < _PAGE:
                 return tuple(entries)
+
+    def _as_heard(self, name: str, known: tuple[Trim | None, ...]) -> tuple[Trim | None, ...]:
+        """With the trims that other nodes made before the database went away."""
+        entries = list(known)
+        while heard := self._store.recall_rewrites([self._key(name, len(entries))]):
+            entries += map(_decoded, heard.values())
+        return tuple(entries)
 
     def _key(self, name: str, number: int) -> bytes:
         return salted_hash(self._store.salt, f"trim\0{name}\0{number}")

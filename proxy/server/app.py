@@ -24,6 +24,7 @@ from proxy.prompt.clients import CLIENTS
 from proxy.server.live_rules import LiveRules
 from proxy.server.protection import Protection
 from proxy.server.relay import MAX_BODY_BYTES, refuse, relay
+from proxy.server.seat import BACKLOG, Seat
 from proxy.storage.opening import open_store
 from proxy.storage.store import SqlStore
 from proxy.upstream.dispatch import Dispatcher
@@ -55,6 +56,7 @@ class Server:
     rules: LiveRules
     store: SqlStore
     protection: Protection
+    metrics: Metrics
 
 
 @asynccontextmanager
@@ -62,6 +64,7 @@ async def serving(
     settings: Settings,
     clock: Clock = time.time,
     on_record: Callable[[CallRecord], None] = lambda record: None,
+    seat: Seat | None = None,
 ) -> AsyncIterator[Server]:
     """Raises `AccessError`, `RulesError`, `StorageError`, or `OSError` for an unusable address."""
     rules = LiveRules(settings.rules)
@@ -99,30 +102,41 @@ async def serving(
         await asyncio.to_thread(rules().catalogue.warm)
         await asyncio.to_thread(shipped_weights)
 
-        app = _application(guard.edge(inner, gateway), metrics)
+        app = _application(guard.edge(inner, gateway), metrics, store, seat)
         app.middlewares.append(guard.door.check)
         add_routes(app, settings.data_dir, clock, settings.database)
         # Started first and so ended last: streams that drain still hold their reservations.
         await stack.enter_async_context(_in_background(guard.run()))
+        await stack.enter_async_context(_in_background(gateway.housekeeping.run()))
         runner = web.AppRunner(
             app, handler_cancellation=True, access_log=None, shutdown_timeout=_DRAIN_SECONDS
         )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        await web.TCPSite(runner, settings.host, settings.port).start()
+        for listener in seat.sockets if seat else ():
+            await web.SockSite(runner, listener, backlog=BACKLOG).start()
+        if seat is None:
+            await web.TCPSite(runner, settings.host, settings.port).start()
         await stack.enter_async_context(_in_background(rules.watch(metrics)))
         await stack.enter_async_context(_in_background(_keep_caches_alive(gateway)))
-        await stack.enter_async_context(_in_background(gateway.housekeeping.run()))
         url = URL.build(scheme="http", host=settings.host, port=runner.addresses[0][1])
-        yield Server(str(url), gateway, rules, store, guard)
+        yield Server(str(url), gateway, rules, store, guard, metrics)
 
 
-def _application(transport: Transport, metrics: Metrics) -> web.Application:
+def _application(
+    transport: Transport, metrics: Metrics, store: SqlStore, seat: Seat | None
+) -> web.Application:
     async def health(_: web.Request) -> web.Response:
         return web.json_response({"status": "ok", "service": "tokenthrift"})
 
+    async def readiness(_: web.Request) -> web.Response:
+        if await store.is_ready():
+            return web.json_response({"status": "ready"})
+        return web.json_response({"status": "serving without its database"}, status=503)
+
     async def series(_: web.Request) -> web.Response:
         body, content_type = metrics.render()
+        body = await seat.all_series() if seat else body
         return web.Response(body=body, headers={"content-type": content_type})
 
     async def api(request: web.Request) -> web.StreamResponse:
@@ -132,6 +146,7 @@ def _application(transport: Transport, metrics: Metrics) -> web.Application:
     app.router.add_route("*", "/v1/{rest:.*}", api)
     app.router.add_get("/tokenthrift/advice/{name:.+}", api)
     app.router.add_get("/healthz", health)
+    app.router.add_get("/readyz", readiness)
     app.router.add_get("/api/hello", health)  # Claude Code's connectivity probe.
     app.router.add_get("/metrics", series)
     return app

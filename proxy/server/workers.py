@@ -1,0 +1,164 @@
+"""The supervisor behind `--workers`. It holds the port, and serves no request itself."""
+
+import logging
+import multiprocessing
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import wait
+from typing import Any
+
+from proxy.server.seat import BACKLOG, Seat
+from proxy.server.summed_series import summed
+
+log = logging.getLogger(__name__)
+
+_GATHER_EVERY_SECONDS = 5.0
+"""What a worker counted since it was last asked dies with it. The ledger still has it."""
+_GATHER_SECONDS = 2.0
+_LONGEST_PAUSE_SECONDS = 10.0
+_STOP_SECONDS = 60.0
+
+_processes = multiprocessing.get_context("spawn")
+
+
+class WorkerError(Exception):
+    """A worker could not start. The message says why."""
+
+
+class _Worker:
+    def __init__(self, work: Callable[[Seat], None], sockets: list[socket.socket]) -> None:
+        self.reports, reports = _processes.Pipe()
+        self.questions, questions = _processes.Pipe()
+        self.process = _processes.Process(target=work, args=(Seat(sockets, reports, questions),))
+        self.process.start()
+        reports.close()
+        questions.close()
+        self.banner = self.problem = ""
+        self.series = b""
+        self.is_asked = False
+
+    def hear(self) -> None:
+        with suppress(EOFError, OSError):
+            while self.reports.poll():
+                message = self.reports.recv()
+                if isinstance(message, bytes):
+                    self.series, self.is_asked = message, False
+                elif message[0]:
+                    self.banner = message[1]
+                else:
+                    self.problem = message[1]
+
+    def ask(self) -> None:
+        if self.banner and not self.is_asked:
+            with suppress(OSError):
+                self.reports.send(True)
+                self.is_asked = True
+
+    def has_question(self) -> bool:
+        with suppress(EOFError, OSError):
+            return self.questions.poll() and bool(self.questions.recv())
+        return False
+
+    def close(self) -> None:
+        self.process.join()
+        self.process.close()
+        self.reports.close()
+        self.questions.close()
+
+
+class Supervisor:
+    """`work` runs in each worker, so it must be picklable."""
+
+    def __init__(self, work: Callable[[Seat], None], count: int, host: str, port: int) -> None:
+        self._work = work
+        self._count = count
+        self._sockets = _listen(host, port)
+        self._workers: list[_Worker] = []
+        self._departed = b""
+        self._is_stopping = False
+        self._pause = self._start_at = self._gathered_at = 0.0
+
+    def run(self, announce: Callable[[str], None]) -> None:
+        """Until SIGTERM or SIGINT. Raises `WorkerError` unless all start the first time."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._stop_soon)
+        try:
+            is_announced = False
+            while not self._is_stopping:
+                while len(self._workers) < self._count and time.monotonic() >= self._start_at:
+                    self._workers.append(_Worker(self._work, self._sockets))
+                for cause in self._attend():
+                    if not is_announced:
+                        raise WorkerError(cause)
+                    log.error("replacing a worker: %s", cause)
+                if not is_announced and all(worker.banner for worker in self._workers):
+                    announce(self._workers[0].banner)
+                    is_announced = True
+        finally:
+            self._stop()
+
+    def _stop_soon(self, *_: Any) -> None:
+        self._is_stopping = True
+
+    def _stop(self) -> None:
+        for listener in self._sockets:
+            listener.close()
+        for worker in self._workers:
+            worker.process.terminate()
+        deadline = time.monotonic() + _STOP_SECONDS
+        while self._workers and time.monotonic() < deadline:
+            self._attend()
+        for worker in self._workers:
+            worker.process.kill()
+            worker.close()
+
+    def _attend(self) -> list[str]:
+        """Waits a moment for something to happen. Returns why each worker that ended did."""
+        lines = [(w.reports, w.questions, w.process.sentinel) for w in self._workers]
+        wait([line for each in lines for line in each], 0.2)
+        askers = [worker for worker in self._workers if worker.has_question()]
+        if askers or time.monotonic() - self._gathered_at > _GATHER_EVERY_SECONDS:
+            self._gather()
+        if askers:
+            total = summed([worker.series for worker in self._workers], [self._departed])
+            for worker in askers:
+                with suppress(OSError):
+                    worker.questions.send_bytes(total)
+        ended = [worker for worker in self._workers if not worker.process.is_alive()]
+        for worker in self._workers:
+            worker.hear()
+        return [self._bury(worker) for worker in ended]
+
+    def _gather(self) -> None:
+        """One that is too busy to answer is counted as it last was."""
+        self._gathered_at = time.monotonic()
+        for worker in self._workers:
+            worker.ask()
+        for worker in self._workers:
+            left = self._gathered_at + _GATHER_SECONDS - time.monotonic()
+            if worker.is_asked and wait([worker.reports], max(left, 0)):
+                worker.hear()
+
+    def _bury(self, worker: _Worker) -> str:
+        process = worker.process
+        cause = worker.problem or f"process {process.pid} ended with status {process.exitcode}"
+        self._departed = summed([], [self._departed, worker.series])
+        self._pause = 0.0 if worker.banner else min(self._pause + 1, _LONGEST_PAUSE_SECONDS)
+        self._start_at = time.monotonic() + self._pause
+        self._workers.remove(worker)
+        worker.close()
+        return cause
+
+
+def _listen(host: str, port: int) -> list[socket.socket]:
+    """Shared by all the workers, so connections wait for another when one dies."""
+    found = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+    sockets: list[socket.socket] = []
+    for family, address in dict.fromkeys((info[0], info[4]) for info in found):
+        port = sockets[0].getsockname()[1] if sockets else port
+        where = (address[0], port, *address[2:])
+        sockets.append(socket.create_server(where, family=family, backlog=BACKLOG))
+    return sockets
