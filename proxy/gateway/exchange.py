@@ -1,9 +1,10 @@
 """Sending a plan upstream, and recovering when the gateway's own changes are refused."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from proxy.gateway.admission import Ticket
+from proxy.gateway.admission import NotAdmittedError, Ticket
 from proxy.gateway.bookkeeper import Bookkeeper
 from proxy.gateway.call import Call, without_controls
 from proxy.gateway.gate import WriteGate
@@ -73,11 +74,13 @@ class Exchange:
         self._trimming = first.trimming
         self._drop_block = first.situation.conversation.drop_block
         self._open: list[Call] = []
+        self._leave_gate: Callable[[], None] = lambda: None
 
     async def run(self) -> Response:
         try:
             return await self._run()
         except BaseException:
+            self._leave_gate()
             for call in self._open:
                 await call.abandon()
             raise
@@ -85,7 +88,9 @@ class Exchange:
     async def _run(self) -> Response:
         if problem := overflow(self._plan.situation):
             headers = Headers({"content-type": "application/json"})
-            return WholeResponse(400, headers, error_body("invalid_request_error", problem))
+            raise NotAdmittedError(
+                WholeResponse(400, headers, error_body("invalid_request_error", problem))
+            )
         await self._record_trim()
         call = await self._call_with_valid_thinking()
         if call.is_overloaded and "routing" in self._plan.changes:
@@ -180,6 +185,8 @@ class Exchange:
     async def _call(self) -> Call:
         services, current = self._services, self._plan
         situation = current.situation
+        # Before anything is awaited, or parallel requests would all find the gate open.
+        leave_gate = self._leave_gate = services.gate.enter(current)
         drop_block = self._drop_block or situation.trimmed.drop_block
         drop_block = drop_block and can_drop_block(situation.prompt)
         body = render(
@@ -200,7 +207,6 @@ class Exchange:
         account = PlannedAccount(current, await services.lookout.sight(situation))
         account.record.dropped_thinking = drop_block and self._drop_block
         account.record.decisions += self._notes(account.record.dropped_thinking)
-        leave_gate = services.gate.enter(current)
         states: dict[bytes, State] = {}
 
         def begun() -> None:

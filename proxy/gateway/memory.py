@@ -41,17 +41,18 @@ class Succession(msgspec.Struct, array_like=True, gc=False):
     lane: str
     at: float
     compacts: bool
+    tools: bytes
 
     @classmethod
     def of(cls, situation: Situation) -> "Succession | None":
         role, current = situation.purpose.role, situation.conversation
         if current.lane and (role == "compaction" or (role == "main" and current.requests == 1)):
-            return cls(current.lane, current.last_at, role == "compaction")
+            return cls(current.lane, current.last_at, role == "compaction", current.tools)
         return None
 
     def leaves_behind(self, other: Conversation) -> bool:
-        # One that waits for a tool may be waiting for this very conversation.
-        return other.lane == self.lane and (self.compacts or other.waiting == "turn")
+        # A helper call that we do not recognise has other tools, and supersedes nothing.
+        return other.lane == self.lane and (self.compacts or other.tools == self.tools)
 
 
 class Recalled(NamedTuple):

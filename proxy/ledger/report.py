@@ -17,7 +17,7 @@ from proxy.ledger.unsettled import Unsettled
 from routing_rules.errors import printable
 
 FORMAT_VERSION = 1
-ASSUMPTION = "Routing savings assume that the same work gets done on the cheaper model."
+ASSUMPTION = "Routing and trimming savings assume that the same work gets done."
 
 _ALL_TIME = Period()
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")

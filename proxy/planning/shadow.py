@@ -131,7 +131,7 @@ class Cache(NamedTuple):
             if entry and (block <= forecast.hit or entry.ttl >= ttl):
                 entry.expires = max(entry.expires, started + entry.ttl)
                 touched.append(entry)
-            elif ttl:
+            elif ttl and block > forecast.hit:
                 touched.append(self.keep(Entry(key, block, tokens, ttl, started + ttl, now)))
         return touched
 

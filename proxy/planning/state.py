@@ -104,6 +104,11 @@ class Conversation(Struct):
     """With `requests`, it tells which of two processes' copies is the later."""
     trail: Trail = field(default_factory=Trail)
 
+    @property
+    def tools(self) -> bytes:
+        """The fingerprint of its last request's tools."""
+        return self.outline.fingerprints[:4] if self.outline else b""
+
 
 class Tenant(Struct):
     id: str

@@ -64,7 +64,7 @@ def compare(plan: Plan, model: Model, requested: Model, opening: Usage, now: flo
         marked.forecast.shape != kept.forecast.shape,
         bool(situation.rewrites),
         is_trimmed,
-        trimmed.forecast.shape != actual.shape,
+        trimmed.forecast.shape != actual.shape or bool(bench.sizes.removals[Form.SENT]),
     )
     without = {
         lever: bench.usage(step)

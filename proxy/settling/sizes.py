@@ -51,8 +51,13 @@ class Sizes:
             scale = conversation.trim_scale = conversation.trim_scale or scale
 
         # Thinking that the provider dropped unbilled, and the requested model would have read.
-        unread = sum(t.reported or t.estimated * scale for t in sent_thoughts if not t.is_read)
-        self._sent = round(opening.prompt * tokenizers + (0 if model is requested else unread))
+        is_ours = model is not requested or conversation.ever_routed
+        unread = [
+            (t.block, t.reported or round(t.estimated * scale))
+            for t in sent_thoughts
+            if is_ours and not t.is_read
+        ]
+        self._sent = round(opening.prompt * tokenizers)
         self._window = min(requested.window, _CLIENT_WINDOWS.get(situation.caller.client, 2**40))
 
         encoded = [(r.block, round(r.tokens_saved * scale)) for r in situation.rewrites]
@@ -67,8 +72,12 @@ class Sizes:
             for t in thoughts
             if t.block in cut_blocks
         ]
-        self.removals = {Form.ORIGINAL: encoded + trimmed, Form.ENCODED: trimmed, Form.SENT: []}
-        """The blocks in which each form has more than was sent, and how much more."""
+        self.removals = {
+            Form.ORIGINAL: encoded + trimmed + unread,
+            Form.ENCODED: trimmed + unread,
+            Form.SENT: unread,
+        }
+        """The blocks in which each form has more than was billed, and how much more."""
         self._removed = {form: Removed(removals) for form, removals in self.removals.items()}
         self.saved_by_format: dict[str, int] = {}
         for rewrite, (_, tokens) in zip(situation.rewrites, encoded, strict=True):
@@ -78,7 +87,7 @@ class Sizes:
 
     @property
     def trimmed(self) -> int:
-        return self._removed[Form.ENCODED].total
+        return self._removed[Form.ENCODED].total - self._removed[Form.SENT].total
 
     def total(self, form: Form) -> int:
         return self._sent + self._removed[form].total

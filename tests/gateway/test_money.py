@@ -114,7 +114,7 @@ async def test_observe_says_what_a_preset_would_really_have_saved(start, marker)
     observed = await start("observe")
     direct = await work(observed, A_MORNING, **client)
     would_save = report(observed)["would_save"]
-    for preset in ("lossless", "balanced"):
+    for preset in ("lossless", "balanced", "aggressive"):
         bill = await work(await start(preset), A_MORNING, **client)
         assert would_save[preset] == pytest.approx(direct - bill, abs=0.05 * direct), preset
 
@@ -214,3 +214,26 @@ async def test_a_read_that_was_not_predicted_does_not_flatter_the_baseline(lossl
         costs.append(lossless.simulator.total_usd - before)
         await lossless.idle(86_400 if direct else 0)
     assert lossless.total("baseline_usd") == pytest.approx(costs[0], rel=0.03)
+
+
+async def test_thinking_that_the_requested_model_cannot_read_is_added_back(rig):
+    turns, client = [(CODE, [3, 3, 3], 5), (DESIGN, [3, 3, 3], 5)], {"model": "claude-opus-5-5"}
+    direct = await work(rig, turns, direct=True, **client)
+    await work(rig, turns, **client)
+    assert {record.model for record in rig.records} == {SONNET, "claude-opus-5-5"}
+    assert rig.total("baseline_usd") == pytest.approx(direct, rel=0.03)
+
+
+async def test_a_system_entry_that_keepalives_did_not_renew_is_not_blamed_on_the_client(start):
+    rig = await start(rules("lossless", cache={"ttl": "client", "keepalive": {"policy": "fixed"}}))
+    costs = []
+    for direct in (True, False):
+        client = {"marker": SHORT, "size": 24_000, "direct": direct}
+        agent, before = Agent(rig, **client), rig.simulator.total_usd
+        await agent.say(DESIGN)
+        await rig.idle(400)
+        await agent.say(DESIGN)
+        await Agent(rig, **client).say(CODE)
+        costs.append(rig.simulator.total_usd - before)
+        await rig.idle(86_400 if direct else 0)
+    assert rig.total("baseline_usd") == pytest.approx(costs[0], rel=0.03)
