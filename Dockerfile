@@ -7,7 +7,8 @@ COPY --from=build /opt/tokenthrift /opt/tokenthrift
 RUN useradd --uid 10001 --create-home tokenthrift && install -d -o tokenthrift -m 700 /data
 USER 10001
 
-# It listens on all of the container's addresses. Publish the port on 127.0.0.1 to keep it private.
+# It listens on all of the container's addresses, so it starts only with TOKENTHRIFT_ADMIN_TOKEN,
+# and either TOKENTHRIFT_PROVIDER_KEY or TOKENTHRIFT_ACCESS=pass-through. See docs/access.md.
 ENV PATH=/opt/tokenthrift/bin:$PATH \
     TOKENTHRIFT_HOST=0.0.0.0 \
     TOKENTHRIFT_PORT=8787 \

@@ -1,5 +1,6 @@
+# export TOKENTHRIFT_ADMIN_TOKEN=$(openssl rand -hex 24)
 # docker compose -f grafana/compose.yaml up --build
-# Nothing here asks for a password, so every port is published on loopback only.
+# Prometheus and Grafana ask for no password, so every port is published on loopback only.
 name: tokenthrift
 
 services:
@@ -8,6 +9,10 @@ services:
     ports: ["127.0.0.1:8787:8787"]
     environment:
       TOKENTHRIFT_RULES: ${TOKENTHRIFT_RULES:-balanced}
+      # For issued keys, set TOKENTHRIFT_ACCESS=keys and the provider key.
+      TOKENTHRIFT_ACCESS: ${TOKENTHRIFT_ACCESS:-pass-through}
+      TOKENTHRIFT_PROVIDER_KEY: ${TOKENTHRIFT_PROVIDER_KEY:-}
+      TOKENTHRIFT_ADMIN_TOKEN: ${TOKENTHRIFT_ADMIN_TOKEN:?make one with openssl rand -hex 24}
     volumes: ["ledger:/data"]
     stop_grace_period: 35s  # The gateway gives open streams 30 seconds to finish.
     restart: unless-stopped
@@ -22,6 +27,7 @@ services:
     volumes:
       - ./prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
+    secrets: [admin_token]
     restart: unless-stopped
 
   grafana:
@@ -46,6 +52,10 @@ services:
       - ./dashboards:/etc/grafana/dashboards:ro
     depends_on: [prometheus]
     restart: unless-stopped
+
+secrets:
+  admin_token:
+    environment: TOKENTHRIFT_ADMIN_TOKEN
 
 volumes:
   ledger:

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
-from grafana.generator import cache, context, cost, routing
+from grafana.generator import budgets, cache, context, cost, routing
 
 
 @click.command()
@@ -14,8 +14,8 @@ from grafana.generator import cache, context, cost, routing
 )
 def main(folder: Path) -> None:
     """Write each dashboard's JSON to FOLDER."""
-    for builder in (cost.dashboard(), cache.dashboard(), context.dashboard(), routing.dashboard()):
-        dashboard = builder.build()
+    for module in (cost, cache, context, routing, budgets):
+        dashboard = module.dashboard().build()
         text = JSONEncoder(sort_keys=True, indent=2).encode(dashboard)
         (folder / f"{dashboard.uid}.json").write_bytes(f"{text}\n".encode())
 

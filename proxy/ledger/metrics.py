@@ -8,8 +8,8 @@ from typing import Literal, get_args
 import prometheus_client
 from prometheus_client import CollectorRegistry, Gauge, Histogram
 
-from proxy.ledger.limit_metrics import LimitMetrics
 from proxy.insight.metrics import ContextMetrics
+from proxy.ledger.limit_metrics import LimitMetrics
 from proxy.ledger.record import LEVERS, CallRecord, Lever, MissCause, Usage
 from proxy.ledger.series import NONE, OTHER, Names, SignedDollars, Tally
 from routing_rules.vocabulary import TASK_CLASSES, TIERS

@@ -8,6 +8,8 @@ from string import Template
 
 from ruamel.yaml import YAML
 
+from proxy.access.settings import ADMIN_TOKEN, Access
+from routing_rules.providers import Secret
 from tests.support.outside import ROOT, program
 
 GRAFANA = ROOT / "grafana"
@@ -30,7 +32,7 @@ def promtool(*arguments):
 def test_committed_dashboards_are_current(tmp_path):
     subprocess.run([sys.executable, "-m", "grafana.generator", tmp_path], cwd=ROOT, check=True)
     generated = dashboards_in(tmp_path)
-    assert len(generated) == 4
+    assert len(generated) == 5
     assert dashboards_in(GRAFANA / "dashboards") == generated, "run python -m grafana.generator"
 
 
@@ -48,8 +50,25 @@ def test_panels_tile_the_grid_and_have_their_own_titles():
     assert len(set(titles)) == len(titles)
 
 
-def test_prometheus_configuration_is_valid():
-    promtool("check", "config", "prometheus.yml")
+def test_prometheus_configuration_is_valid(tmp_path):
+    settings = loaded("prometheus/prometheus.yml")
+    settings["rule_files"] = [str(GRAFANA / "prometheus" / n) for n in settings["rule_files"]]
+    settings["scrape_configs"][0]["authorization"]["credentials_file"] = __file__  # It must exist.
+    (tmp_path / "prometheus.yml").write_text(json.dumps(settings))
+    promtool("check", "config", tmp_path / "prometheus.yml")
+
+
+def test_compose_gives_the_gateway_and_prometheus_the_same_token(monkeypatch):
+    compose, (job,) = loaded("compose.yaml"), loaded("prometheus/prometheus.yml")["scrape_configs"]
+    (secret,) = compose["services"]["prometheus"]["secrets"]
+    variable = compose["secrets"][secret]["environment"]
+    environment = compose["services"]["gateway"]["environment"]
+    assert job["authorization"] == {"credentials_file": f"/run/secrets/{secret}"}
+    assert environment[ADMIN_TOKEN].startswith(f"${{{variable}:?")
+
+    monkeypatch.setenv(variable, "0123456789abcdef")
+    mode = environment["TOKENTHRIFT_ACCESS"].partition(":-")[2].removesuffix("}")
+    Access(mode, admin_token=Secret(env=variable)).check("0.0.0.0")
 
 
 def test_rules_pass_their_cases():

@@ -16,8 +16,11 @@ import pytest
 from proxy.demo import DemoClock, staged, workload
 from proxy.ledger.report import Report
 from proxy.storage.opening import open_books
+from tests.support.agent import LOOKUP, Agent
+from tests.support.gateway import running
 from tests.support.outside import ROOT, program
 from tests.support.prometheus import INTERVAL, Prometheus, free_port, scraping
+from tests.support.team import ADMIN_TOKEN, HELD, HELLO, PROVIDER_KEY, Team
 
 PANELS = {
     panel["title"]: panel
@@ -37,6 +40,9 @@ class Watched:
     end: float
     exposition: bytes
     reports: dict
+    limited_at: float
+    """When the gateway with limits was last seen. Its gauges end with it."""
+    limited_usd: float
 
     @property
     def billed(self):
@@ -59,7 +65,8 @@ class Watched:
         }
         query = Template(target["expr"]).substitute(variables)
         if target["instant"]:
-            return self.prometheus.instant(query, self.end)
+            is_gauge = title in ("Awaiting approval", "Budget used")
+            return self.prometheus.instant(query, self.limited_at if is_gauge else self.end)
         return self.prometheus.over_time(query, self.start, self.end + STEP, STEP)
 
     def shown(self, title, billing="tokenthrift"):
@@ -86,6 +93,30 @@ def on_subscription(step):
     headers = step.agent.headers | {"authorization": "Bearer sk-ant-oat-demo"}
     del headers["x-api-key"]
     return replace(step, agent=replace(step.agent, headers=headers))
+
+
+async def run_into_limits(folder, port, prometheus):
+    """Behind the admin token, one key spends its budget and another meets a gate."""
+    limits = {
+        "budgets": {"plan": {"keys": "spender", "cap_usd": 0, "stop_usd": 1e-6}},
+        "rate_limits": {"pace": {"requests_per_minute": 100}},
+        "gates": {"review": {"keys": "deployer", "after_tool": "Bash"}},
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HELD_KEY", PROVIDER_KEY)
+        patch.setenv("HELD_TOKEN", ADMIN_TOKEN)
+        async with running(folder, "observe") as rig:
+            team = Team(rig, None, json.dumps(limits), database="", access=HELD, port=port)
+            await team.restart()
+            spender = await team.key("spender", "--team", "web")
+            for headers in (spender, spender, None):
+                await rig.post(HELLO, headers)
+            agent = Agent(rig, headers=await team.key("deployer"))
+            await agent.say(LOOKUP, calls="Bash")
+            await agent.give("done", status=402)
+            await rig.server.protection.warden.publish()
+            await prometheus.caught_up()
+            return time.time(), rig.records[0].actual_usd
 
 
 async def run_gateways(folder, port, prometheus):
@@ -126,6 +157,7 @@ async def run_gateways(folder, port, prometheus):
 def watched(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
     with scraping(folder, port) as prometheus:
+        limited_at, limited_usd = asyncio.run(run_into_limits(folder, port, prometheus))
         exposition = asyncio.run(run_gateways(folder, port, prometheus))
         end = time.time()
         # Prometheus 2 counts a sample on the edge of two steps in both, so step between samples.
@@ -133,9 +165,9 @@ def watched(tmp_path_factory):
         first_sampled, _ = prometheus.instant(spend, end)[0]["values"][0]
         start = first_sampled - INTERVAL / 2
         with open_books(folder / "data") as books:
-            groupings = ("model", "class", "client", "project", "tier", "rule")
+            groupings = ("model", "class", "client", "project", "team", "tier", "rule")
             reports = {by: Report.read(books, by=by, maps=True) for by in groupings}
-        yield Watched(prometheus, start, end, exposition, reports)
+        yield Watched(prometheus, start, end, exposition, reports, limited_at, limited_usd)
 
 
 def same(expected):
@@ -179,7 +211,7 @@ def test_headline_equals_the_ledger_across_restarts(watched, title, field):
     assert watched.shown(title) == same({title: booked})
 
 
-@pytest.mark.parametrize("by", ["model", "class", "client", "project"])
+@pytest.mark.parametrize("by", ["model", "class", "client", "project", "team"])
 def test_spend_by_group_equals_the_ledger(watched, by):
     groups = watched.reports[by].billed.groups
     booked = {name or "none": totals.actual_usd for name, totals in groups.items()}
@@ -238,6 +270,13 @@ def test_every_request_is_counted_once(watched, title):
 def test_one_bad_edit_and_one_overload_show(watched):
     assert watched.shown("Failed reloads") == {"Failed reloads": 1}
     assert watched.shown("Upstream errors") == {"529": 2}
+
+
+def test_limits_and_denials_show(watched):
+    assert watched.shown("Awaiting approval") == {"Awaiting approval": 1}
+    assert watched.shown("Budget used") == same({"plan": watched.limited_usd / 1e-6})
+    assert watched.shown("What the limits did") == {"cap": 1, "stop": 1, "pause": 1}
+    assert watched.shown("Access denied") == {"key": 1}
 
 
 def test_subscription_dollars_are_shown_apart(watched):

@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 from ruamel.yaml import YAML
 
 from tests.support.outside import ROOT, program
+from tests.support.team import ADMIN_TOKEN
 
 CONFIGURATION = ROOT / "grafana" / "prometheus"
 INTERVAL = 0.25
@@ -74,6 +75,8 @@ def scraping(folder, gateway_port):
     settings["global"] |= {"scrape_interval": interval, "evaluation_interval": interval}
     settings["rule_files"] = [str(CONFIGURATION / name) for name in settings["rule_files"]]
     settings["scrape_configs"][0]["static_configs"] = [{"targets": [f"127.0.0.1:{gateway_port}"]}]
+    (folder / "token").write_text(ADMIN_TOKEN)
+    settings["scrape_configs"][0]["authorization"]["credentials_file"] = str(folder / "token")
     yaml.dump(settings, folder / "prometheus.yml")
     port = free_port()
     command = [
