@@ -155,7 +155,7 @@ class Cache(Section, frozen=True):
 class Formats(Section, frozen=True):
     """Shorter encodings for JSON tool results."""
 
-    enabled: Annotated[bool, doc("The one setting that turns new rewrites off.")]
+    enabled: Annotated[bool, doc("Whether tool results are re-encoded.")]
     toon_min_rows: Annotated[PositiveCount, doc("The fewest rows for which TOON is tried.")]
     toon_min_saving: Annotated[
         Probability, doc("The share of compact JSON's tokens that TOON must save.")
@@ -229,6 +229,7 @@ class Rules(Section, frozen=True, kw_only=True):
         tuple[Rule, ...], doc("The first match wins. These come before those of `extends`.")
     ] = ()
     cache: Cache
+    rewrites: Annotated[bool, doc("If false, no prompt text is newly re-encoded or trimmed.")]
     formats: Formats
     trim: Trim
     holdout: Annotated[

@@ -25,7 +25,7 @@ def policy_for(situation: Situation, block: int) -> Policy | None:
     """None leaves it as it is, for good."""
     prompt, formats = situation.prompt, situation.rules.formats
     if (
-        not formats.enabled
+        not (formats.enabled and situation.rules.rewrites)
         or situation.rules.observe
         or block < prompt.starts[prompt.newest_turn]  # It has been upstream in this form.
         or situation.purpose.role == "safety_check"

@@ -12,7 +12,7 @@ from proxy.prompt.prompt import Marker, Prompt
 
 NOWHERE = -1
 
-_REMEMBERED_ENTRIES = 100_000
+_REMEMBERED_ENTRIES = 30_000
 _Key = tuple[str, View, str, bytes]
 
 

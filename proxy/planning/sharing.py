@@ -16,7 +16,7 @@ _LEADING_BLOCKS, _TRAILING_BLOCKS = 24, 40
 
 class Sharing:
     def __init__(self) -> None:
-        self._seen: LRU[tuple[str, bytes], float] = LRU(50_000)
+        self._seen: LRU[tuple[str, bytes], float] = LRU(30_000)
         self._ends_reused: LRU[tuple[str, bytes], Mean] = LRU(5_000)
 
     def shared_end(self, tenant: Tenant, prompt: Prompt, now: float) -> int | None:

@@ -100,6 +100,7 @@ def _is_allowed(situation: Situation, demand: Demand) -> bool:
     is_repeat = outline is not None and outline.answers >= prompt.answers
     return (
         policy.enabled
+        and situation.rules.rewrites
         and not (situation.rules.observe or prompt.thread or is_repeat)
         and prompt.newest_turn < len(prompt.sections)
         and situation.purpose.role in ("main", "subagent")

@@ -47,6 +47,9 @@ cache:
     max_memory_mb: 256
   share_wait_seconds: 2.0
 
+# If false, no prompt text is newly re-encoded or trimmed, whatever is set below.
+rewrites: true
+
 formats:
   enabled: true
   toon_min_rows: 5

@@ -9,7 +9,17 @@ from hashlib import sha256
 import pytest
 
 from proxy.simulator import Fault, Reply
-from tests.support.agent import BYPASS, CODE, DESIGN, LOOKUP, Agent, blocks_in, results_in, rules
+from tests.support.agent import (
+    BYPASS,
+    CODE,
+    DESIGN,
+    LOOKUP,
+    Agent,
+    blocks_in,
+    results_in,
+    rules,
+    table,
+)
 from tests.support.gateway import OPUS
 from tests.support.simulated_api import words
 
@@ -250,6 +260,12 @@ async def test_the_client_is_made_to_compact_before_its_own_history_overflows(st
     assert forms(agent)[0] == "cleared"
     # Without the gateway the client would have compacted, so no more than the window is counted.
     assert agent.record.baseline_usd <= 30_000 * 5e-6 + agent.record.usage.output * 20e-6
+
+
+async def test_one_setting_turns_all_new_rewrites_off(start):
+    agent = Agent(await start(rules("aggressive", rewrites=False)))
+    await task(agent, table(), table(), tool="list_orders")
+    assert results_in(agent.sent) == [table(), table()]
 
 
 async def test_trimming_can_be_limited_by_a_condition(start):
