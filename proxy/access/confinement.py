@@ -49,7 +49,7 @@ class Confinement:
         try:
             found = await offload_if(len(body) > _INLINE_BYTES, partial(references_in, body))
         except ValueError as error:
-            return error_response(400, "invalid_request_error", f"the body is not JSON: {error}")
+            return error_response(400, "invalid_request_error", f"unreadable body: {error}")
         if lacking := found.resources - allowed:
             return _not_allowed(min(lacking))
         for reply in found.replies:

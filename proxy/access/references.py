@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from proxy.prompt.oddities import MAX_VALUES, has_too_many_values
+
 # A name can also be spelled with escapes, and those for `_` and a to z begin like this.
 _SIGNS = (b'"file_id"', b'"container"', b'"thread"', b"\\u005", b"\\u006", b"\\u007")
 # The client's own JSON, in which the provider looks nothing up.
@@ -30,6 +32,8 @@ def might_refer(body: bytes) -> bool:
 
 def references_in(body: bytes) -> References:
     """Raises `ValueError` for a body that cannot be checked."""
+    if has_too_many_values(body):
+        raise ValueError(f"it has more than {MAX_VALUES:,} values")
     try:
         document = json.loads(body, object_pairs_hook=_Members, parse_int=float)
     except RecursionError:

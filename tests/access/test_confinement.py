@@ -85,7 +85,8 @@ async def test_a_message_cannot_name_the_accounts_files_or_containers(start_team
     for body in bodies:
         for path in ("/v1/messages", "/v1/messages/count_tokens"):
             assert (await rig.post(body, plain, path)).status == 403, body
-    assert (await rig.post(text.encode() + b"]", plain)).status == 400
+    for filler in ("]", "[" * 5000 + "]" * 5000, "[" + "0," * 1_100_000 + "0]"):
+        assert (await rig.post(f'{text[:-1]}, "x": {filler}}}'.encode(), plain)).status == 400
     part = {"type": "file", "file": {"file_id": "file_1"}}
     chat = {"model": OPUS, "messages": [{"role": "user", "content": [part]}]}
     assert (await rig.post(chat, plain, "/v1/chat/completions")).status in (400, 403)
