@@ -12,6 +12,8 @@ from typing import Protocol
 import msgspec
 from multidict import CIMultiDict
 
+from proxy.limits import MAX_BODY_BYTES
+
 Clock = Callable[[], float]
 """Seconds since the epoch. Passed in everywhere, so that replay and tests can own time."""
 
@@ -57,9 +59,11 @@ class Response(ABC):
 
     async def read(self) -> bytes:
         """The whole body. Closes the reply."""
-        chunks = []
+        chunks, size = [], 0
         try:
             while chunk := await self.read_chunk():
+                if (size := size + len(chunk)) > MAX_BODY_BYTES:
+                    raise TransportError(f"its reply is larger than {MAX_BODY_BYTES // 2**20} MB")
                 chunks.append(chunk)
         finally:
             await self.aclose()

@@ -1,10 +1,12 @@
 """Regular expressions and globs. Both run on RE2, so no input can make a match slow."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Self
 from unicodedata import normalize
 
 import re2
+
+_PIECE = 1024
 
 
 class PatternError(ValueError):
@@ -45,4 +47,16 @@ def _translate(glob: str) -> str:
 
 def _utf8(text: str) -> bytes:
     # An accent can be spelled two ways, and JSON can carry lone surrogates, which UTF-8 cannot.
-    return normalize("NFC", text).encode(errors="replace")
+    if len(text) <= _PIECE or text.isascii():
+        return normalize("NFC", text).encode(errors="replace")
+    return b"".join([normalize("NFC", piece).encode(errors="replace") for piece in _pieces(text)])
+
+
+def _pieces(text: str) -> Iterator[str]:
+    """Normalising takes quadratic time on a run of accents. Cuts fall at spaces, if any."""
+    start = 0
+    while start < len(text):
+        space = text.rfind(" ", start + 1, start + _PIECE)
+        end = space if space > 0 else start + _PIECE
+        yield text[start:end]
+        start = end

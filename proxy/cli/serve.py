@@ -21,11 +21,16 @@ from proxy.cli.options import (
     rules_option,
     upstream_option,
 )
+from proxy.limits import Timeouts
+from proxy.server.options import timeout_options
 
 if TYPE_CHECKING:
     from proxy.access.settings import Access
     from proxy.server.app import Server, Settings
     from proxy.server.seat import Seat
+
+_SWITCH_SECONDS = 0.0005
+"""While a thread reads a large body, each system call of every other request waits this long."""
 
 
 @click.command("serve")
@@ -75,6 +80,7 @@ if TYPE_CHECKING:
     show_envvar=True,
     help="Of the line that each call writes to standard error.",
 )
+@timeout_options
 @access_options
 def command(
     host: str,
@@ -87,6 +93,7 @@ def command(
     capture: bool,
     log_format: str,
     access: "Access",
+    timeouts: Timeouts,
 ) -> None:
     """Run the gateway."""
     from proxy.server.app import Settings
@@ -95,7 +102,9 @@ def command(
     from routing_rules.loader import RulesError
 
     configure_logs(log_format)
-    settings = Settings(upstream, data_dir, rules_source, host, port, capture, database, access)
+    settings = Settings(
+        upstream, data_dir, rules_source, host, port, capture, database, access, timeouts
+    )
     try:
         if workers == 1:
             _run(_serve(settings))
@@ -114,7 +123,8 @@ def _supervise(settings: "Settings", count: int, log_format: str) -> None:
 
     work = partial(_work, settings, log_format)
     try:
-        Supervisor(work, count, settings.host, settings.port).run(click.echo)
+        drain = settings.timeouts.drain
+        Supervisor(work, count, settings.host, settings.port, drain).run(click.echo)
     except WorkerError as error:
         raise click.ClickException(str(error)) from None
 
@@ -153,6 +163,7 @@ async def _serve(settings: "Settings", seat: "Seat | None" = None) -> None:
     with suppress(NotImplementedError):
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     async with serving(settings, on_record=log_call, seat=seat) as server:
+        sys.setswitchinterval(_SWITCH_SECONDS)
         gc.freeze()  # What start-up made is never garbage, so collections need not walk it.
         if seat:
             seat.take(_banner(settings, server), lambda: server.metrics.render()[0], stop.set)

@@ -1,14 +1,14 @@
 """JSON that comes out as it went in: numbers keep their spelling and lone surrogates survive."""
 
 import json
-import re
 from typing import Any, NoReturn
 
 import msgspec
 
+from proxy.prompt.oddities import MAX_VALUES, has_too_many_values
+
 Json = dict[str, Any]
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _LONGEST_PLAIN_INTEGER = 18
 
 
@@ -23,10 +23,20 @@ def _constant(name: str) -> NoReturn:
 
 def decode(document: bytes | str) -> Any:
     """Fractions and long integers stay `msgspec.Raw`. Raises `ValueError` on bad JSON."""
+    is_large = len(document) > MAX_VALUES
+    if is_large and has_too_many_values(
+        document.encode(errors="replace") if isinstance(document, str) else document
+    ):
+        raise ValueError(f"it has more than {MAX_VALUES:,} values, which is the limit")
     try:
         # The standard parser, because msgspec's rejects lone surrogates.
         return json.loads(
-            document, parse_float=msgspec.Raw, parse_int=_integer, parse_constant=_constant
+            document,
+            parse_float=msgspec.Raw,
+            parse_int=_integer,
+            parse_constant=_constant,
+            # Other threads get their turn only while Python code runs.
+            object_hook=(lambda value: value) if is_large else None,
         )
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
@@ -49,8 +59,8 @@ def encode(value: object) -> bytes:
         return b"{%b}" % b",".join(encode(key) + b":" + encode(v) for key, v in value.items())
     if isinstance(value, list):
         return b"[%b]" % b",".join(map(encode, value))
-    quoted = json.dumps(value, ensure_ascii=False)
-    return _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", quoted).encode()
+    # A lone surrogate is all that UTF-8 refuses, and this handler spells it as JSON does.
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
 
 
 def present(**fields: object) -> Json:

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from proxy.gateway.admission import NotAdmittedError, Ticket
 from proxy.gateway.bookkeeper import Bookkeeper
@@ -12,13 +13,17 @@ from proxy.gateway.keepalives import Keepalives
 from proxy.gateway.lookout import Lookout
 from proxy.gateway.memory import Memory
 from proxy.gateway.monitor import Monitor
+from proxy.gateway.offload import offload_if
+from proxy.gateway.overloads import Overloads
 from proxy.gateway.rehearsal import Rehearsals
 from proxy.gateway.rewriter import Rewriter, Rewritten
 from proxy.gateway.trim_log import TrimLog
+from proxy.gateway.witness import Witness
 from proxy.http import Clock, Headers, Request, Response, Transport, WholeResponse, error_body
 from proxy.ledger.record import LEVERS, Decision, Lever
 from proxy.planning.plan import Plan
 from proxy.planning.planner import plan
+from proxy.planning.situation import Situation
 from proxy.planning.trimming import overflow
 from proxy.prompt.render import DROP_BLOCK_BETA, can_drop_block, render
 from proxy.settling.account import PlannedAccount
@@ -46,6 +51,12 @@ class Services:
     keepalives: Keepalives
     rehearsals: Rehearsals
     lookout: Lookout
+    overloads: Overloads
+    witness: Witness = field(default_factory=Witness)
+
+
+async def planned(situation: Situation) -> Plan:
+    return await offload_if(situation.prompt.is_large, partial(plan, situation))
 
 
 def with_drop_block_beta(headers: Headers) -> Headers:
@@ -92,19 +103,29 @@ class Exchange:
                 WholeResponse(400, headers, error_body("invalid_request_error", problem))
             )
         await self._record_trim()
+        first, overloads = self._plan, self._services.overloads
+        is_routed = "routing" in first.changes
+        if is_routed and overloads.rule_out(first):
+            await self._replan({"routing"})
+            is_routed = False
         call = await self._call_with_valid_thinking()
+        if is_routed:
+            overloads.note(first, call.is_overloaded)
         if call.is_overloaded and "routing" in self._plan.changes:
             await call.discard()
-            self._replan({"routing"})
+            await self._replan({"routing"})
             call = await self._call_with_valid_thinking()
             call.account.record.escalation = "overloaded"
         elif suspects := self._suspects(call):
             refused_model = self._plan.cache.forecast.model
             await call.discard()
-            self._replan(set(LEVERS))
+            await self._replan(set(LEVERS))
             call = await self._call_with_valid_thinking()
             if call.succeeded:
                 await self._withdraw(call, suspects, refused_model)
+        will_be_repeated = call.is_overloaded or not 0 < call.status < 500
+        if is_routed and will_be_repeated and "routing" not in self._plan.changes:
+            overloads.failed_twice(first)
         return await call.deliver()
 
     async def _record_trim(self) -> None:
@@ -114,7 +135,8 @@ class Exchange:
         ):
             self._trimming = None
             standing = await trims.read(situation.prompt, situation.now)
-            self._plan = plan(replace(situation, trims=standing, barred=frozenset({"trimming"})))
+            barred: frozenset[Lever] = frozenset({"trimming"})
+            self._plan = await planned(replace(situation, trims=standing, barred=barred))
 
     def _suspects(self, call: Call) -> set[Lever]:
         """The new changes that could be behind a refusal."""
@@ -139,13 +161,13 @@ class Exchange:
         is_another = bool(model and requested and model.provider != requested.provider)
         return is_another and not call.succeeded
 
-    def _replan(self, barred: set[Lever]) -> None:
+    async def _replan(self, barred: set[Lever]) -> None:
         situation = self._plan.situation
         rewrites = self._rewritten.standing if "formats" in barred else situation.rewrites
         now = self._services.clock()
         trims = situation.trims[:-1] if self._trimming and "trimming" in barred else situation.trims
         situation = replace(situation, rewrites=rewrites, trims=trims, now=now)
-        again = plan(replace(situation, barred=frozenset({*barred, "trimming"})))
+        again = await planned(replace(situation, barred=frozenset({*barred, "trimming"})))
         self._plan = again if "trimming" in barred else replace(again, trimming=self._trimming)
 
     async def _withdraw(self, call: Call, blamed: set[Lever], refused_model: str) -> None:
@@ -189,13 +211,15 @@ class Exchange:
         leave_gate = self._leave_gate = services.gate.enter(current)
         drop_block = self._drop_block or situation.trimmed.drop_block
         drop_block = drop_block and can_drop_block(situation.prompt)
-        body = render(
+        rendered = partial(
+            render,
             situation.prompt,
             model=current.route.model,
             rewrites=situation.edits,
             markers=current.cache.forecast.markers,
             drop_block=drop_block,
         )
+        body = await offload_if(situation.prompt.is_large, rendered)
         headers = without_controls(self._request.headers)
         if drop_block:
             headers = with_drop_block_beta(headers)
@@ -226,6 +250,7 @@ class Exchange:
 
         call = Call(account, services.clock, services.bookkeeper.note, closed, begun)
         self._open.append(call)
+        services.witness.sends(call, sent)
         renames = current.route.model != situation.prompt.model
         renames &= situation.rules.routing.reply_model == "requested"
         name = situation.prompt.model if renames else None

@@ -1,7 +1,9 @@
 """read -> identify -> classify -> plan -> render -> relay -> settle"""
 
+import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from urllib.parse import unquote
@@ -9,7 +11,7 @@ from urllib.parse import unquote
 from proxy.gateway.admission import Admission, NotAdmittedError, Ticket
 from proxy.gateway.bookkeeper import Bookkeeper
 from proxy.gateway.call import Call, unreachable, without_controls
-from proxy.gateway.exchange import Exchange, Services, with_drop_block_beta
+from proxy.gateway.exchange import Exchange, Services, planned, with_drop_block_beta
 from proxy.gateway.gate import WriteGate
 from proxy.gateway.housekeeping import Housekeeping
 from proxy.gateway.keepalives import Keepalives
@@ -17,17 +19,17 @@ from proxy.gateway.lookout import Lookout
 from proxy.gateway.memory import Memory
 from proxy.gateway.monitor import Monitor, Unmonitored
 from proxy.gateway.offload import offload_if
+from proxy.gateway.overloads import Overloads
 from proxy.gateway.rehearsal import Rehearsals
 from proxy.gateway.rewriter import Rewriter
 from proxy.gateway.trim_log import TrimLog
 from proxy.http import Clock, Request, Response, Transport, TransportError, error_response
 from proxy.ledger.record import CallRecord
 from proxy.planning.learning import note_arrival
-from proxy.planning.planner import plan
 from proxy.planning.routing import PINS
 from proxy.planning.situation import Situation, baseline_model
-from proxy.prompt.clients import Caller, identify_caller, identify_purpose
-from proxy.prompt.prompt import Prompt, PromptReader
+from proxy.prompt.clients import Caller, Purpose, identify_caller, identify_purpose
+from proxy.prompt.prompt import LongReadError, Prompt, PromptReader
 from proxy.prompt.render import can_drop_block, render
 from proxy.prompt.spans import UnreadableError, model_named_in
 from proxy.prompt.trims import Trimmed, as_sent
@@ -41,7 +43,9 @@ MESSAGES = "/v1/messages"
 COUNT_TOKENS = "/v1/messages/count_tokens"
 ADVICE = "/tokenthrift/advice/"
 
-_INLINE_BYTES = 4 * 2**20
+
+async def _purpose(caller: Caller, prompt: Prompt) -> Purpose:
+    return await offload_if(prompt.is_large, partial(identify_purpose, caller, prompt))
 
 
 class Gateway:
@@ -77,6 +81,7 @@ class Gateway:
             bookkeeper=bookkeeper,
             keepalives=Keepalives(upstream, bookkeeper, memory, rules, clock, self._admission),
             rehearsals=Rehearsals(),
+            overloads=Overloads(),
             lookout=Lookout(memory, store.salt, keeps_paths),
         )
 
@@ -145,8 +150,9 @@ class Gateway:
 
     async def _read(self, body: bytes, caller: Caller) -> Prompt | None:
         try:
-            read = partial(self._reader.read, body, caller.tenant)
-            return await offload_if(len(body) > _INLINE_BYTES, read)
+            with suppress(LongReadError):
+                return self._reader.read(body, caller.tenant, only_if_quick=True)
+            return await asyncio.to_thread(self._reader.read, body, caller.tenant)
         except UnreadableError:
             return None
 
@@ -154,7 +160,7 @@ class Gateway:
         self, request: Request, prompt: Prompt, caller: Caller, ticket: Ticket, arrived: float
     ) -> Exchange:
         services, memory = self._services, self._services.memory
-        purpose = identify_purpose(caller, prompt)
+        purpose = await _purpose(caller, prompt)
         tenant = await memory.tenant(caller.tenant)
         conversation, answered_by = await memory.recall(caller, purpose, prompt)
         situation = Situation(
@@ -176,10 +182,10 @@ class Gateway:
         rewritten = await services.rewriter.settle(situation)
         trims = await services.trims.read(prompt, situation.now)
         situation = replace(situation, rewrites=rewritten.all, trims=trims, now=services.clock())
-        planned = plan(situation)
-        if await services.gate.wait_for_writer(planned):
-            planned = plan(replace(situation, now=services.clock()))
-        return Exchange(services, request, planned, rewritten, ticket)
+        first = await planned(situation)
+        if await services.gate.wait_for_writer(first):
+            first = await planned(replace(situation, now=services.clock()))
+        return Exchange(services, request, first, rewritten, ticket)
 
     async def _as_it_would_be_sent(self, request: Request, body: bytes) -> Request:
         """With what earlier requests have settled, and nothing new."""
@@ -188,7 +194,7 @@ class Gateway:
         if prompt is None:
             return request
         rewrites = await services.rewriter.recorded(prompt, services.clock())
-        recalled = await services.memory.recall(caller, identify_purpose(caller, prompt), prompt)
+        recalled = await services.memory.recall(caller, await _purpose(caller, prompt), prompt)
         trimmed = Trimmed(prompt, await services.trims.read(prompt, services.clock()))
         drop_block = recalled.conversation.drop_block or trimmed.drop_block
         drop_block = drop_block and can_drop_block(prompt)

@@ -1,11 +1,13 @@
 """The look-ups and stored state behind observations and advice."""
 
 import logging
+from functools import partial
 
 import msgspec
 from lru import LRU
 
 from proxy.gateway.memory import Memory, Trace
+from proxy.gateway.offload import offload_if
 from proxy.gateway.states import encode
 from proxy.http import Headers, Response, WholeResponse, error_response
 from proxy.insight.advice import advice_document
@@ -36,7 +38,8 @@ class Lookout:
     async def sight(self, situation: Situation) -> Sighting | None:
         """None if it fails, because a request must go all the same."""
         try:
-            return Sighting(situation, await self._background(situation))
+            sighting = partial(Sighting, situation, await self._background(situation))
+            return await offload_if(situation.prompt.is_large, sighting)
         except Exception:
             log.exception("conversation %s is not observed", situation.conversation.id)
             return None

@@ -175,8 +175,11 @@ class Memory:
                 self._take_if_later(caller, conversation, stored)
             elif conversation := stored:
                 self._conversations[conversation.id] = conversation
-                self.shadow.restore(caller.tenant, conversation)
-        return Recalled(conversation, trace.model) if conversation else None
+        if conversation is None:
+            return None
+        # Also for one in memory, since others' entries may have pushed its own out.
+        self.shadow.restore(caller.tenant, conversation)
+        return Recalled(conversation, trace.model)
 
     def _take_if_later(
         self, caller: Caller, ours: Conversation, stored: Conversation | None

@@ -9,13 +9,15 @@ import msgspec
 
 from proxy.http import Response, TransportError, error_body
 from proxy.ledger.record import Usage
+from proxy.limits import MAX_BODY_BYTES
 from proxy.prompt.spans import Splice, UnreadableError, members, readable, spliced
 from proxy.settling.receipt import Receipt
 
 _EVENT_OF_INTEREST = re.compile(rb"event: ?(message_start|message_delta|message_stop|error)\r?\n")
 _DATA = re.compile(rb"data: ?([^\r\n]*)")
 _OVERLOADS = ("overloaded_error", "rate_limit_error")
-_CUT = "tokenthrift: upstream's stream ended before the reply was complete"
+_CUT = "upstream's stream ended before the reply was complete"
+_OVERSIZED = f"an event in upstream's stream is larger than {MAX_BODY_BYTES // 2**20} MB"
 
 
 def read_whole(body: bytes, receipt: Receipt, model_name: str | None) -> bytes:
@@ -81,10 +83,13 @@ class MeteredStream(Response):
         while not self._drained:
             try:
                 chunk = await self._upstream.read_chunk()
-            except TransportError:
-                chunk = b""
+            except TransportError as error:
+                return self._last_events(f"{_CUT} ({error})")
             if not chunk:
-                return self._last_events()
+                return self._last_events(_CUT)
+            if len(self._partial) + len(chunk) > MAX_BODY_BYTES:
+                self._partial.clear()
+                return self._last_events(_OVERSIZED)
             searched = max(len(self._partial) - 3, 0)
             self._partial += chunk
             end = max(
@@ -99,13 +104,13 @@ class MeteredStream(Response):
                 return self._read(events)
         return b""
 
-    def _last_events(self) -> bytes:
+    def _last_events(self, problem: str) -> bytes:
         self._drained = True
         rest = bytes(self._partial)
         if self._completed or self._error is not None:
             return rest
         # Half an event is of no use to anyone, and would swallow the error that follows it.
-        return b"event: error\ndata: %s\n\n" % error_body("api_error", _CUT)
+        return b"event: error\ndata: %s\n\n" % error_body("api_error", f"tokenthrift: {problem}")
 
     def _read(self, events: bytes) -> bytes:
         splices = []

@@ -10,7 +10,7 @@ from cachetools import LRUCache
 from lru import LRU
 
 from proxy.gateway.monitor import Monitor
-from proxy.gateway.offload import offload_if
+from proxy.gateway.offload import Turns, offload_if
 from proxy.planning.formats import Found, payloads_in, policy_for
 from proxy.planning.situation import Situation
 from proxy.prompt.blocks import salted_hash
@@ -23,8 +23,8 @@ from serializers.tokens import estimate_tokens
 log = logging.getLogger(__name__)
 
 _AS_IT_CAME = RewriteRecord()
-_REMEMBERED_RECORDS = 100_000
-_REMEMBERED_OUTPUT_BYTES = 64 * 2**20
+_REMEMBERED_RECORDS = 30_000
+_REMEMBERED_OUTPUT_BYTES = 16 * 2**20
 _INLINE_BYTES = 32 * 1024
 _TRUSTED_SECONDS = 3600
 """Then a record is looked up again, which tells the store that it is still in use."""
@@ -33,6 +33,10 @@ _TRUSTED_SECONDS = 3600
 class _Known(NamedTuple):
     record: RewriteRecord
     trusted_until: float = float("-inf")
+
+
+_Held = dict[bytes, RewriteRecord]
+"""One request's records, which others may push out of memory while it waits."""
 
 
 class _Output(NamedTuple):
@@ -57,28 +61,29 @@ class Rewriter:
         self._monitor = monitor
         self._records: LRU[bytes, _Known] = LRU(_REMEMBERED_RECORDS)
         self._outputs: LRUCache[bytes, _Output] = LRUCache(
-            _REMEMBERED_OUTPUT_BYTES, lambda output: min(len(output.literal) + 200, 2**26)
+            _REMEMBERED_OUTPUT_BYTES, lambda output: min(len(output.literal) + 200, 2**24)
         )
 
     async def recorded(self, prompt: Prompt, now: float) -> list[Rewrite]:
         """Apply the records that exist, and make none."""
         found = list(payloads_in(prompt))
-        await self._look_up(prompt, found, now)
-        return await self._apply(prompt, found)
+        held: _Held = {}
+        await self._look_up(prompt, found, now, held)
+        return [rewrite for _, rewrite in await self._apply(prompt, found, held)]
 
     async def settle(self, situation: Situation) -> Rewritten:
         """Apply the records that exist, and decide for every payload that has none."""
         prompt = situation.prompt
         found = list(payloads_in(prompt))
-        undecided = await self._look_up(prompt, found, situation.now)
-        won = await self._decide(situation, undecided) if undecided else set()
+        held: _Held = {}
+        undecided = await self._look_up(prompt, found, situation.now, held)
+        won = await self._decide(situation, undecided, held) if undecided else set()
         rewritten = Rewritten([], {})
-        for each in found:
-            if rewrite := await self._rewrite(prompt, each):
-                if each.payload.key in won and each.payload.key not in rewritten.new:
-                    rewritten.new[each.payload.key] = rewrite
-                else:
-                    rewritten.standing.append(rewrite)
+        for key, rewrite in await self._apply(prompt, found, held):
+            if key in won and key not in rewritten.new:
+                rewritten.new[key] = rewrite
+            else:
+                rewritten.standing.append(rewrite)
         return rewritten
 
     async def withdraw(self, keys: Collection[bytes]) -> None:
@@ -89,13 +94,16 @@ class Rewriter:
         except StorageError as error:
             self._failed(error)
 
-    async def _look_up(self, prompt: Prompt, found: list[Found], now: float) -> list[Found]:
+    async def _look_up(
+        self, prompt: Prompt, found: list[Found], now: float, held: _Held
+    ) -> list[Found]:
         """Returns the payloads that are known to have no record."""
-        unsure = [
-            each
-            for each in found
-            if (known := self._records.get(each.payload.key)) is None or known.trusted_until < now
-        ]
+        unsure = []
+        for each in found:
+            if known := self._records.get(each.payload.key):
+                held[each.payload.key] = known.record
+            if known is None or known.trusted_until < now:
+                unsure.append(each)
         if not unsure:
             return []
         keys = {each.payload.key for each in unsure}
@@ -105,9 +113,11 @@ class Rewriter:
             self._failed(error)
             for key, record in self._store.recall_rewrites(keys).items():
                 # Only a withdrawal changes a record, and we may know of one before it is heard of.
-                if key not in self._records or not record.encoder:
+                if key not in held or not record.encoder:
+                    held[key] = record
                     self._records[key] = _Known(record)
             return []
+        held.update(records)
         self._learn(prompt, unsure, records, now)
         return [each for each in unsure if each.payload.key not in records]
 
@@ -122,11 +132,15 @@ class Rewriter:
                 known = _Known(record, now + _TRUSTED_SECONDS) if is_final else _Known(record)
                 self._records[payload.key] = known
 
-    async def _decide(self, situation: Situation, undecided: list[Found]) -> set[bytes]:
+    async def _decide(
+        self, situation: Situation, undecided: list[Found], held: _Held
+    ) -> set[bytes]:
         """Returns the keys for which our proposal stands."""
         proposed: dict[bytes, RewriteRecord] = {}
         outputs: dict[bytes, _Output] = {}
+        turns = Turns()
         for block, payload in undecided:
+            await turns.give_way()
             if payload.key in proposed:
                 continue
             proposed[payload.key] = _AS_IT_CAME
@@ -146,20 +160,29 @@ class Rewriter:
         except StorageError as error:
             self._failed(error)
             standing = dict.fromkeys(proposed, _AS_IT_CAME)
+        held.update(standing)
         self._learn(situation.prompt, undecided, standing, situation.now)
         won = {key for key in outputs if standing[key] == proposed[key]}
         self._outputs.update({key: outputs[key] for key in won})
         return won
 
-    async def _apply(self, prompt: Prompt, found: list[Found]) -> list[Rewrite]:
-        return [rewrite for each in found if (rewrite := await self._rewrite(prompt, each))]
+    async def _apply(
+        self, prompt: Prompt, found: list[Found], held: _Held
+    ) -> list[tuple[bytes, Rewrite]]:
+        rewrites, turns = [], Turns()
+        for each in found:
+            key = each.payload.key
+            # What is in memory is the later word, since it may have been withdrawn.
+            record = known.record if (known := self._records.get(key)) else held.get(key)
+            if record and record.encoder:
+                if key not in self._outputs:
+                    await turns.give_way()
+                if rewrite := await self._rewrite(prompt, each, record):
+                    rewrites.append((key, rewrite))
+        return rewrites
 
-    async def _rewrite(self, prompt: Prompt, found: Found) -> Rewrite | None:
+    async def _rewrite(self, prompt: Prompt, found: Found, record: RewriteRecord) -> Rewrite | None:
         key, span = found.payload.key, found.payload.span
-        known = self._records.get(key)
-        if known is None or not known.record.encoder:
-            return None
-        record = known.record
         output = self._outputs.get(key)
         if output is None:
             text = prompt.string_at(found.block, span)
@@ -168,10 +191,11 @@ class Rewriter:
             )
             if output is None:
                 log.error("encoder %s no longer gives its recorded output", record.encoder)
-                self._records[key] = known._replace(record=_AS_IT_CAME)
+                if known := self._records.get(key):
+                    self._records[key] = known._replace(record=_AS_IT_CAME)
                 return None
             self._outputs[key] = output
-        return Rewrite(found.block, span, *output)
+        return Rewrite(found.block, span, *output, record.encoder)
 
     def _repeat(self, text: str, record: RewriteRecord) -> _Output | None:
         encoded = reencode(text, record.encoder)
@@ -181,5 +205,5 @@ class Rewriter:
         return _Output(msgspec.json.encode(encoded), record.encoder.partition("/")[0], saved)
 
     def _failed(self, error: StorageError) -> None:
-        log.warning("making no new rewrites: %s", error)
+        log.debug("making no new rewrites: %s", error)
         self._monitor.storage_failed()

@@ -29,7 +29,7 @@ class TrimLog:
     def __init__(self, store: Store, monitor: Monitor) -> None:
         self._store = store
         self._monitor = monitor
-        self._logs: LRU[str, _Log] = LRU(20_000)
+        self._logs: LRU[str, _Log] = LRU(5_000)
 
     async def read(self, prompt: Prompt, now: float) -> tuple[Trim, ...]:
         name = log_key(prompt)
@@ -99,7 +99,7 @@ class TrimLog:
         return salted_hash(self._store.salt, f"trim\0{name}\0{number}")
 
     def _failed(self, error: StorageError) -> None:
-        log.warning("making no new trims: %s", error)
+        log.debug("making no new trims: %s", error)
         self._monitor.storage_failed()
 
 

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from proxy.dialects import error_for
 from proxy.http import Request, Response, Transport, TransportError
-from proxy.server.relay import MAX_BODY_BYTES, relay
+from proxy.server.relay import relay
 from proxy.upstream.relay import HttpUpstream
 
 
@@ -40,7 +40,7 @@ async def front_for(gateway_url: str, call_ids: set[str]) -> AsyncIterator[str]:
         async def forward(request: web.Request) -> web.StreamResponse:
             return await relay(noting, request)
 
-        app = web.Application(client_max_size=MAX_BODY_BYTES)
+        app = web.Application(handler_args={"auto_decompress": False})
         app.router.add_route("*", "/v1/{rest:.*}", forward)
         for probe in ("/healthz", "/api/hello"):
             app.router.add_get(probe, forward)

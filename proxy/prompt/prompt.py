@@ -18,16 +18,25 @@ from proxy.prompt.blocks import (
     SectionParser,
     ttl_of,
 )
-from proxy.prompt.spans import Span, UnreadableError, elements, readable, value_at
+from proxy.prompt.spans import Span, UnreadableError, elements, members, readable, value_at
 
 LOOKBACK = 20
 MAX_MARKERS = 4
 TOOLS, SYSTEM, FIRST_MESSAGE = 0, 1, 2
 """Indexes into `Prompt.sections`."""
 
-_REMEMBERED_SECTIONS = 50_000
+_REMEMBERED_SECTIONS = 30_000
+_QUICK_BYTES = 2**20
+_QUICK_NEW_BYTES = 2**16
+_QUICK_TYPED_BYTES = 2**14
+_QUICK_BLOCKS = 5_000
+_LONGEST_NAMES = 2**17
 _SHARES_A_POSITION = frozenset({"tool_use", "tool_result"})
 _ABSENT = Section("", (), b"", b"", bytes(4), ())
+
+
+class LongReadError(Exception):
+    """Reading this body would hold up other requests."""
 
 
 class Marker(NamedTuple):
@@ -76,6 +85,9 @@ class Prompt:
         except UnreadableError:
             return None
 
+    def members_at(self, span: Span) -> dict[str, Span]:
+        return members(self._readable, span)
+
     def option(self, name: str, key: str) -> Any:
         """A member of a top-level object, such as `thinking.type`."""
         setting = self.setting(name)
@@ -88,6 +100,25 @@ class Prompt:
     @property
     def tokens(self) -> int:
         return self.sizes[-1]
+
+    @cached_property
+    def is_large(self) -> bool:
+        """Whether a pass over it, or a rule's pattern, could hold up other requests."""
+        if len(self.body) > _QUICK_BYTES or len(self.blocks) > _QUICK_BLOCKS:
+            return True
+        texts = [block.text_span for block in self.blocks_of_turn() if block.text_span]
+        return sum(end - start for start, end in texts) > _QUICK_TYPED_BYTES
+
+    @cached_property
+    def tools_called(self) -> dict[int, str]:
+        """By the number of each result whose call is in the request, that call's tool."""
+        names, called = {}, {}
+        for number, block in enumerate(self.blocks):
+            if block.kind == "tool_use":
+                names[block.tool_id] = block.name
+            elif block.tool_id in names:
+                called[number] = names[block.tool_id]
+        return called
 
     @cached_property
     def thread(self) -> Any:
@@ -224,14 +255,19 @@ class PromptReader:
         self._parser = SectionParser(salt)
         self._sections: LRU[int, Section] = LRU(_REMEMBERED_SECTIONS)
 
-    def read(self, body: bytes, tenant: str) -> Prompt:
-        """Raises `UnreadableError` for a body that must be passed through as it is."""
-        data, fields = readable(body)
+    def read(self, body: bytes, tenant: str, only_if_quick: bool = False) -> Prompt:
+        """Raises `UnreadableError` for a body that must be passed through as it is.
+
+        With `only_if_quick`, raises `LongReadError` for one that is large, odd, or largely new.
+        """
+        data, fields = (body, _quick_members(body)) if only_if_quick else readable(body)
         if "messages" not in fields:
             raise UnreadableError("no messages")
         places = [("tools", fields.get("tools")), ("system", fields.get("system"))]
         places += [("messages", span) for span in elements(data, fields["messages"])]
-        view = memoryview(data)
+        if only_if_quick and len(places) > _QUICK_BLOCKS:
+            raise LongReadError
+        view, new_bytes = memoryview(data), 0
         seeds = {place: hash((tenant, place)) % 2**64 for place in ("tools", "system", "messages")}
         sections, offsets = [], []
         for place, span in places:
@@ -243,7 +279,29 @@ class PromptReader:
             key = xxh3_128_intdigest(source, seeds[place])
             section = self._sections.get(key)
             if section is None:
-                section = self._sections[key] = self._parser.parse(place, bytes(source))
+                new_bytes += len(source)
+                if only_if_quick and new_bytes > _QUICK_NEW_BYTES:
+                    raise LongReadError
+                section = self._parser.parse(place, bytes(source))
+                if len(source) <= _LONGEST_NAMES or _is_small(section):
+                    self._sections[key] = section
             sections.append(section)
             offsets.append(span[0])
         return Prompt(body, data, fields, sections, offsets)
+
+
+def _quick_members(body: bytes) -> dict[str, Span]:
+    if len(body) > _QUICK_BYTES:
+        raise LongReadError
+    try:
+        return members(body)
+    except UnreadableError:
+        raise LongReadError from None
+
+
+def _is_small(section: Section) -> bool:
+    """Names are all that a section keeps of its text."""
+    names = [section.role, *section.deferred_tools]
+    for block in section.blocks:
+        names += (block.kind, block.tool_id, block.name, block.tool_type)
+    return len(section.blocks) <= _QUICK_BLOCKS and sum(map(len, names)) <= _LONGEST_NAMES

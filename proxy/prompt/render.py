@@ -9,7 +9,7 @@ import msgspec
 
 from proxy.prompt.blocks import ONE_HOUR
 from proxy.prompt.prompt import Marker, Prompt
-from proxy.prompt.spans import Span, Splice, readable, set_member, spliced, value_at
+from proxy.prompt.spans import Span, Splice, UnreadableError, readable, set_member, spliced
 
 DROP_BLOCK_BETA = "thinking-binding-controls-2026-08-01"
 
@@ -23,6 +23,7 @@ class Rewrite(NamedTuple):
     """The JSON that takes the span's place."""
     format: str
     tokens_saved: int
+    encoder: str = ""
 
 
 class Removed:
@@ -83,12 +84,12 @@ def as_keepalive(body: bytes) -> bytes:
 def _marker_splices(prompt: Prompt, marker: Marker) -> Iterator[Splice]:
     block = prompt.blocks[marker.block]
     if prompt.top_level_ttl and marker.block == prompt.client_markers[-1].block:
-        yield _raised(prompt.body, prompt.fields["cache_control"])
+        yield _raised(prompt, prompt.fields["cache_control"])
         if not block.ttl:
             return
     existing = prompt.in_body(marker.block, block.marker_span) if block.marker_span else None
     if block.ttl and existing:
-        yield _raised(prompt.body, existing)
+        yield _raised(prompt, existing)
         return
     value = (
         b'{"type":"ephemeral","ttl":"1h"}' if marker.ttl == ONE_HOUR else b'{"type":"ephemeral"}'
@@ -101,8 +102,14 @@ def _marker_splices(prompt: Prompt, marker: Marker) -> Iterator[Splice]:
         yield set_member((start, end), existing, "cache_control", value)
 
 
-def _raised(body: bytes, span: Span) -> Splice:
-    return Splice(*span, msgspec.json.encode(value_at(body, span) | {"ttl": "1h"}))
+def _raised(prompt: Prompt, span: Span) -> Splice:
+    try:
+        fields = prompt.members_at(span)
+    except UnreadableError:
+        fields = {}
+    if not fields:
+        return Splice(*span, b'{"type":"ephemeral","ttl":"1h"}')
+    return set_member(span, fields.get("ttl"), "ttl", b'"1h"')
 
 
 def _whole(body: bytes) -> Span:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from proxy.prompt import oddities
+
 Span = tuple[int, int]
 
 MASK = "\ufdd0"
@@ -16,12 +18,9 @@ MASK = "\ufdd0"
 
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
-_KEY = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*"\s*:\s*')
+_KEY = re.compile(rb'\s*+[{,]\s*+"(?:[^"\\]++|\\.)*+"\s*+:\s*+')
 _OBJECT_END = re.compile(rb"\s*}\s*")
 _BEFORE_ELEMENT = re.compile(rb"\s*[\[,]\s*")
-_SURROGATE_ESCAPES = re.compile(
-    rb"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2}))", re.IGNORECASE
-)
 _MODEL = re.compile(rb'"model"\s*:\s*"([\w.:/@-]{1,200})"')
 _DECODING_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
@@ -88,12 +87,21 @@ def readable(data: bytes) -> tuple[bytes, dict[str, Span]]:
     """A copy of a JSON object that the parser accepts, with the same offsets, and its members.
 
     The provider accepts lone surrogates and our parser does not, so they are masked in the copy.
+    So is very deep nesting: one such value must not cost a conversation its recorded rewrites.
     """
-    try:
-        return data, members(data)
-    except UnreadableError:
-        masked = _SURROGATE_ESCAPES.sub(lambda m: b"\\ufdd0" if m[1] else m[0], data)
-        return masked, members(masked)
+    if oddities.has_too_many_values(data):
+        raise UnreadableError(f"it has more than {oddities.MAX_VALUES:,} values")
+    masks = [oddities.without_lone_surrogates, oddities.without_deep_values]
+    while True:
+        try:
+            return data, members(data)
+        except UnreadableError as error:
+            is_deep = isinstance(error.__cause__, RecursionError)
+            mask = oddities.without_deep_values if is_deep else oddities.without_lone_surrogates
+            if mask not in masks:
+                raise
+        masks.remove(mask)
+        data = mask(data)
 
 
 def model_named_in(body: bytes) -> str:

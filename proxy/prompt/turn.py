@@ -9,6 +9,8 @@ from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM, Prompt
 from routing_rules.classifier import typed_text
 
 ROUNDS_EXAMINED = 32
+_NEAR_BLOCKS = 32
+"""A call is nearly always this close to its result, which saves a pass over the history."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,11 +54,11 @@ def trouble_in(prompt: Prompt) -> Trouble:
 def tool_called(prompt: Prompt, result_number: int) -> str | None:
     """The name of the tool that a result answers, or None if its call is not in the request."""
     tool_id = prompt.blocks[result_number].tool_id
-    for number in range(result_number - 1, -1, -1):
+    for number in range(result_number - 1, max(result_number - _NEAR_BLOCKS, -1), -1):
         block = prompt.blocks[number]
         if block.kind == "tool_use" and block.tool_id == tool_id:
             return block.name
-    return None
+    return prompt.tools_called.get(result_number)
 
 
 def _typed_in(prompt: Prompt, section: int) -> str:

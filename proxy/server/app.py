@@ -19,11 +19,13 @@ from proxy.gateway import Gateway
 from proxy.http import Clock, Transport
 from proxy.ledger.metrics import Metrics
 from proxy.ledger.record import CallRecord
+from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
 from proxy.page import add_routes
 from proxy.prompt.clients import CLIENTS
+from proxy.server.connections import Connections
 from proxy.server.live_rules import LiveRules
 from proxy.server.protection import Protection
-from proxy.server.relay import MAX_BODY_BYTES, refuse, relay
+from proxy.server.relay import refuse, relay
 from proxy.server.seat import BACKLOG, Seat
 from proxy.storage.opening import open_store
 from proxy.storage.store import SqlStore
@@ -34,7 +36,6 @@ from serializers import tokens
 log = logging.getLogger(__name__)
 
 _KEEPALIVE_POLL_SECONDS = 0.5
-_DRAIN_SECONDS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,7 @@ class Settings:
     capture: bool = False
     database: str = field(default="", repr=False)
     access: Access = field(default_factory=Access)
+    timeouts: Timeouts = DEFAULT_TIMEOUTS
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +80,7 @@ async def serving(
     async with AsyncExitStack() as stack:
         store = open_store(settings.data_dir, settings.database)
         stack.push_async_callback(store.aclose)
-        upstream = Dispatcher(settings.upstream, rules)
+        upstream = Dispatcher(settings.upstream, rules, settings.timeouts)
         stack.push_async_callback(upstream.aclose)
         guard = Protection(settings.access, settings.host, store.database, rules, clock, metrics)
         stack.push_async_callback(guard.aclose)
@@ -102,17 +104,18 @@ async def serving(
         await asyncio.to_thread(rules().catalogue.warm)
         await asyncio.to_thread(shipped_weights)
 
-        app = _application(guard.edge(inner, gateway), metrics, store, seat)
+        app = _application(guard.edge(inner, gateway), metrics, store, seat, settings.timeouts)
         app.middlewares.append(guard.door.check)
         add_routes(app, settings.data_dir, clock, settings.database)
         # Started first and so ended last: streams that drain still hold their reservations.
         await stack.enter_async_context(_in_background(guard.run()))
+        await store.catch_up()  # Other nodes' records first, in case the database goes away.
         await stack.enter_async_context(_in_background(gateway.housekeeping.run()))
-        runner = web.AppRunner(
-            app, handler_cancellation=True, access_log=None, shutdown_timeout=_DRAIN_SECONDS
-        )
+        connections = Connections(app, settings.timeouts)
+        runner = connections.runner
         await runner.setup()
-        stack.push_async_callback(runner.cleanup)
+        await stack.enter_async_context(_in_background(connections.watch()))
+        stack.push_async_callback(connections.drain)
         for listener in seat.sockets if seat else ():
             await web.SockSite(runner, listener, backlog=BACKLOG).start()
         if seat is None:
@@ -124,7 +127,7 @@ async def serving(
 
 
 def _application(
-    transport: Transport, metrics: Metrics, store: SqlStore, seat: Seat | None
+    transport: Transport, metrics: Metrics, store: SqlStore, seat: Seat | None, timeouts: Timeouts
 ) -> web.Application:
     async def health(_: web.Request) -> web.Response:
         return web.json_response({"status": "ok", "service": "tokenthrift"})
@@ -140,9 +143,9 @@ def _application(
         return web.Response(body=body, headers={"content-type": content_type})
 
     async def api(request: web.Request) -> web.StreamResponse:
-        return await relay(transport, request)
+        return await relay(transport, request, timeouts)
 
-    app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[_errors_in_api_shape])
+    app = web.Application(middlewares=[_errors_in_api_shape])
     app.router.add_route("*", "/v1/{rest:.*}", api)
     app.router.add_get("/tokenthrift/advice/{name:.+}", api)
     app.router.add_get("/healthz", health)

@@ -1,13 +1,11 @@
 """Between aiohttp's requests and replies and a `Transport`."""
 
-from collections.abc import AsyncIterable
-
 from aiohttp import web
 
 from proxy.dialects import error_for
 from proxy.http import Headers, Request, Response, Transport, TransportError, WholeResponse
-
-MAX_BODY_BYTES = 128 * 2**20
+from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
+from proxy.server.bodies import BodyError, Upload, read_body
 
 # Other endpoints take uploads of up to 500 MB, which are streamed through unread.
 _READ_WHOLE = (
@@ -16,28 +14,30 @@ _READ_WHOLE = (
     "/v1/chat/completions",
     "/v1/responses",
 )
+_ERROR_TYPES = {408: "timeout_error", 413: "request_too_large"}
 
 
-async def relay(transport: Transport, incoming: web.Request) -> web.StreamResponse:
-    path = incoming.rel_url.raw_path
+async def relay(
+    transport: Transport, incoming: web.Request, timeouts: Timeouts = DEFAULT_TIMEOUTS
+) -> web.StreamResponse:
+    """The server must leave bodies compressed: `auto_decompress=False`."""
     if ".." in incoming.path.split("/"):
         return refuse(incoming, 404, "not_found_error", "a path may not leave /v1/")
-    body: bytes | AsyncIterable[bytes] = b""
-    if path in _READ_WHOLE:
-        if (incoming.content_length or 0) > MAX_BODY_BYTES:
-            return _too_large(incoming)
+    headers = Headers(incoming.headers)
+    body: bytes | Upload = b""
+    if incoming.rel_url.raw_path in _READ_WHOLE:
         try:
-            body = await incoming.read()
-        except web.HTTPRequestEntityTooLarge:
-            return _too_large(incoming)
-        except web.RequestPayloadError as error:
-            return refuse(incoming, 400, "invalid_request_error", f"unreadable body: {error}")
+            body = await read_body(incoming, timeouts.client)
+        except BodyError as error:
+            return _refuse_body(incoming, error)
+        headers.popall("content-encoding", None)
     elif incoming.body_exists:
-        body = incoming.content.iter_any()
-    request = Request(
-        incoming.method, incoming.rel_url.raw_path_qs, Headers(incoming.headers), body
-    )
+        body = Upload(incoming, timeouts.client)
+    request = Request(incoming.method, incoming.rel_url.raw_path_qs, headers, body)
     response = await transport.send(request)
+    if isinstance(body, Upload) and body.error:
+        await response.aclose()
+        return _refuse_body(incoming, body.error)
     if isinstance(response, WholeResponse):
         return _whole(response)
     try:
@@ -50,9 +50,11 @@ def refuse(incoming: web.Request, status: int, error_type: str, message: str) ->
     return _whole(error_for(incoming.path, status, error_type, message))
 
 
-def _too_large(incoming: web.Request) -> web.Response:
-    limit = f"the body is larger than {MAX_BODY_BYTES // 2**20} MB"
-    return refuse(incoming, 413, "request_too_large", limit)
+def _refuse_body(incoming: web.Request, error: BodyError) -> web.Response:
+    kind = _ERROR_TYPES.get(error.status, "invalid_request_error")
+    response = refuse(incoming, error.status, kind, str(error))
+    response.force_close()
+    return response
 
 
 def _whole(response: WholeResponse) -> web.Response:

@@ -19,7 +19,8 @@ _GATHER_EVERY_SECONDS = 5.0
 """What a worker counted since it was last asked dies with it. The ledger still has it."""
 _GATHER_SECONDS = 2.0
 _LONGEST_PAUSE_SECONDS = 10.0
-_STOP_SECONDS = 60.0
+_STOP_SECONDS = 30.0
+"""After the drain, for closing the books."""
 
 _processes = multiprocessing.get_context("spawn")
 
@@ -72,7 +73,10 @@ class _Worker:
 class Supervisor:
     """`work` runs in each worker, so it must be picklable."""
 
-    def __init__(self, work: Callable[[Seat], None], count: int, host: str, port: int) -> None:
+    def __init__(
+        self, work: Callable[[Seat], None], count: int, host: str, port: int, drain_seconds: float
+    ) -> None:
+        self._drain_seconds = drain_seconds
         self._work = work
         self._count = count
         self._sockets = _listen(host, port)
@@ -108,7 +112,7 @@ class Supervisor:
             listener.close()
         for worker in self._workers:
             worker.process.terminate()
-        deadline = time.monotonic() + _STOP_SECONDS
+        deadline = time.monotonic() + self._drain_seconds + _STOP_SECONDS
         while self._workers and time.monotonic() < deadline:
             self._attend()
         for worker in self._workers:

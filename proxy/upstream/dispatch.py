@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
 
+from proxy.gateway.offload import offload_if
 from proxy.http import Request, Response, error_response
+from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
 from proxy.prompt.spans import UnreadableError
 from proxy.upstream.delivery import SKIP_HEADER
 from proxy.upstream.fallback import first_to_answer
@@ -16,13 +18,17 @@ from routing_rules.loader import RuleSet
 from routing_rules.providers import DEFAULT_PROVIDER
 from routing_rules.upstreams import Upstream
 
+_INLINE_BYTES = 2**20
+
 
 class Dispatcher:
     """A `Transport` that answers as Anthropic does, whoever serves. Create it in a running loop."""
 
-    def __init__(self, default_url: str, rules: Callable[[], RuleSet]) -> None:
-        self._default = HttpUpstream(default_url)
-        self._providers = Providers()
+    def __init__(
+        self, default_url: str, rules: Callable[[], RuleSet], timeouts: Timeouts = DEFAULT_TIMEOUTS
+    ) -> None:
+        self._default = HttpUpstream(default_url, timeouts)
+        self._providers = Providers(timeouts)
         self._rules = rules
 
     async def send(self, request: Request) -> Response:
@@ -35,7 +41,7 @@ class Dispatcher:
         if not is_message or not isinstance(body, bytes):
             return await self._to_default(request, catalogue, 404, "no upstream has this endpoint")
         try:
-            call = Outgoing(request, body)
+            call = await offload_if(len(body) > _INLINE_BYTES, partial(Outgoing, request, body))
         except UnreadableError as error:
             return await self._to_default(request, catalogue, 400, f"unreadable body: {error}")
         upstreams = _upstreams_for(call.model, catalogue)

@@ -6,6 +6,7 @@ import re
 from typing import Protocol
 
 from proxy.http import Response, TransportError, error_response
+from proxy.limits import Timeouts
 from proxy.upstream.compatible import Compatible
 from proxy.upstream.hosts import Hosts
 from proxy.upstream.outgoing import Outgoing, Target
@@ -24,8 +25,8 @@ class _Wire(Protocol):
 
 
 class Providers:
-    def __init__(self) -> None:
-        self._hosts = Hosts()
+    def __init__(self, timeouts: Timeouts) -> None:
+        self._hosts = Hosts(timeouts)
         self._translator = Translator(self._hosts)
         self._wires: dict[str, _Wire] = {
             ANTHROPIC: Compatible(self._hosts),

@@ -1,17 +1,24 @@
 """An HTTP upstream that speaks Anthropic's API."""
 
+import asyncio
 import io
+import socket
+from contextlib import suppress
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from proxy.http import Headers, Request, Response, TransportError
+from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
 from proxy.upstream.delivery import SKIP_HEADER
 
 CONNECT_TIMEOUT_SECONDS = 30
-SILENCE_TIMEOUT_SECONDS = 3600
-"""The provider allows an unstreamed request about an hour."""
+POOLED_SECONDS = 15
+"""Less than servers keep an idle connection, so that one is rarely closed just as it is used."""
+_PROBE_SECONDS = 60
+_LARGE_CHUNK = 2**16
 
 _HOP_BY_HOP = (
     "connection",
@@ -24,22 +31,26 @@ _HOP_BY_HOP = (
     "transfer-encoding",
     "upgrade",
 )
-# Bodies are decompressed on both sides, and each connection frames its own.
-_FRAMING = ("content-length", "content-encoding")
-_NOT_FORWARDED = (*_HOP_BY_HOP, *_FRAMING, "host", "expect", "accept-encoding", SKIP_HEADER)
-_NOT_RETURNED = (*_HOP_BY_HOP, *_FRAMING)
+# Each connection frames its own bodies, and replies are decompressed.
+_NOT_FORWARDED = (*_HOP_BY_HOP, "content-length", "host", "expect", "accept-encoding", SKIP_HEADER)
+_NOT_RETURNED = (*_HOP_BY_HOP, "content-length", "content-encoding")
 
 
 class HttpUpstream:
-    """Create it inside a running event loop."""
+    """Create it inside a running event loop.
 
-    def __init__(self, base_url: str) -> None:
+    A POST is never sent again, even when a pooled connection turns out to be dead: nothing shows
+    whether upstream had it, and so whether it is billed. The client's own retry decides.
+    """
+
+    def __init__(self, base_url: str, timeouts: Timeouts = DEFAULT_TIMEOUTS) -> None:
+        self._timeouts = timeouts
         self._base_url = base_url.rstrip("/")
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(
-                sock_connect=CONNECT_TIMEOUT_SECONDS, sock_read=SILENCE_TIMEOUT_SECONDS
+            connector=aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=POOLED_SECONDS, socket_factory=self._socket
             ),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("user-agent", "accept", "content-type"),
             proxy=_proxy_for(URL(base_url)),
@@ -49,33 +60,59 @@ class HttpUpstream:
         headers = _without(request.headers, _NOT_FORWARDED)
         is_upload = not isinstance(request.body, bytes)
         length = request.headers.get("content-length")
-        if is_upload and length and "content-encoding" not in request.headers:
+        if is_upload and length:
             headers["content-length"] = length
+        url = URL(self._base_url + request.target, encoded=True)
+        # aiohttp's own read time-out starts only once upstream has taken the whole body.
+        patience = asyncio.timeout(self._timeouts.upstream)
         try:
-            reply = await self._session.request(
-                request.method,
-                URL(self._base_url + request.target, encoded=True),
-                headers=headers,
-                data=_payload(request),
-                allow_redirects=False,
-            )
+            async with patience:
+                reply = await self._session.request(
+                    request.method,
+                    url,
+                    headers=headers,
+                    data=_payload(request),
+                    allow_redirects=False,
+                )
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise TransportError(_describe(error)) from error
-        return _HttpResponse(reply)
+            silence = f"no reply began within {self._timeouts.upstream:g} s"
+            raise TransportError(silence if patience.expired() else _describe(error)) from error
+        return _HttpResponse(reply, self._timeouts)
 
     async def aclose(self) -> None:
         await self._session.close()
 
+    def _socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
+        """Probes keep a long, silent call alive through a NAT, and find a peer that has gone."""
+        opened = socket.socket(*address[:3])
+        opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        # Without the second, closing would wait for ever on bytes that upstream does not take.
+        unsent_ms = round(self._timeouts.stream * 1000)
+        for name, value in (("TCP_KEEPIDLE", _PROBE_SECONDS), ("TCP_USER_TIMEOUT", unsent_ms)):
+            with suppress(AttributeError, OSError):  # Not every system has them.
+                opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        return opened
+
 
 class _HttpResponse(Response):
-    def __init__(self, reply: aiohttp.ClientResponse) -> None:
+    def __init__(self, reply: aiohttp.ClientResponse, timeouts: Timeouts) -> None:
         super().__init__(reply.status, _without(Headers(reply.headers), _NOT_RETURNED))
         self._reply = reply
+        self._patience = timeouts.stream if self.is_event_stream else timeouts.upstream
 
     async def read_chunk(self) -> bytes:
+        content = self._reply.content
         try:
-            return await self._reply.content.readany()
-        except (aiohttp.ClientError, TimeoutError) as error:
+            chunk = content.read_nowait()
+            if len(chunk) >= _LARGE_CHUNK:
+                await asyncio.sleep(0)  # A compressed reply can go on and on without any waiting.
+            if chunk or content.is_eof():
+                return chunk
+            async with asyncio.timeout(self._patience):
+                return await content.readany()
+        except TimeoutError as error:
+            raise TransportError(f"it was silent for {self._patience:g} s") from error
+        except (aiohttp.ClientError, HttpProcessingError) as error:
             raise TransportError(_describe(error)) from error
 
     async def aclose(self) -> None:

@@ -106,7 +106,7 @@ async def test_a_miss_on_a_first_request_does_not_count_as_a_loss(rig):
     assert await rig.metric("lever_rests_total") == 0
 
 
-@pytest.mark.parametrize("broken", ["proxy.gateway.rewriter.choose", "proxy.gateway.gateway.plan"])
+@pytest.mark.parametrize("broken", ["proxy.gateway.rewriter.choose", "proxy.gateway.exchange.plan"])
 async def test_a_fault_of_our_own_in_a_long_conversation_fails_nothing(start, monkeypatch, broken):
     def fail(*arguments):
         raise RuntimeError("forced")

@@ -1,0 +1,22 @@
+"""How much the gateway holds, and for how long. docs/limits.md lists them all."""
+
+from dataclasses import dataclass
+
+MAX_BODY_BYTES = 128 * 2**20
+"""The provider's limit on a request. It also bounds a whole reply, and one event of a stream."""
+
+
+@dataclass(frozen=True, slots=True)
+class Timeouts:
+    """In seconds."""
+
+    client: float = 120
+    """Longer than load balancers and HTTP clients keep an idle connection, so they close first."""
+    upstream: float = 3600
+    """The provider allows an unstreamed request about an hour."""
+    stream: float = 600
+    """Twice the silence after which the provider's SDK gives up."""
+    drain: float = 30
+
+
+DEFAULT_TIMEOUTS = Timeouts()
