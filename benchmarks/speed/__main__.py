@@ -1,0 +1,68 @@
+"""Times tokenthrift beside a bare relay, the LiteLLM proxy and Headroom, and compares their bills.
+
+uv run python -m benchmarks.speed [DATA_FOLDER]
+"""
+
+from pathlib import Path
+
+import click
+import uvloop
+
+from benchmarks.savings import DEFAULT_DATA
+from benchmarks.speed import bills, chart, isolation, report, systems, timing
+from benchmarks.speed.targets import targets
+from proxy.replay.reading import read_recordings
+
+
+@click.command(help=__doc__)
+@click.argument("data", type=click.Path(exists=True, path_type=Path), default=DEFAULT_DATA)
+@click.option("--only", type=click.Choice(["timing", "bills"]), help="Run one half.")
+@click.option("--no-peers", is_flag=True, help="Only tokenthrift and the relay.")
+@click.option(
+    "--peers-dir",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    default=lambda: Path.home() / ".cache/tokenthrift/peers",
+    help="Where the peers are installed.  [default: ~/.cache/tokenthrift/peers]",
+)
+@click.option(
+    "--per-source",
+    type=click.IntRange(1),
+    default=2,
+    show_default=True,
+    help="Conversations of each source that are billed.",
+)
+@click.option("--chart", "picture", type=click.Path(dir_okay=False, path_type=Path), help="A PNG.")
+def main(
+    data: Path,
+    only: str | None,
+    no_peers: bool,
+    peers_dir: Path,
+    per_source: int,
+    picture: Path | None,
+) -> None:
+    timed, billed = (
+        [system for system in group if not (no_peers and system.peer)]
+        for group in (systems.TIMED, systems.BILLED)
+    )
+    if not isolation.is_isolated():
+        systems.install([*timed, *billed], peers_dir)
+        isolation.run_again_isolated("--peers-dir", str(peers_dir))
+    isolation.raise_loopback()
+    corpus = read_recordings([data / "corpus" / "conversations"]).recordings
+    if not corpus:
+        raise click.ClickException(f"{data} has no conversations in corpus/conversations")
+    missed = []
+    if only != "bills":
+        timings = uvloop.run(timing.measure(timed, corpus, peers_dir))
+        report.print_tables(timings)
+        if picture:
+            chart.draw(timings, picture)
+        missed = [target.measure for target in targets(timings) if not target.is_met]
+    if only != "timing":
+        uvloop.run(bills.compare(billed, corpus, per_source, peers_dir))
+    if missed:
+        raise click.ClickException("missed: " + "; ".join(missed))
+
+
+if __name__ == "__main__":
+    main()
