@@ -20,6 +20,7 @@ from pathlib import Path
 
 import click
 
+from proxy.insight.observation import Debt, Observation, Parts, ToolUse, Work
 from proxy.ledger.books import GROUPINGS
 from proxy.ledger.period import DAY, timestamp
 from proxy.ledger.record import CacheMiss, CallRecord, Decision, Option, Usage
@@ -70,7 +71,28 @@ def calls(count: int, days: float, per_conversation: int) -> Iterator[CallRecord
             actual_usd=actual,
             baseline_usd=actual + saved,
             savings={"routing": saved},
+            arm="holdout" if conversation % 7 == 0 else "treated",
+            session=f"{conversation * 0x9E3779B97F4A7C15 % 2**64:016x}",
+            context=observation(rng, is_first=index == 0),
         )
+
+
+def observation(rng: random.Random, is_first: bool) -> Observation:
+    """One call of one of 12 tools, which half the time is on one of a project's 300 files."""
+    file = rng.randrange(300).to_bytes(8) if rng.random() < 0.5 else b""
+    return Observation(
+        window=200_000,
+        parts=Parts(9000, 12_000, rng.randrange(10**5), 200, 8000),
+        opens=rng.random() < 0.03,
+        user_turn=rng.random() < 0.1,
+        toolset=b"toolset!",
+        schemas=tuple((f"tool{n}", 300) for n in range(40)) if is_first else (),
+        schemas_usd=0.002,
+        uses=(ToolUse(f"tool{rng.randrange(12)}", 900, False, "read" if file else "", file),),
+        usd_per_new_token=6e-6,
+        work=Work(1, 1, errors=int(rng.random() < 0.03)),
+        debt=Debt(file_usd=0.001),
+    )
 
 
 async def fill(folder: Path, records: Iterator[CallRecord]) -> None:
@@ -133,6 +155,7 @@ def time_reports(folder: Path, empty: Path, days: float) -> bool:
     edges = ("--since", since, "--until", until)
     cases = {f"--by {by}": ("--by", by) for by in GROUPINGS} | {
         "--json": ("--json",),
+        "--context": ("--context",),
         "--json, a period cut mid-minute": ("--json", *edges),
         "--csv --by project, the same": ("--csv", "--by", "project", *edges),
         "--csv --by conversation": ("--csv", "--by", "conversation"),

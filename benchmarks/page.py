@@ -40,6 +40,7 @@ CASES = {
     "a period cut mid-minute": (
         f"since={timestamp(START + 3 * DAY + 137)}&until={timestamp(START + 27 * DAY + 137)}"
     ),
+    "rot and rework": "view=context",
     "subscription traffic": "billing=subscription",
     f"a conversation of {LONG_CALLS:,} calls": "conversation=long-0",
 }

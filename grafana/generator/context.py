@@ -42,7 +42,7 @@ def _headlines() -> list[Panel]:
         figure("Schemas never called", _UNUSED, f"sum({_NEVER_CALLED})", USD, WASTE),
         figure(
             "Reads that are re-reads",
-            "Of a file that the conversation had already read or edited.",
+            "At least half of their lines had already been read in the conversation.",
             ratio(rereads, reads),
             SHARE,
         ).no_value("No reads"),

@@ -11,6 +11,7 @@ from routing_rules.vocabulary import TaskClass
 _USER_AGENT = "claude-cli/2.1.0 (external, cli)"
 _TOOLS = ("Agent", "Bash", "Edit", "Glob", "Grep", "Read", "Write")
 _MCP_TOOLS = 40
+_MCP_SERVERS = ("crm", "erp", "wiki")
 
 _PROMPTS: dict[TaskClass, tuple[str, ...]] = {
     "lookup": ("Where is the coupon limit defined?", "Which module sends the receipts?"),
@@ -45,7 +46,8 @@ def coding_agent(rng: Random, project: str, *, tool_search: bool = True) -> Agen
         tools.append(filler.tool(rng, "ToolSearch", 12))
     else:
         tools += [
-            filler.tool(rng, f"mcp__crm{n}__{filler.name(rng)}", 12) for n in range(_MCP_TOOLS)
+            filler.tool(rng, f"mcp__{_MCP_SERVERS[n % 3]}__{filler.name(rng)}_{n}", 12)
+            for n in range(_MCP_TOOLS)
         ]
     params: Json = {
         "model": OPUS,

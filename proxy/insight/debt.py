@@ -4,8 +4,12 @@ import re
 
 from xxhash import xxh32_digest
 
+from proxy.insight.lines import Lines
 from proxy.insight.trail import ProjectMemory, Trail, with_mark
 
+_MOST = 0.5
+_READS_OF_A_CONVERSATION = 512
+_READS_OF_A_PROJECT = 2048
 _SENTENCE_END = re.compile(r"[.!?]\s|\n")
 _MIN_SENTENCE = 40
 _MAX_SENTENCES = 32
@@ -14,34 +18,35 @@ _CHARACTERS_PER_TOKEN = 4.5
 
 
 class Intake:
-    """The files and sentences of one turn that are new to its conversation."""
+    """The lines and sentences of one turn that are new to its conversation."""
 
     def __init__(self, trail: Trail, project: ProjectMemory) -> None:
         self.file_tokens = self.text_tokens = 0
         self._trail = trail
         self._project = project
-        self._files: list[bytes] = []
+        self._lines: list[Lines] = []
         self._sentences: list[bytes] = []
 
-    def take_file(self, mark: bytes, tokens_read: int) -> bool:
-        """Whether the conversation has had this file before."""
-        if mark in self._trail.known:
-            return True
-        self._trail.known = with_mark(self._trail.known, mark)
-        if mark in self._project.files:
-            self.file_tokens += tokens_read
-        else:
-            self._files.append(mark)
-        return False
+    def take_lines(self, lines: Lines, tokens: int) -> bool:
+        """Whether the conversation has read most of them before."""
+        own = lines.share_in(self._trail.lines)
+        if own < 1:
+            self._trail.lines = lines.added_to(self._trail.lines, _READS_OF_A_CONVERSATION)
+            # The project's lines include this conversation's.
+            anyones = lines.share_in(self._project.lines)
+            self.file_tokens += round(tokens * max(anyones - own, 0))
+            if anyones < 1:
+                self._lines.append(lines)
+        return own >= _MOST
 
     def take_text(self, typed: str, salt: bytes) -> None:
         pieces = _SENTENCE_END.split(typed[:_CHARACTERS_READ].lower())
         for piece in [p for p in pieces if len(p) >= _MIN_SENTENCE][:_MAX_SENTENCES]:
             sentence = " ".join(piece.split()).rstrip(".!?")
             mark = xxh32_digest(salt + sentence.encode(errors="replace"))
-            if mark in self._trail.known:
+            if mark in self._trail.sentences:
                 continue
-            self._trail.known = with_mark(self._trail.known, mark)
+            self._trail.sentences = with_mark(self._trail.sentences, mark)
             if mark in self._project.sentences:
                 self.text_tokens += round(len(sentence) / _CHARACTERS_PER_TOKEN)
             else:
@@ -49,8 +54,8 @@ class Intake:
 
     def tell_project(self) -> None:
         project = self._project
-        for mark in self._files:
-            project.files = with_mark(project.files, mark)
+        for lines in self._lines:
+            project.lines = lines.added_to(project.lines, _READS_OF_A_PROJECT)
         for mark in self._sentences:
             project.sentences = with_mark(project.sentences, mark)
-        project.changed |= bool(self._files or self._sentences)
+        project.changed |= bool(self._lines or self._sentences)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 MIN_SESSIONS = 20
 """In each arm, that add to a measure."""
-MAX_SESSIONS = 20_000
+MAX_SESSIONS = 10_000
 """The latest of each arm are compared."""
 CONFIDENCE = 0.95
 """That the intervals of all three measures hold at once."""

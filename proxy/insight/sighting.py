@@ -8,6 +8,7 @@ from xxhash import xxh3_64_digest
 
 from proxy.insight.advice import reasons_to_start_afresh
 from proxy.insight.debt import Intake
+from proxy.insight.lines import lines_read
 from proxy.insight.observation import Debt, Observation, Parts, ToolUse, Work
 from proxy.insight.origins import follows_compaction, server_compaction_in
 from proxy.insight.rounds import MAX_TOOL_NAME, Step, count_round, newest_steps, next_streak
@@ -24,6 +25,9 @@ _MIN_REPEAT_TOKENS = 50
 _MAX_PATH = 256
 _MAX_LISTED = 1000
 _FILE_HASH_SIZE = 8
+
+_Tariff = tuple[tuple[int, float], ...]
+"""Runs of tokens in prompt order, each with its price."""
 
 
 @dataclass(slots=True)
@@ -107,7 +111,8 @@ class Sighting:
         prompt, role, is_first = situation.prompt, situation.purpose.role, not trail.blocks
         if role == "compaction":
             if earlier:  # Some clients ask for the summary in a conversation of its own.
-                trail.known, trail.recent = earlier.known, earlier.recent
+                trail.lines, trail.sentences = earlier.lines, earlier.sentences
+                trail.recent = earlier.recent
         elif role in ("main", "subagent"):
             last = earlier if is_first else trail
             has_shrunk = is_first or len(prompt.blocks) < trail.blocks
@@ -126,7 +131,8 @@ class Sighting:
     def _note_compaction(self, before: Trail) -> None:
         trail = self._trail
         self._seen.before_compaction = Work.sum(before.recent)
-        trail.known, trail.rounds_to_compare = before.known, COMPARED_ROUNDS
+        trail.lines, trail.sentences = before.lines, before.sentences
+        trail.rounds_to_compare = COMPARED_ROUNDS
         trail.recent, trail.failures, trail.streak = (), (), Streak()
 
     def _empty(self) -> None:
@@ -162,21 +168,23 @@ class Sighting:
                 trail.rounds_to_compare -= 1
                 seen.after_compaction = True
         role = self._situation.purpose.role
-        typed = typed_now(prompt) if role != "compaction" else ""
+        has_words = len(steps) < len(prompt.blocks) - prompt.starts[prompt.newest_turn]
+        typed = typed_now(prompt) if has_words and role != "compaction" else ""
         if typed:
             self._intake.take_text(typed, self._background.salt)
         seen.user_turn = seen.opens or (role == "main" and bool(typed))
 
     def _use(self, step: Step) -> ToolUse:
-        call, result = step.call, step.result
+        prompt, call, result = self._situation.prompt, step.call, step.result
         use = ToolUse(step.tool, call.tokens + result.tokens, result.failed)
         if call.file_span and not result.failed:
-            is_read = call.access == "read"
-            had_it = self._intake.take_file(call.file[:MARK_SIZE], use.tokens if is_read else 0)
-            use.access = "reread" if is_read and had_it else call.access
-            use.file = call.file[:_FILE_HASH_SIZE]
+            use.access, use.file = call.access, call.file[:_FILE_HASH_SIZE]
+            if use.access == "read" and self._intake.take_lines(
+                lines_read(prompt, step), use.tokens
+            ):
+                use.access = "reread"
             if self._background.keeps_paths:
-                path = self._situation.prompt.string_at(step.call_number, call.file_span)
+                path = prompt.string_at(step.call_number, call.file_span)
                 use.path = path if len(path) <= _MAX_PATH else "…" + path[1 - _MAX_PATH :]
         return use
 
@@ -194,10 +202,12 @@ class Sighting:
     def _price(self, usage: Usage, model: Model | None, scale: float) -> None:
         prompt, trail, seen, intake = self._situation.prompt, self._trail, self._seen, self._intake
         turn = prompt.tokens - _tokens_before(prompt, prompt.starts[prompt.newest_turn])
-        old = max(usage.prompt - max(round(turn * scale), 1), 0)
-        old_usd = _usd_of_first(old, usage, model)
-        new_price = (_usd_of_first(usage.prompt, usage, model) - old_usd) / (usage.prompt - old)
-        seen.schemas_usd = _usd_of_first(seen.parts.schemas, usage, model)
+        billed = usage.prompt
+        old = max(billed - max(round(turn * scale), 1), 0)
+        tariff = _tariff(usage, model)
+        old_usd = _usd_of_first(old, tariff)
+        new_price = (_usd_of_first(billed, tariff) - old_usd) / (billed - old)
+        seen.schemas_usd = _usd_of_first(seen.parts.schemas, tariff)
         if seen.uses:
             seen.usd_per_new_token = new_price
         files, text = trail.file_debt_tokens, trail.text_debt_tokens
@@ -205,7 +215,7 @@ class Sighting:
         trail.text_debt_tokens += intake.text_tokens
         if trail.file_debt_tokens or trail.text_debt_tokens:
             # Spread over the untrimmed size, so that what trimming has cleared is not charged.
-            old_price = old_usd / max(old + trail.size - usage.prompt, 1)
+            old_price = old_usd / max(old + trail.size - billed, 1)
             seen.debt = Debt(
                 round(intake.file_tokens * scale),
                 round(intake.text_tokens * scale),
@@ -218,17 +228,22 @@ def _tokens_before(prompt: Prompt, block: int) -> int:
     return prompt.sizes[block - 1] if block else 0
 
 
-def _usd_of_first(tokens: int, usage: Usage, model: Model | None) -> float:
+def _tariff(usage: Usage, model: Model | None) -> _Tariff:
     """A prompt's front is read from the cache, then comes what is written, then the rest."""
     if model is None:
-        return 0.0
-    prices, usd = model.prices_at(usage.prompt), 0.0
-    for available, price in (
+        return ()
+    prices = model.prices_at(usage.prompt)
+    return (
         (usage.cache_read, prices.cache_read),
         (usage.cache_write_1h, prices.cache_write_1h),
         (usage.cache_write_5m, prices.cache_write_5m),
         (usage.input, prices.input),
-    ):
+    )
+
+
+def _usd_of_first(tokens: int, tariff: _Tariff) -> float:
+    usd = 0.0
+    for available, price in tariff:
         if tokens <= available:
             return usd + tokens * price
         usd, tokens = usd + available * price, tokens - available

@@ -51,8 +51,9 @@ class Trail(Struct, omit_defaults=True):
     file_debt_tokens: int = 0
     text_debt_tokens: int = 0
 
-    known: bytes = b""
-    """The files and sentences that it has had, before any compaction too."""
+    lines: bytes = b""
+    sentences: bytes = b""
+    """These two are what it has read and been told, before any compaction too."""
     recent: tuple[Work, ...] = ()
     failures: tuple[Failure, ...] = ()
     streak: Streak = Streak()
@@ -62,9 +63,9 @@ class Trail(Struct, omit_defaults=True):
 
 
 class ProjectMemory(Struct):
-    """The files and sentences that one tenant's conversations in a project have had."""
+    """The lines and sentences that one tenant's conversations in a project have had."""
 
-    files: bytes = b""
+    lines: bytes = b""
     sentences: bytes = b""
     changed: bool = False
     saved_at: float = 0.0

@@ -23,20 +23,14 @@ def context_blocks(context: ContextReport, title: str = "Context") -> Iterator[R
     """A few lines, or everything if the report was read with its maps."""
     if not context.requests:
         return
-    parts = asdict(context.prompt_tokens)
-    total = sum(parts.values())
-    lines = list(wording.findings(context))
     if context.projects is None:
-        shares = (f"{LABELS[part].lower()} {share(n, total)}" for part, n in parts.items() if n)
-        lines.insert(0, f"Prompt tokens: {', '.join(shares)}.")
-        if context.compactions:
-            lines.append(f"{counted(context.compactions, 'compaction')}.")
         more = Text(
             "--context shows the compaction tax, and each project's tools and files.", "dim"
         )
-        yield Group(plain(title, "bold"), *map(plain, lines), more)
+        yield Group(plain(title, "bold"), *map(plain, wording.in_brief(context)), more)
         return
-    yield Group(plain(title, "bold"), *map(plain, lines))
+    yield Group(plain(title, "bold"), *map(plain, wording.findings(context)))
+    parts = asdict(context.prompt_tokens)
     yield _shares("Where prompt tokens go", "Tokens", {LABELS[p]: n for p, n in parts.items()})
     yield _shares("Window fill", "Requests", context.requests_by_fill)
     if context.work.rounds:

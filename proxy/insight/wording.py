@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import asdict
+
 from proxy.insight.advice import FULL, SAME_ERRORS
 from proxy.insight.holdout import MIN_SESSIONS, Comparison, Measure, Verdict
 from proxy.insight.report import ContextReport
@@ -66,6 +68,17 @@ def compaction_note(context: ContextReport) -> str:
     if unlinked := context.compactions - context.linked_compactions:
         note += f" {unlinked:,} had no rounds on record before."
     return note + (" Too few to conclude from." if context.compactions < _FEW_COMPACTIONS else "")
+
+
+def in_brief(context: ContextReport) -> Iterator[str]:
+    """For where there are no tables."""
+    parts = asdict(context.prompt_tokens)
+    total = sum(parts.values())
+    shares = (f"{LABELS[part].lower()} {share(n, total)}" for part, n in parts.items() if n)
+    yield f"Prompt tokens: {', '.join(shares)}."
+    yield from findings(context)
+    if context.compactions:
+        yield f"Conversations were compacted {counted(context.compactions, 'time')}."
 
 
 def findings(context: ContextReport) -> Iterator[str]:

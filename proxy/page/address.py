@@ -35,6 +35,8 @@ class Address:
     by: Grouping = "class"
     conversation: str = ""
     page: int = 1
+    view: str = ""
+    project: str = ""
 
     @classmethod
     def parse(cls, query: Mapping[str, str]) -> Self:
@@ -61,6 +63,8 @@ class Address:
             by=one_of("by", BREAKDOWNS) or usual.by,
             conversation=text("conversation"),
             page=int(page),
+            view=one_of("view", ("context",)),
+            project=text("project"),
         )
 
     def period(self, now: float) -> Period:

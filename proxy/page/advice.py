@@ -80,8 +80,11 @@ _LEVERS: dict[Lever, tuple[str, str]] = {
 
 # What a record's `rule` says when no line of a rules file chose the model.
 _NOT_EDITABLE = frozenset(
-    ("", "bypass", "compaction", "continuing", "escalation", "fallback", "keepalive", "observe")
-) | {"pin", "resting", "routing-off", "safety-check", "thread", "unknown-model", "unread"}
+    ("", "bypass", "compaction", "continuing", "escalation", "fallback", "holdout", "keepalive")
+).union(
+    ("observe", "pin", "resting", "routing-off", "safety-check", "thread"),
+    ("unknown-model", "unread"),
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from proxy.insight.holdout import Comparison
+from proxy.insight.report import ContextReport, read_holdout
 from proxy.ledger.books import Books, Selection
 from proxy.ledger.period import Period
 from proxy.ledger.record import CallRecord
@@ -47,6 +49,8 @@ class Overview:
     conversations: Table
     openings: dict[str, CallRecord | None]
     """The first call of each conversation shown, which says whose it is."""
+    context: ContextReport
+    holdout: Comparison | None
 
     @classmethod
     def read(cls, books: Books, address: Address, period: Period) -> Self:
@@ -80,4 +84,6 @@ class Overview:
             breakdown=Table.of(books.groups(selection, address.by, _ROWS), totals),
             conversations=Table.of(dearest, totals),
             openings={name: books.first_call(name) for name in dearest},
+            context=ContextReport.read(books.context, selection),
+            holdout=read_holdout(books.context, selection),
         )

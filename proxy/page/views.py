@@ -7,13 +7,16 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
+from msgspec.structs import asdict
 
+from proxy.insight import wording
 from proxy.ledger.books import Books, Selection
 from proxy.ledger.display import counted, dollars, share
 from proxy.ledger.period import Period
 from proxy.ledger.report import ASSUMPTION
 from proxy.page.address import BREAKDOWNS, PERIODS, Address
 from proxy.page.charts import percent, short_count
+from proxy.page.context import ContextPage
 from proxy.page.overview import Overview
 from proxy.page.timeline import Timeline
 from proxy.storage.base import StorageError
@@ -34,6 +37,9 @@ def answer(
         with open_books(data_dir, database_url) as books:
             if address.conversation:
                 return _conversation(books, address)
+            if address.view:
+                view = ContextPage.read(books, address, period)
+                return 200, _render("context.html", address=address, view=view)
             return _overview(books, address, period, origin)
     except StorageError as error:
         return _problem(503, "The ledger cannot be read", str(error))
@@ -81,9 +87,11 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.globals.update(ASSUMPTION=ASSUMPTION, BREAKDOWNS=BREAKDOWNS, PERIODS=PERIODS)
+_templates.globals.update(wording=wording)
 _templates.filters.update(
     counted=counted,
     dollars=dollars,
+    fields=asdict,
     percent=percent,
     share=share,
     shell=shlex.quote,

@@ -56,13 +56,13 @@ class Summary:
                 report = Report.read(books, maps=maps)
         return cls(
             rules=rules,
-            report=Report(period, report.by, report.billed, report.subscription),
+            report=replace(report, period=period),
             by_source={name: totals(played) for name, played in result.by_source().items()},
             dominance=_dominance(result.played),
             simulator_usd=result.billed_usd,
             skipped=library.skipped,
             refused=result.refused,
-            notes=list(_notes(result, library, period)),
+            notes=list(_notes(result, library, period, maps)),
         )
 
     @property
@@ -128,7 +128,7 @@ def _share_saved(part: Totals) -> float:
     return part.saved_usd / part.baseline_usd if part.baseline_usd else 0.0
 
 
-def _notes(result: Result, library: Library, period: Period) -> Iterator[str]:
+def _notes(result: Result, library: Library, period: Period, maps: bool) -> Iterator[str]:
     formats = Counter(recording.format for recording in library.recordings)
     if formats["transcript"]:
         yield (
@@ -152,6 +152,10 @@ def _notes(result: Result, library: Library, period: Period) -> Iterator[str]:
         )
     if period != Period() and (undated := formats["conversation"] + formats["timing"]):
         yield f"The period does not apply to {counted(undated, 'recording')} without dates."
+    if maps and formats["conversation"]:
+        yield "Conversation files have no dates, so their days of last use are made up."
+    if maps and formats["transcript"]:
+        yield "Transcripts leave out tool schemas, whose tokens count as system prompt."
     if result.unknown_models:
         names = ", ".join(sorted(name or "(none)" for name in result.unknown_models))
         yield f"Not in the catalogue, so asked for as {FALLBACK_MODEL}: {names}."
