@@ -159,7 +159,10 @@ async def test_keepalives_stop_with_their_key(start_team):
     assert kept_for.count("revoked") == 1 and kept_for.count("kept") >= 3
 
 
-async def test_known_keys_work_while_the_database_is_down(start_team, database_url, postgres):
+async def test_known_keys_work_while_the_database_is_down(
+    start_team, database_url, postgres, monkeypatch
+):
+    monkeypatch.setattr("proxy.storage.patience.GRACE_SECONDS", 0.0)
     team = await start_team(database=database_url)
     rig, live, revoked = team.rig, await team.key("live"), await team.key("revoked")
     keyring = rig.server.protection.keyring
