@@ -10,3 +10,24 @@ TaskClass = Literal[
     "lookup", "format", "summarize", "chore", "code", "bugfix", "architecture", "debug"
 ]
 TASK_CLASSES: tuple[TaskClass, ...] = get_args(TaskClass)
+
+BUILT_IN_RULES = (
+    "budget",
+    "bypass",
+    "compaction",
+    "continuing",
+    "escalation",
+    "fallback",
+    "holdout",
+    "keepalive",
+    "observe",
+    "pin",
+    "resting",
+    "routing-off",
+    "safety-check",
+    "thread",
+    "unknown-model",
+    "unread",
+)
+"""What the ledger names as the rule when neither an ordered rule nor the class chose the model."""
+CLASS_RULES = {task_class: f"class:{task_class}" for task_class in TASK_CLASSES}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from proxy.access.settings import ADMIN_TOKEN, PROVIDER_KEY
 from proxy.launch.addresses import endpoint
 
 BASE_URL = "ANTHROPIC_BASE_URL"
@@ -14,7 +15,9 @@ _PROXIES = ("http_proxy", "https_proxy", "all_proxy")
 
 def client_environment(given: Mapping[str, str], url: str, gateways: list[str]) -> dict[str, str]:
     """`url` takes the place of any of `gateways`. The user's other choices stand."""
-    environment = {**given, BASE_URL: url}
+    # The gateway's own secrets are not the agent's to read.
+    environment = {name: given[name] for name in given.keys() - {PROVIDER_KEY, ADMIN_TOKEN}}
+    environment[BASE_URL] = url
     for name, value in ((HINT_HEADERS, "1"), (TOOL_SEARCH, "true")):
         environment[name] = given.get(name) or value
     openai_urls = {endpoint(given[name]) for name in _OPENAI_BASE_URLS if given.get(name)}

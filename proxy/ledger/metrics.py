@@ -12,7 +12,7 @@ from proxy.insight.metrics import ContextMetrics
 from proxy.ledger.limit_metrics import LimitMetrics
 from proxy.ledger.record import LEVERS, CallRecord, Lever, MissCause, Usage
 from proxy.ledger.series import NONE, OTHER, Names, SignedDollars, Tally
-from routing_rules.vocabulary import TASK_CLASSES, TIERS
+from routing_rules.vocabulary import BUILT_IN_RULES, CLASS_RULES, TASK_CLASSES, TIERS
 
 RestCause = Literal["refusal", "loss"]
 
@@ -76,7 +76,7 @@ class Metrics:
         prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         self._models = Names(known_models)
-        self._rules = Names((), MAX_UNDECLARED_RULES)
+        self._rules = Names((*BUILT_IN_RULES, *CLASS_RULES.values()), MAX_UNDECLARED_RULES)
         self._names = {
             "model": self._models,
             "class": Names(TASK_CLASSES),

@@ -8,6 +8,7 @@ from proxy.ledger.books import MissTotal
 from proxy.ledger.display import counted, dollars
 from proxy.ledger.record import Lever
 from proxy.ledger.totals import Totals
+from routing_rules.vocabulary import BUILT_IN_RULES
 
 _MIN_USD = 0.005
 _MIN_SHARE = 0.002
@@ -79,12 +80,7 @@ _LEVERS: dict[Lever, tuple[str, str]] = {
 }
 
 # What a record's `rule` says when no line of a rules file chose the model.
-_NOT_EDITABLE = frozenset(
-    ("", "bypass", "compaction", "continuing", "escalation", "fallback", "holdout", "keepalive")
-).union(
-    ("observe", "pin", "resting", "routing-off", "safety-check", "thread"),
-    ("unknown-model", "unread"),
-)
+_NOT_EDITABLE = ("", *BUILT_IN_RULES)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from proxy.prompt.turn import in_tool_loop, trouble_in, typed_before, typed_now
 from routing_rules.classifier import Classification, classify
 from routing_rules.floor import floor_for
 from routing_rules.matching import Facts
-from routing_rules.vocabulary import TIERS, TaskClass
+from routing_rules.vocabulary import CLASS_RULES, TIERS, TaskClass
 
 Escalation = Literal["", "failing_tools", "blind_retry", "user_complaint"]
 
@@ -38,7 +38,7 @@ def demand_of(situation: Situation) -> Demand:
         found = classify(typed, typed_before(prompt), situation.ruleset.classifier)
     floor = floor_for(rules, found, partial(facts_of, situation, typed=typed))
     rank = AS_REQUESTED if floor.tier == "requested" else TIERS.index(floor.tier)
-    name = floor.rule or f"class:{floor.task_class}"
+    name = floor.rule or CLASS_RULES[floor.task_class]
     if (
         found.inherited
         and not floor.exact

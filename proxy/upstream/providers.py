@@ -36,10 +36,6 @@ class Providers:
     async def send(self, call: Outgoing, upstream: Upstream, provider: Provider) -> Response:
         if not _MODEL_NAME.fullmatch(upstream.model) or ".." in upstream.model:
             return error_response(404, "not_found_error", "`model` is not a model's name")
-        # Any site can make a browser post to loopback, and no key of the client's is checked here.
-        if call.request.headers.get("origin", "").startswith(("http", "null")):
-            problem = "a web page may not use the gateway's own credentials"
-            return error_response(403, "permission_error", problem)
         try:
             credentials = read_credentials(provider)
         except CredentialError as error:

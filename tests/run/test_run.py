@@ -289,3 +289,9 @@ async def test_what_stops_a_run_is_named_and_the_command_never_starts(shell):
             ended = await shell.run("print('started')", *flags, **options)
             assert (ended.status, ended.output) == (status, ""), ended.said
             assert problem in ended.said and "Traceback" not in ended.said
+
+
+async def test_the_gateways_secrets_are_kept_from_the_command(shell, rig):
+    secrets = {"TOKENTHRIFT_PROVIDER_KEY": "sk-held-key", "TOKENTHRIFT_ADMIN_TOKEN": "a" * 32}
+    ended = await shell.run("print(json.dumps(dict(os.environ)))", **secrets)
+    assert not secrets.keys() & json.loads(ended.output).keys()
