@@ -70,17 +70,25 @@ def command(
 
     PATHS are files or folders of Claude Code transcripts, captures, conversations or timing
     traces. With none, it reads Claude Code's own folder. It needs no key and no network.
+
+    Given a bundle from `export` and nothing else, it makes the recorded decisions again, and fails
+    if they differ.
     """
     import asyncio
 
     from rich.console import Console
 
+    from proxy.cli.bundle import recorded_rules, reproduce_bundle, sole_bundle
     from proxy.ledger.display import json_text
     from proxy.replay.comparison import compare, progress_bars
     from proxy.replay.reading import read_recordings
     from proxy.replay.runner import Client
     from proxy.replay.summary_view import render
 
+    bundle = sole_bundle(paths)
+    if bundle and not any((rules_sources, model, client_cache, since, until, maps, emit)):
+        reproduce_bundle(bundle, as_json)
+        return
     if emit and len(rules_sources) > 1:
         raise click.UsageError("--emit takes one --rules")
     try:
@@ -89,6 +97,8 @@ def command(
         raise click.UsageError(str(error)) from None
     _check_model(model)
     rule_sets = _load(rules_sources or (("balanced",) if as_json or emit else _COMPARED))
+    if bundle and not (rules_sources and (as_json or emit)):
+        rule_sets = [*recorded_rules(bundle), *(rule_sets if rules_sources else ())] or rule_sets
     paths = paths or [_claude_code_folder()]
 
     with progress_bars() as progress:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from proxy.access.options import access_options
+from proxy.capture import DEFAULT_DAYS, MAX_DAYS
 from proxy.cli.options import (
     DEFAULT_HOST,
     DEFAULT_PORT,
@@ -69,7 +70,17 @@ _SWITCH_SECONDS = 0.0005
     envvar="TOKENTHRIFT_CAPTURE",
     is_flag=True,
     show_envvar=True,
-    help="Keep requests, prompt text included, under the data folder for `replay`.",
+    help="Keep requests, prompt text included, under the data folder, for `replay`, `export`,"
+    " `handoff` and `recall`.",
+)
+@click.option(
+    "--capture-days",
+    envvar="TOKENTHRIFT_CAPTURE_DAYS",
+    type=click.IntRange(1, MAX_DAYS),
+    default=DEFAULT_DAYS,
+    show_default=True,
+    show_envvar=True,
+    help="How long captured requests are kept.",
 )
 @click.option(
     "--log-format",
@@ -91,6 +102,7 @@ def command(
     database: str,
     workers: int,
     capture: bool,
+    capture_days: int,
     log_format: str,
     access: "Access",
     timeouts: Timeouts,
@@ -103,7 +115,16 @@ def command(
 
     configure_logs(log_format)
     settings = Settings(
-        upstream, data_dir, rules_source, host, port, capture, database, access, timeouts
+        upstream,
+        data_dir,
+        rules_source,
+        host,
+        port,
+        capture,
+        database,
+        access,
+        timeouts,
+        capture_days=capture_days,
     )
     try:
         if workers == 1:
@@ -189,7 +210,8 @@ def _banner(settings: "Settings", server: "Server") -> str:
             "To stop that, set `cache: {keepalive: {enabled: false}}` in a rules file."
         )
     if settings.capture:
-        lines.append(f"Capture is on: prompts are written to {settings.data_dir / 'captures'}.")
+        folder, days = settings.data_dir / "captures", settings.capture_days
+        lines.append(f"Capture is on: prompts are written to {folder}. Days kept: {days}.")
     if settings.access.uses_keys:
         lines.append("Clients need a key from `tokenthrift keys create`.")
     return "\n".join(lines)

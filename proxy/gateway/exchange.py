@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from proxy.gateway.admission import NotAdmittedError, Ticket
@@ -52,7 +52,7 @@ class Services:
     rehearsals: Rehearsals
     lookout: Lookout
     overloads: Overloads
-    witness: Witness = field(default_factory=Witness)
+    witness: Witness
 
 
 async def planned(situation: Situation) -> Plan:
@@ -95,6 +95,8 @@ class Exchange:
             for call in self._open:
                 await call.abandon()
             raise
+        finally:
+            self._open.clear()  # Calls refer back here, and a cycle would keep the bodies alive.
 
     async def _run(self) -> Response:
         if problem := overflow(self._plan.situation):

@@ -23,13 +23,15 @@ from proxy.gateway.overloads import Overloads
 from proxy.gateway.rehearsal import Rehearsals
 from proxy.gateway.rewriter import Rewriter
 from proxy.gateway.trim_log import TrimLog
+from proxy.gateway.witness import Witness
 from proxy.http import Clock, Request, Response, Transport, TransportError, error_response
 from proxy.ledger.record import CallRecord
 from proxy.planning.learning import note_arrival
 from proxy.planning.routing import PINS
 from proxy.planning.situation import Situation, baseline_model
 from proxy.prompt.clients import Caller, Purpose, identify_caller, identify_purpose
-from proxy.prompt.prompt import LongReadError, Prompt, PromptReader
+from proxy.prompt.prompt import Prompt
+from proxy.prompt.reader import LongReadError, PromptReader
 from proxy.prompt.render import can_drop_block, render
 from proxy.prompt.spans import UnreadableError, model_named_in
 from proxy.prompt.trims import Trimmed, as_sent
@@ -61,6 +63,7 @@ class Gateway:
         monitor: Monitor | None = None,
         admission: Admission | None = None,
         keeps_paths: bool = False,
+        witness: Witness | None = None,
     ) -> None:
         self._admission = admission or Admission()
         monitor = monitor or Unmonitored()
@@ -83,6 +86,7 @@ class Gateway:
             rehearsals=Rehearsals(),
             overloads=Overloads(),
             lookout=Lookout(memory, store.salt, keeps_paths),
+            witness=witness or Witness(),
         )
 
     async def send(self, request: Request) -> Response:
@@ -149,10 +153,11 @@ class Gateway:
         return await exchange.run()
 
     async def _read(self, body: bytes, caller: Caller) -> Prompt | None:
+        tenant, lane = caller.tenant, caller.session + caller.agent
         try:
             with suppress(LongReadError):
-                return self._reader.read(body, caller.tenant, only_if_quick=True)
-            return await asyncio.to_thread(self._reader.read, body, caller.tenant)
+                return self._reader.read(body, tenant, lane, only_if_quick=True)
+            return await asyncio.to_thread(self._reader.read, body, tenant, lane)
         except UnreadableError:
             return None
 
@@ -178,10 +183,12 @@ class Gateway:
         )
         situation.ceiling = await ticket.admit(situation)
         await memory.learn_of_shared_prefix(situation)
+        situation = services.witness.arrives(situation)
         note_arrival(situation)
         rewritten = await services.rewriter.settle(situation)
         trims = await services.trims.read(prompt, situation.now)
         situation = replace(situation, rewrites=rewritten.all, trims=trims, now=services.clock())
+        situation, rewritten = services.witness.inherits(situation, rewritten)
         first = await planned(situation)
         if await services.gate.wait_for_writer(first):
             first = await planned(replace(situation, now=services.clock()))
@@ -218,6 +225,7 @@ class Gateway:
 
         call = Call(account, services.clock, services.bookkeeper.note, closed)
         forwarded = replace(request, headers=without_controls(request.headers))
+        services.witness.sends(call, forwarded)
         await call.start(services.upstream, forwarded, None)
         return await call.deliver()
 

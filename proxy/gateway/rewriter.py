@@ -26,6 +26,8 @@ _AS_IT_CAME = RewriteRecord()
 _REMEMBERED_RECORDS = 30_000
 _REMEMBERED_OUTPUT_BYTES = 16 * 2**20
 _INLINE_BYTES = 32 * 1024
+_ENCODED_PER_REQUEST = 8 * 2**20
+"""Bytes of new payloads. More than this fits no context window, and goes as it came."""
 _TRUSTED_SECONDS = 3600
 """Then a record is looked up again, which tells the store that it is still in use."""
 
@@ -138,13 +140,15 @@ class Rewriter:
         """Returns the keys for which our proposal stands."""
         proposed: dict[bytes, RewriteRecord] = {}
         outputs: dict[bytes, _Output] = {}
-        turns = Turns()
+        turns, room = Turns(), _ENCODED_PER_REQUEST
         for block, payload in undecided:
             await turns.give_way()
             if payload.key in proposed:
                 continue
             proposed[payload.key] = _AS_IT_CAME
-            if policy := policy_for(situation, block):
+            size = payload.span[1] - payload.span[0]
+            if size <= room and (policy := policy_for(situation, block)):
+                room -= size
                 text = situation.prompt.string_at(block, payload.span)
                 encoding = await offload_if(
                     len(text) > _INLINE_BYTES, partial(choose, text, policy)

@@ -107,7 +107,7 @@ _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def _format_of(fields: dict[str, Raw]) -> Format | None:
-    if bytes(fields.get("type", b"")) == b'"tokenthrift-capture"':
+    if bytes(fields.get("type", b"")) in (b'"tokenthrift-capture"', b'"tokenthrift-bundle"'):
         return "capture"
     # A manifest has `requests` too, as a number.
     if "id" in fields and bytes(fields.get("requests", b"")).startswith(b"["):

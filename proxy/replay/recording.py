@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from proxy.ledger.record import Usage
+from proxy.planning.state import Tenant
 
 Format = Literal["transcript", "capture", "conversation", "timing"]
 ClientCache = Literal["none", "5m", "1h"]
@@ -62,6 +63,8 @@ class Exchange:
     """The markers that the client set, or None if they are in the prompt already."""
     usage: Usage | None = None
     """What the provider reported at the time."""
+    learned: Tenant | None = None
+    """What the gateway had learned by then, where a bundle says so."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """Plays recordings through the gateway that `serve` runs, with the simulator as its upstream."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -10,8 +11,11 @@ from typing import Literal
 import msgspec
 
 from proxy.gateway import Gateway
+from proxy.gateway.witness import Witness
 from proxy.http import Headers, Request, Transport
 from proxy.ledger.record import CallRecord, Usage
+from proxy.planning.situation import Situation
+from proxy.planning.state import Tenant
 from proxy.replay import blocks
 from proxy.replay.bodies import request_body
 from proxy.replay.formats.usage import RecordedUsage, usage_of
@@ -112,7 +116,15 @@ async def replay(
     async with (
         aclosing(memory_store()) as store,
         aclosing(
-            Gateway(run.simulator, store, lambda: rules, run.clock, run.book, keeps_paths=True)
+            Gateway(
+                run.simulator,
+                store,
+                lambda: rules,
+                run.clock,
+                run.book,
+                keeps_paths=True,
+                witness=run,
+            )
         ) as gateway,
     ):
         for turn in timeline(recordings):
@@ -122,7 +134,7 @@ async def replay(
     return run.result
 
 
-class _Run:
+class _Run(Witness):
     def __init__(
         self,
         recordings: Sequence[Recording],
@@ -141,12 +153,20 @@ class _Run:
         self._records: list[CallRecord] = []
         self._owners: dict[tuple[str, str], Played] = {}
         self._starts: dict[str, float] = {}
+        self._learned: Tenant | None = None
 
     def clock(self) -> float:
         return self._now
 
     def book(self, record: CallRecord) -> None:
         self._records.append(record)
+
+    def arrives(self, situation: Situation) -> Situation:
+        """A bundle starts from what its tenant had learned."""
+        if learned := copy.deepcopy(self._learned):
+            for name in set(Tenant.__struct_fields__) - {"id"}:
+                setattr(situation.tenant, name, getattr(learned, name))
+        return situation
 
     async def idle(self, gateway: Gateway, until: float) -> None:
         while (due := gateway.next_keepalive_at()) is not None and due <= until:
@@ -162,7 +182,7 @@ class _Run:
         headers["x-api-key"] = f"replay-{recording.source}"
         headers[_RECORDING_HEADER] = str(number)
         body = request_body(exchange, self._model(exchange.model), self._client.cache)
-        self._now, self._answer = turn.at, exchange.answer
+        self._now, self._answer, self._learned = turn.at, exchange.answer, exchange.learned
         self._starts.setdefault(recording.id, turn.at)
         response = await transport.send(Request("POST", "/v1/messages", headers, body))
         reply = await response.read()

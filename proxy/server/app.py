@@ -14,7 +14,10 @@ from aiohttp.typedefs import Handler
 from yarl import URL
 
 from proxy.access.settings import Access
-from proxy.capture import Capture
+from proxy.capture import DEFAULT_DAYS, FOLDER, MAX_DAYS
+from proxy.capture.notes import NoteTaker
+from proxy.capture.retention import keep_sweeping
+from proxy.capture.transport import Capture
 from proxy.gateway import Gateway
 from proxy.http import Clock, Transport
 from proxy.ledger.metrics import Metrics
@@ -49,6 +52,7 @@ class Settings:
     database: str = field(default="", repr=False)
     access: Access = field(default_factory=Access)
     timeouts: Timeouts = DEFAULT_TIMEOUTS
+    capture_days: int = DEFAULT_DAYS
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,12 +98,17 @@ async def serving(
             metrics,
             admission=guard.admission,
             keeps_paths=settings.capture,
+            witness=NoteTaker() if settings.capture else None,
         )
         stack.push_async_callback(gateway.aclose)
         inner: Transport = gateway
+        captures = settings.data_dir / FOLDER
         if settings.capture:
-            inner = Capture(gateway, settings.data_dir / "captures", clock)
+            inner = Capture(gateway, captures, clock, settings.capture_days)
             stack.push_async_callback(inner.aclose)
+        if settings.capture or captures.is_dir():
+            days = settings.capture_days if settings.capture else MAX_DAYS
+            await stack.enter_async_context(_in_background(keep_sweeping(captures, clock, days)))
         await asyncio.to_thread(tokens.load)
         await asyncio.to_thread(rules().catalogue.warm)
         await asyncio.to_thread(shipped_weights)

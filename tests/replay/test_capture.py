@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from proxy.capture import Capture
+from proxy.capture.transport import Capture
 from proxy.http import Headers, Request
 from proxy.replay.reading import read_recordings
 from proxy.replay.runner import replay

@@ -1,31 +1,37 @@
-"""The files that `tokenthrift serve --capture` writes."""
+"""The files that `tokenthrift serve --capture` and `tokenthrift export` write."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import xxhash
-from msgspec import Raw
+from msgspec import Raw, Struct
 
-from proxy.capture import VERSION, Call, Header, Part
+from proxy.capture.format import SESSION_HEADERS, BundleHeader
+from proxy.capture.parts import Parts
+from proxy.capture.reading import Captured, read_file
+from proxy.planning.state import Tenant
 from proxy.replay import blocks
 from proxy.replay.bodies import members
-from proxy.replay.formats.usage import RecordedUsage, Seconds, usage_of
-from proxy.replay.lines import Skip, parse_lines
-from proxy.replay.recording import (
-    SESSION_HEADER,
-    Answer,
-    Exchange,
-    Message,
-    Prompt,
-    Recording,
-    Skipped,
-)
+from proxy.replay.formats.usage import RecordedUsage, usage_of
+from proxy.replay.lines import LINE_ERRORS, Skip, parse_line
+from proxy.replay.recording import Answer, Exchange, Message, Prompt, Recording, Skipped
 
 SOURCE = "capture"
-_SESSION_HEADERS = (SESSION_HEADER, "x-claude-code-session-id", "x-session-id", "session-id")
+
+_decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+class _Ending(Struct):
+    stop_reason: str | None = None
+    usage: dict[str, Any] | None = None
+
+
+class _Learned(Struct):
+    tenant: Tenant
 
 
 def read(paths: Iterable[Path], skip: Skip) -> Iterator[Recording]:
@@ -45,74 +51,74 @@ def read(paths: Iterable[Path], skip: Skip) -> Iterator[Recording]:
 
 
 def _read_file(path: Path, skip: Skip) -> Iterator[Exchange]:
-    file = _File()
-    for number, entry in parse_lines(path, file.parse, skip):
-        if isinstance(entry, Exchange):
-            yield entry
-        elif isinstance(entry, Header) and entry.version != VERSION:
-            cause = f"capture version {entry.version}; this tokenthrift reads version {VERSION}"
-            skip(Skipped(str(path), number, cause))
-            return
+    file, opens_bundle = _File(), False
+    for number, entry in read_file(path, skip):
+        if isinstance(entry, BundleHeader):
+            opens_bundle = True
+        elif isinstance(entry, Captured) and entry.call.status == 200:
+            try:
+                yield file.exchange(entry, opens_bundle)
+                opens_bundle = False
+            except LINE_ERRORS as error:
+                skip(Skipped(str(path), number, str(error)))
 
 
 class _File:
     def __init__(self) -> None:
-        self._parts: dict[int, Raw] = {}
-        self._messages: dict[int, Message | None] = {}
+        self._messages: dict[tuple[Parts, int], Message | None] = {}
         self._shared: dict[bytes, bytes] = {}
 
-    def parse(self, line: bytes) -> Header | Exchange | None:
-        entry: Header | Part | Call = msgspec.json.decode(line, type=Header | Part | Call)
-        if isinstance(entry, Part):
-            self._parts[entry.number] = entry.json
-            return None
-        if isinstance(entry, Header):
-            self._parts, self._messages = {}, {}
-            return entry
-        try:
-            return self._exchange(entry)
-        except KeyError as error:
-            raise ValueError(f"part {error} is missing") from None
-
-    def _exchange(self, call: Call) -> Exchange:
-        fields = {name: self._parts[number] for name, number in call.fields.items()}
+    def exchange(self, captured: Captured, opens_bundle: bool) -> Exchange:
+        call, parts = captured
+        fields = _members_of(parts.settings(call.received))
+        fields.pop("messages", None)
         model = msgspec.json.decode(fields.pop("model", b'""'), type=str)
         system = msgspec.json.decode(fields.pop("system", b"null"), type=blocks.Content | None)
-        usage = usage_of(msgspec.convert(call.usage, RecordedUsage)) if call.usage else None
-        stop_reason = call.stop_reason or "end_turn"
-        answer = blocks.stand_in_answer(stop_reason, len(call.messages))
+        reply = b"{}" if call.reply is None else parts.text(call.reply)
+        ending = parse_line(reply, partial(msgspec.json.decode, type=_Ending))
+        usage = usage_of(msgspec.convert(ending.usage, RecordedUsage)) if ending.usage else None
+        stop_reason = ending.stop_reason or "end_turn"
+        answer = blocks.stand_in_answer(stop_reason, len(call.received.messages))
+        messages = (self._message(parts, number) for number in call.received.messages)
+        learned = msgspec.json.decode(call.state, type=_Learned | None) if opens_bundle else None
         return Exchange(
-            at=msgspec.convert(call.at, Seconds),
+            at=call.at,
             model=model,
             prompt=Prompt(
                 [self._one_copy(block) for block in blocks.as_blocks(system or "")],
-                [message for message in map(self._message, call.messages) if message],
+                [message for message in messages if message],
                 self._one_copy(members(fields)),
             ),
             answer=Answer([answer], stop_reason, usage.output if usage else 0),
             headers=call.headers,
             client_cache=None,
             usage=usage,
+            learned=learned.tenant if learned else None,
         )
 
     def _one_copy(self, json: bytes) -> bytes:
         return self._shared.setdefault(json, json)
 
-    def _message(self, number: int) -> Message | None:
+    def _message(self, parts: Parts, number: int) -> Message | None:
         """None for an answer that was nothing but thinking."""
-        if number not in self._messages:
-            fields = msgspec.json.decode(self._parts[number], type=dict[str, Raw])
+        if (parts, number) not in self._messages:
+            fields = _members_of(parts.text(number))
             role = msgspec.json.decode(fields.pop("role", b"null"), type=str)
             content = msgspec.json.decode(fields.pop("content", b"null"), type=blocks.Content)
             kept = blocks.without_thinking(blocks.as_blocks(content))
             message = Message(role, kept, members(fields))
-            self._messages[number] = message if kept or not content else None
-        return self._messages[number]
+            self._messages[parts, number] = message if kept or not content else None
+        return self._messages[parts, number]
+
+
+def _members_of(json: bytes) -> dict[str, Raw]:
+    # `--emit` needs one line, and in valid JSON a line break can only be spacing.
+    return parse_line(json.translate(None, b"\r\n"), _decode_object)
 
 
 def _conversation_name(exchange: Exchange) -> str:
     headers = exchange.headers
-    session = next((headers[name] for name in _SESSION_HEADERS if name in headers), None)
+    session = next((headers[name] for name in SESSION_HEADERS if name in headers), None)
     if session is None:
         opening = [block for message in exchange.prompt.messages[:1] for block in message.blocks]
         session = xxhash.xxh3_64_hexdigest(b"".join(map(blocks.unmarked, opening)))

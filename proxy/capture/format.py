@@ -1,0 +1,95 @@
+"""The lines of a capture file. A bundle has the same, and the ledger's records.
+
+Text is kept in numbered parts, each written once to a file and before any line that names it. So
+every file can be read, or deleted, on its own.
+"""
+
+from msgspec import Raw, Struct
+
+VERSION = 1
+SESSION_HEADERS = (
+    "x-tokenthrift-session",
+    "x-claude-code-session-id",
+    "x-session-id",
+    "session-id",
+)
+
+
+class Header(Struct, tag="tokenthrift-capture"):
+    version: int
+    days: int = 0
+    """How long the file is to be kept, from the end of the day in its name."""
+
+
+class BundleHeader(Struct, tag="tokenthrift-bundle"):
+    version: int
+    tokenthrift: str = ""
+    """The version that exported it."""
+    conversations: list[str] = []
+    requests: int = 0
+    records: int = 0
+
+
+class Part(Struct, tag="part"):
+    number: int
+    pieces: list[str | int]
+    """Text, and the numbers of earlier parts that are nothing but text."""
+
+
+class Body(Struct):
+    """A request's exact bytes: `before`, then `messages` with commas between, then `after`."""
+
+    before: list[int]
+    messages: list[int]
+    after: list[int]
+
+
+class Rules(Struct, frozen=True, omit_defaults=True):
+    name: str
+    revision: str
+    effective: int
+    classifier: int | None = None
+
+
+class Attempt(Struct, omit_defaults=True):
+    """One upstream call."""
+
+    id: str
+    """Of its ledger record."""
+    at: float
+    status: int
+    sent: Body
+    betas: str = ""
+    error: str = ""
+    routing_barred: bool = False
+    """As it is for a while after overloads."""
+    shared_end: int | None = None
+    reuse_chance: float = 0.0
+    """With `shared_end`: what the tenant's other requests said of this one's prefixes."""
+
+
+class Call(Struct, tag="call", omit_defaults=True):
+    """One client request."""
+
+    at: float
+    status: int
+    headers: dict[str, str]
+    received: Body
+    reply: int | None = None
+    conversation: str = ""
+    role: str = "main"
+    attempts: list[Attempt] = []
+    rules: Rules | None = None
+    state: Raw = Raw(b"null")
+    """A `Checkpoint`, unless the request went through unread."""
+    blanked: bool = False
+    """A credential was taken out of the prompt, so it is not quite the one that was planned."""
+
+    @property
+    def session(self) -> str:
+        return next((self.headers[name] for name in SESSION_HEADERS if name in self.headers), "")
+
+
+class Record(Struct, tag="record"):
+    record: Raw
+    """A `CallRecord`."""
