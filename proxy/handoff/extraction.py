@@ -30,9 +30,8 @@ _STANDING = re.compile(
 _DECISION = re.compile(
     r"\b(?:decided|decision|chose|opted|go(?:ing)? with|settled on|root cause|turns out|on purpose"
     r"|the (?:real |actual )?(?:problem|issue|bug|cause|fix) (?:is|was) (?:that|to|in|because|with)"
-    r"|deliberately|intentionally|(?:I'll|I will|we'll|we should) \w+ .{5,120}(?:instead"
-    r"|rather than"
-    r"|because|since))\b",
+    r"|deliberately|intentionally|(?:I'll|I will|we'll|we should) \w+ .{5,120}"
+    r"(?:instead|rather than|because|since))\b",
     re.IGNORECASE,
 )
 _PADDING = re.compile(

@@ -1,10 +1,13 @@
+import asyncio
 import gzip
+import itertools
 import json
 
 import pytest
 
 from proxy.bundles.reading import read_bundle
 from proxy.simulator import Fault
+from routing_rules.classifier.weights import shipped_weights
 from tests.support.agent import CLAUDE_CODE, CODE, DESIGN, LOOKUP, Agent, rules, table
 from tests.support.captures import cli, exported, on, verdict
 from tests.support.gateway import OPUS
@@ -104,6 +107,33 @@ async def test_trims_retries_and_failures_are_reproduced_for_a_whole_session(rig
     found = await assert_reproduced(rig, "night shift", 12)
 
     assert len(found["conversations"]) == 2
+
+
+@pytest.mark.parametrize("text", ["observe", rules(holdout=0.5)], ids=["observe", "holdout"])
+async def test_parallel_conversations_are_reproduced(rig, text):
+    rig.clock = itertools.count(rig.clock.now, 0.001).__next__  # A real clock never stands still.
+    await rig.restart(text, capture=True)
+    headers = [{"x-session-id": "fan-out", "x-claude-code-agent-id": str(n)} for n in range(6)]
+
+    async def turns(agent):
+        for prompt in (DESIGN, LOOKUP):
+            await agent.say(prompt)
+
+    await asyncio.gather(*(turns(Agent(rig, size=9000, marker=MARKER, headers=h)) for h in headers))
+
+    await assert_reproduced(rig, "fan-out", 12)
+
+
+async def test_a_bundle_carries_the_classifier_that_the_rules_named(rig):
+    (weights := rig.folder / "own.json").write_bytes(shipped_weights().to_json())
+    await rig.restart(rules(routing={"classifier": weights.name}), capture=True)
+    await (agent := Agent(rig)).say(LOOKUP)
+    weights.unlink()
+
+    await assert_reproduced(rig, agent.record.conversation, 1)
+
+    [carried] = read_bundle(rig.folder / "bundle.jsonl").rules.values()
+    assert carried.classifier.to_json() == shipped_weights().to_json()
 
 
 async def test_other_rules_are_tried_beside_the_recorded_ones(rig):

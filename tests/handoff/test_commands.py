@@ -3,7 +3,7 @@ import json
 from proxy.simulator import Fault, Reply
 from tests.support.agent import Agent
 from tests.support.captures import on
-from tests.support.gateway import HAIKU
+from tests.support.gateway import HAIKU, OPUS
 
 GOAL = "Move the invoices to the new tax tables."
 KEY = {"ANTHROPIC_API_KEY": "sk-test-key"}
@@ -33,6 +33,22 @@ async def test_a_sessions_handoff_has_the_last_reply_and_no_subagent(rig):
     assert (state["version"], state["goal"], state["pending"]) == (1, GOAL, ["Round to cents"])
     assert "- vat.py (read 1x)" in markdown and "zebras" not in markdown
     assert len(rig.simulator.calls) == 3
+
+
+async def test_a_server_held_thread_is_put_together_again(rig):
+    def turn(text, thread):
+        messages = [{"role": "user", "content": text}]
+        return {"model": OPUS, "max_tokens": 999, "messages": messages, "thread": thread}
+
+    beta = {"anthropic-beta": "message-threads-2026-08-12"}
+    first = await rig.post(turn(GOAL, {"type": "create"}), beta)
+    thread = {"type": "continue", "previous_message_id": first.json["id"]}
+    second = await rig.post(turn("Now the credit notes.", thread), beta)
+
+    result = await on(rig, "handoff", second.headers["x-tokenthrift-id"], "--json")
+
+    state = json.loads(result.stdout)
+    assert (state["goal"], state["latest_request"]) == (GOAL, "Now the credit notes.")
 
 
 async def test_refining_shows_its_cost_and_any_failure_keeps_the_plain_one(rig):
