@@ -10,6 +10,7 @@ from proxy.gateway.admission import Admission, Ticket
 from proxy.gateway.bookkeeper import Bookkeeper
 from proxy.gateway.call import Call
 from proxy.gateway.memory import Memory, Succession
+from proxy.gateway.offload import offload_if
 from proxy.http import Clock, Request, Transport
 from proxy.planning.situation import Situation
 from proxy.prompt.render import as_keepalive
@@ -18,6 +19,7 @@ from routing_rules.loader import RuleSet
 
 _TIMEOUT_SECONDS = 60
 _AT_ONCE = 32
+_INLINE_BYTES = 2**20
 
 
 class _Held(NamedTuple):
@@ -87,7 +89,9 @@ class Keepalives:
 
     async def _send(self, held: _Held) -> None:
         async with self._slots:
-            keeping = held.keeping
+            keeping, request = held.keeping, held.request
+            assert isinstance(request.body, bytes)
+            body = await offload_if(held.size > _INLINE_BYTES, partial(as_keepalive, request.body))
             is_ours, now = await self._memory.is_still_ours(keeping), self._clock()
             if not is_ours:
                 self._forget(held)
@@ -106,9 +110,6 @@ class Keepalives:
             account = KeepaliveAccount(keeping, ruleset, now)
             closed = partial(self._closed, held, account, ticket)
             call = Call(account, self._clock, self._bookkeeper.note, closed)
-            request = held.request
-            assert isinstance(request.body, bytes)
-            body = as_keepalive(request.body)
             try:
                 async with asyncio.timeout(_TIMEOUT_SECONDS):
                     await call.start(

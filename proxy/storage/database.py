@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 T = TypeVar("T")
 
 _VALUES_PER_QUERY = 500
+_ROWS_PER_INSERT = 64
 
 
 class Rows(Protocol):
@@ -74,3 +75,18 @@ def select_among(db: Sql, query: str, values: Sequence[Any], *before: Any) -> It
     for start in range(0, len(values), _VALUES_PER_QUERY):
         some = values[start : start + _VALUES_PER_QUERY]
         yield from db.execute(query.format(", ".join("?" * len(some))), (*before, *some))
+
+
+def insert_all(db: Sql, statement: str, rows: Sequence[Sequence[Any]]) -> list[Any]:
+    """Runs an insert with `VALUES {}` on many rows at a time, and gives what it is `RETURNING`.
+
+    That spares a trip to the server for each. In an upsert, no two rows may have the same key.
+    """
+    returned = []
+    for start in range(0, len(rows), _ROWS_PER_INSERT):
+        some = rows[start : start + _ROWS_PER_INSERT]
+        places = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+        result = db.execute(statement.format(places), [value for row in some for value in row])
+        if "RETURNING" in statement:
+            returned += result.fetchall()
+    return returned

@@ -1,6 +1,7 @@
 """The database for several machines. Its tables are in a schema of their own."""
 
 import asyncio
+import logging
 import queue
 import re
 import socket
@@ -21,6 +22,8 @@ from psycopg.types.numeric import IntLoader
 from proxy.storage import codec, schema
 from proxy.storage.base import StorageError, UnreachableError
 from proxy.storage.database import Rows, Sql, T
+
+logging.getLogger("psycopg").setLevel(logging.ERROR)  # It warns of what we report ourselves.
 
 CONNECTIONS = 4
 PATIENCE_SECONDS = 5.0
@@ -307,7 +310,7 @@ def _storable(values: Sequence[Any]) -> list[Any]:
     return [codec.storable(value) if isinstance(value, str) else value for value in values]
 
 
-@lru_cache(512)
+@lru_cache(256)
 def _with_placeholders(statement: str) -> bytes:
     return statement.replace("%", "%%").replace("?", "%s").encode()
 

@@ -14,7 +14,7 @@ from proxy.ledger.period import DAY, HOUR
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Totals
 from proxy.storage import codec, context
-from proxy.storage.database import Sql
+from proxy.storage.database import Sql, insert_all, select_among
 
 SPANS = (DAY, HOUR, 300)
 BATCH = 256
@@ -23,7 +23,7 @@ KEY_COLUMNS = ("dimension", "subscription", "span", "start", "key")
 
 _COLUMNS = (*KEY_COLUMNS, *FIGURES)
 _ADD = (
-    f"INSERT INTO rollups ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
+    f"INSERT INTO rollups ({', '.join(_COLUMNS)}) VALUES {{}}"
     f" ON CONFLICT ({', '.join(KEY_COLUMNS)}) DO UPDATE SET "
     + ", ".join(f"{figure} = rollups.{figure} + excluded.{figure}" for figure in FIGURES)
 )
@@ -38,13 +38,13 @@ def catch_up(db: Sql, at_least: int = BATCH) -> int:
     waiting = db.execute(
         "SELECT seq, (SELECT record FROM calls WHERE calls.seq = not_rolled_up.seq)"
         " FROM not_rolled_up ORDER BY seq LIMIT ?",
-        (8 * BATCH,),
+        (2 * BATCH,),
     ).fetchall()
     records = [codec.decode(record) for _, record in waiting]
-    db.executemany(_ADD, rows(records, SPANS))
+    insert_all(db, _ADD, list(rows(records, SPANS)))
     context.roll_up(db, records)
-    db.executemany("DELETE FROM not_rolled_up WHERE seq = ?", [(seq,) for seq, _ in waiting])
-    return len(waiting)
+    done = "DELETE FROM not_rolled_up WHERE seq IN ({}) RETURNING seq"
+    return len(list(select_among(db, done, [seq for seq, _ in waiting])))
 
 
 def rows(records: Iterable[CallRecord], spans: Sequence[int]) -> Iterator[tuple[Any, ...]]:

@@ -1,5 +1,6 @@
 """The store, on either database."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -15,7 +16,7 @@ from proxy.ledger.unsettled import Unsettled
 from proxy.storage import codec, retention, rollups
 from proxy.storage.base import RewriteRecord, State, StorageError
 from proxy.storage.books import SqlBooks
-from proxy.storage.database import Database, Sql, select_among
+from proxy.storage.database import Database, Sql, insert_all, select_among
 from proxy.storage.patience import Patience
 from proxy.storage.rewrites import Rewrites
 from proxy.storage.spool import Spool
@@ -23,15 +24,19 @@ from proxy.storage.spool import Spool
 STATE_LIFETIME = 30 * DAY
 
 _NOTE = (
-    "INSERT INTO unsettled (id, at, conversation, model, calls) SELECT ?, ?, ?, ?, ?"
-    " WHERE NOT EXISTS (SELECT 1 FROM calls WHERE id = ?) ON CONFLICT (id) DO NOTHING"
+    "INSERT INTO unsettled (id, at, conversation, model, calls) VALUES {}"
+    " ON CONFLICT (id) DO NOTHING"
+)
+_SETTLE = (
+    "DELETE FROM unsettled WHERE id IN ({})"
+    " AND EXISTS (SELECT 1 FROM calls WHERE calls.id = unsettled.id) RETURNING id"
 )
 _BOOK = (
-    "INSERT INTO calls (id, at, conversation, record) VALUES (?, ?, ?, ?)"
+    "INSERT INTO calls (id, at, conversation, record) VALUES {}"
     " ON CONFLICT (id) DO NOTHING RETURNING seq"
 )
 _SAVE = (
-    "INSERT INTO states (key, used_at, state, progress) VALUES (?, ?, ?, ?) ON CONFLICT (key)"
+    "INSERT INTO states (key, used_at, state, progress) VALUES {} ON CONFLICT (key)"
     " DO UPDATE SET used_at = excluded.used_at, state = excluded.state,"
     " progress = excluded.progress WHERE states.progress <= excluded.progress"
 )
@@ -51,6 +56,8 @@ class SqlStore:
         self._tidied_at = float("-inf")
         self._swept_to = secrets.token_bytes(1)  # so that short runs get round the table too
         self._booked = 0
+        self._remote = remote
+        self._tidying: asyncio.Task[None] | None = None
 
     @property
     def shared(self) -> bool:
@@ -95,7 +102,7 @@ class SqlStore:
         def merge(db: Sql) -> dict[bytes, bytes]:
             stored = _select_states(db, list(merges))
             merged = {key: merges[key](stored.get(key)) for key in sorted(merges)}
-            db.executemany(_SAVE, [(key, now, state, 0) for key, state in merged.items()])
+            insert_all(db, _SAVE, [(key, now, state, 0) for key, state in merged.items()])
             return merged
 
         return await self.database.write(merge)
@@ -115,22 +122,24 @@ class SqlStore:
         # Encoded here, because the caller is free to change its objects once it is cancelled.
         calls = [(r.id, r.at, codec.storable(r.conversation), codec.encode(r)) for r in records]
         new_states = [(key, now, *states[key]) for key in sorted(states)]
-        notes = [(*astuple(note), note.id) for note in sent]
+        notes = [astuple(note) for note in sent]
 
         def book(db: Sql) -> None:
-            if notes:
-                db.executemany(_NOTE, notes)
-            if calls:
-                booked = [row for call in calls for row in db.execute(_BOOK, call).fetchall()]
-                db.executemany("INSERT INTO not_rolled_up (seq) VALUES (?)", booked)
-                db.executemany("DELETE FROM unsettled WHERE id = ?", [call[:1] for call in calls])
-            if new_states:
-                db.executemany(_SAVE, new_states)
+            insert_all(db, _NOTE, notes)
+            booked = insert_all(db, _BOOK, calls)
+            insert_all(db, "INSERT INTO not_rolled_up (seq) VALUES {}", booked)
+            # A note from the backlog can arrive after its record.
+            list(select_among(db, _SETTLE, [row[0] for row in (*calls, *notes)]))
+            insert_all(db, _SAVE, new_states)
 
         await self._patience.write_once(book)
         self._booked += len(calls)
         if self._booked >= rollups.BATCH or abs(now - self._tidied_at) >= DAY:
-            await self._tidy(now)
+            self._booked, self._tidied_at = 0, now
+            if not self._remote:
+                await self._tidy(now)
+            elif self._tidying is None or self._tidying.done():
+                self._tidying = asyncio.create_task(self._tidy(now))  # Commits can pass it.
 
     async def catch_up(self) -> None:
         await self._rewrites.catch_up()
@@ -138,13 +147,13 @@ class SqlStore:
             await self._patience.write_once(_write_something)
 
     async def aclose(self) -> None:
+        if self._tidying:
+            await self._tidying
         if self.spool:
             self.spool.close()
         await self.database.aclose()
 
     async def _tidy(self, now: float) -> None:
-        self._booked, self._tidied_at = 0, now
-
         def sweep(db: Sql) -> bytes:
             until = retention.sweep(db, "states", self._swept_to, now - STATE_LIFETIME)[1]
             return until or retention.sweep(db, "states", b"", now - STATE_LIFETIME)[1]
@@ -155,7 +164,7 @@ class SqlStore:
 
 
 def _write_something(db: Sql) -> None:
-    db.execute(_SAVE, (b"probe", time.time(), b"", 0))
+    insert_all(db, _SAVE, [(b"probe", time.time(), b"", 0)])
 
 
 def _select_states(db: Sql, keys: Sequence[bytes]) -> dict[bytes, bytes]:

@@ -14,6 +14,7 @@ from proxy.ledger.record import LEVERS, CacheMiss, Usage
 from proxy.ledger.totals import Totals
 from proxy.storage.opening import open_books
 from tests.support.ledger import NOON, book, call
+from tests.support.postgres import postgres  # noqa: F401
 
 MOMENTS = [
     NOON + days * DAY + hours * HOUR + seconds
@@ -45,14 +46,15 @@ def random_call(rng):
     )
 
 
-@pytest.fixture(scope="module")
-def ledger(tmp_path_factory):
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def ledger(request, tmp_path_factory):
     """Three batches that are rolled up, and the last calls, which are not yet."""
     rng = random.Random(1)
     batches = [[random_call(rng) for _ in range(100)] for _ in range(10)]
     folder = tmp_path_factory.mktemp("ledger")
-    book(folder, *batches)
-    with open_books(folder) as books:
+    url = "" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+    book(folder, *batches, url=url)
+    with open_books(folder, url) as books:
         yield books, [record for batch in batches for record in batch]
 
 

@@ -9,20 +9,29 @@ from contextlib import closing
 import pytest
 
 from proxy.ledger.books import Selection
-from proxy.ledger.period import DAY
+from proxy.ledger.period import DAY, Period
 from proxy.ledger.record import Decision, Option, Usage
+from proxy.ledger.unsettled import Unsettled
 from proxy.storage import schema, sqlite
-from proxy.storage.base import RewriteRecord, StorageError
+from proxy.storage.base import RewriteRecord, State, StorageError
 from proxy.storage.opening import memory_store, open_books, open_store
 from tests.support.ledger import NOON, book, call
 from tests.support.outside import ROOT
+from tests.support.postgres import database_url, postgres  # noqa: F401
 
 JSON, TOON = RewriteRecord("json/1", b"one"), RewriteRecord("toon/1", b"two")
 
 
-@pytest.fixture(params=["file", "memory"])
-async def store(request, tmp_path):
-    opened = open_store(tmp_path) if request.param == "file" else memory_store()
+@pytest.fixture(params=["file", "memory", "postgresql"])
+def url(request):
+    if request.param == "postgresql":
+        return request.getfixturevalue("database_url")
+    return "" if request.param == "file" else None
+
+
+@pytest.fixture
+async def store(url, tmp_path):
+    opened = memory_store() if url is None else open_store(tmp_path, url)
     yield opened
     await opened.aclose()
 
@@ -30,6 +39,15 @@ async def store(request, tmp_path):
 def requests_in(store):
     with store.books() as books:
         return books.totals(Selection()).requests
+
+
+async def state_of(store, key):
+    return (await store.load_states([key])).get(key)
+
+
+async def tidied(store):
+    if store._tidying:
+        await store._tidying
 
 
 def sql(folder, statement):
@@ -42,9 +60,10 @@ async def test_the_first_writer_of_a_rewrite_wins(store):
         store.claim_rewrites({b"a": JSON}, NOON),
         store.claim_rewrites({b"a": TOON, b"b": TOON}, NOON),
     )
-    assert first == {b"a": JSON}
-    assert second == {b"a": JSON, b"b": TOON}
-    assert await store.find_rewrites([b"a", b"absent"], NOON) == {b"a": JSON}
+    assert first[b"a"] in (JSON, TOON)
+    assert second == first | {b"b": TOON}
+    assert await store.claim_rewrites({b"b": JSON}, NOON + 1) == {b"b": TOON}
+    assert await store.find_rewrites([b"a", b"absent"], NOON) == first
 
 
 async def test_a_withdrawn_rewrite_stays_a_decision_to_leave_the_block(store):
@@ -62,11 +81,27 @@ async def test_a_long_history_is_found_whole(store):
 
 async def test_an_id_is_booked_once_and_states_are_replaced(store):
     records = [call() for _ in range(300)]
-    await store.commit(records, {b"k": b"old"}, NOON)
-    await store.commit(records, {b"k": b"new"}, NOON)
+    await store.commit(records, {b"k": State(b"old")}, NOON)
+    await store.commit(records, {b"k": State(b"new")}, NOON)
     assert requests_in(store) == 300
-    assert await store.load_state(b"k") == b"new"
-    assert await store.load_state(b"absent") is None
+    assert await state_of(store, b"k") == b"new"
+    assert await state_of(store, b"absent") is None
+
+
+async def test_a_state_never_replaces_one_that_had_got_further(store):
+    await store.commit([], {b"k": State(b"later", 2)}, NOON)
+    await store.commit([], {b"k": State(b"late to arrive", 1)}, NOON + 1)
+    assert await state_of(store, b"k") == b"later"
+
+
+async def test_a_call_is_unsettled_until_it_is_booked_whichever_arrives_first(store):
+    notes = [Unsettled(name, NOON, "talk", "model") for name in ("a", "b", "c")]
+    await store.commit([call(id="a")], {}, NOON)
+    await store.commit([], {}, NOON, notes)
+    await store.commit([call(id="b")], {}, NOON, notes)
+    with store.books() as books:
+        assert books.unsettled(Period()) == notes[2:]
+        assert books.unsettled(Period(since=NOON + 1)) == []
 
 
 async def test_a_record_comes_back_as_it_went_in(store):
@@ -91,12 +126,14 @@ async def test_any_text_from_a_client_can_be_booked(store):
 )
 async def test_a_record_that_would_spoil_the_books_is_refused(store, fields):
     with pytest.raises(StorageError, match="cannot book call 'bad'"):
-        await store.commit([call(), call(id="bad", **fields)], {b"k": b"state"}, NOON)
-    assert (requests_in(store), await store.load_state(b"k")) == (0, None)
+        await store.commit([call(), call(id="bad", **fields)], {b"k": State(b"state")}, NOON)
+    assert (requests_in(store), await state_of(store, b"k")) == (0, None)
 
 
 async def test_a_commit_that_fails_leaves_nothing_and_spares_those_beside_it(store):
-    commits = [store.commit([call()], {b"k": None if n == 25 else b"v"}, NOON) for n in range(50)]
+    commits = [
+        store.commit([call()], {b"k": State(None if n == 25 else b"v")}, NOON) for n in range(50)
+    ]
     results = await asyncio.gather(*commits, return_exceptions=True)
     assert [n for n, result in enumerate(results) if isinstance(result, StorageError)] == [25]
     assert requests_in(store) == 49
@@ -112,16 +149,19 @@ async def test_cancelling_the_caller_or_closing_loses_no_commit(tmp_path):
     await store.aclose()
     assert requests_in(store) == 20
     with pytest.raises(StorageError, match="is closed"):
-        await store.load_state(b"k")
+        await state_of(store, b"k")
 
 
 async def test_old_states_are_pruned_and_rewrites_are_kept(store):
     await store.claim_rewrites({b"a": JSON}, NOON)
-    await store.commit([call()], {b"old": b"1", b"used": b"1"}, NOON)
-    await store.commit([], {b"used": b"2"}, NOON + 29 * DAY)
-    assert await store.load_state(b"old") == b"1"
+    await store.commit([call()], {b"old": State(b"1"), b"used": State(b"1")}, NOON)
+    await tidied(store)
+    await store.commit([], {b"used": State(b"2")}, NOON + 29 * DAY)
+    await tidied(store)
+    assert await state_of(store, b"old") == b"1"
     await store.commit([], {}, NOON + 31 * DAY)
-    assert (await store.load_state(b"old"), await store.load_state(b"used")) == (None, b"2")
+    await tidied(store)
+    assert (await state_of(store, b"old"), await state_of(store, b"used")) == (None, b"2")
     assert await store.find_rewrites([b"a"], NOON + 31 * DAY) == {b"a": JSON}
     assert requests_in(store) == 1
 
@@ -148,13 +188,15 @@ async def test_a_reader_sees_one_moment_while_the_gateway_writes(store):
     assert requests_in(store) == 301
 
 
-async def test_stores_opened_at_once_share_one_ledger(tmp_path):
+@pytest.mark.parametrize("url", ["file", "postgresql"], indirect=True)
+async def test_stores_opened_at_once_share_one_ledger(tmp_path, url):
     with ThreadPoolExecutor(4) as pool:
-        stores = list(pool.map(open_store, [tmp_path / "new"] * 4))
+        stores = list(pool.map(open_store, [tmp_path / "new"] * 4, [url] * 4))
     await asyncio.gather(*(s.commit([call()], {}, NOON) for s in stores for _ in range(200)))
     assert len({s.salt for s in stores}) == 1
     assert len(stores[0].salt) == 32
     assert requests_in(stores[0]) == 800
+    assert all(s.shared for s in stores)
     await asyncio.gather(*(s.aclose() for s in stores))
 
 
@@ -162,7 +204,7 @@ async def test_stores_opened_at_once_share_one_ledger(tmp_path):
 def test_what_was_committed_survives_kill_9_in_private_files(tmp_path):
     script = """
 import asyncio, os, pathlib, sys
-from proxy.storage.base import RewriteRecord
+from proxy.storage.base import RewriteRecord, State
 from proxy.storage.opening import memory_store, open_store
 from proxy.storage.store import SqlStore
 from tests.support.ledger import call
@@ -170,7 +212,7 @@ async def main():
     store = open_store(pathlib.Path(sys.argv[1]))
     await store.claim_rewrites({b"a": RewriteRecord("json/1", b"one")}, 0)
     for _ in range(300):
-        await store.commit([call()], {b"salt": store.salt}, 0)
+        await store.commit([call()], {b"salt": State(store.salt)}, 0)
     os.kill(os.getpid(), 9)
 asyncio.run(main())
 """
@@ -183,26 +225,27 @@ asyncio.run(main())
 
     async def reopen():
         store = open_store(folder)
-        assert await store.load_state(b"salt") == store.salt
+        assert await state_of(store, b"salt") == store.salt
         assert await store.find_rewrites([b"a"], 0) == {b"a": JSON}
         await store.aclose()
 
     asyncio.run(reopen())
 
 
-def test_a_migration_runs_once_and_a_newer_ledger_is_refused(tmp_path, monkeypatch):
-    book(tmp_path, [call()])
+@pytest.mark.parametrize("url", ["file", "postgresql"], indirect=True)
+def test_a_migration_runs_once_and_a_newer_ledger_is_refused(tmp_path, url, monkeypatch):
+    book(tmp_path, [call()], url=url)
     with monkeypatch.context() as later:
-        later.setattr(schema, "MIGRATIONS", (*schema.MIGRATIONS, ("CREATE TABLE added (a)",)))
-        with pytest.raises(StorageError, match="older tokenthrift"), open_books(tmp_path):
+        later.setattr(schema, "MIGRATIONS", (*schema.MIGRATIONS, ("CREATE TABLE added (a TEXT)",)))
+        with pytest.raises(StorageError, match="older tokenthrift"), open_books(tmp_path, url):
             pass
-        book(tmp_path, [call()])
-        book(tmp_path, [call()])
-        with open_books(tmp_path) as books:
+        book(tmp_path, [call()], url=url)
+        book(tmp_path, [call()], url=url)
+        with open_books(tmp_path, url) as books:
             assert books.totals(Selection()).requests == 3
     with pytest.raises(StorageError, match="newer tokenthrift"):
-        open_store(tmp_path)
-    with pytest.raises(StorageError, match="newer tokenthrift"), open_books(tmp_path):
+        open_store(tmp_path, url)
+    with pytest.raises(StorageError, match="newer tokenthrift"), open_books(tmp_path, url):
         pass
 
 

@@ -30,11 +30,11 @@ def call(actual=0.0, **fields):
     return CallRecord(**defaults | fields)
 
 
-def book(folder, *batches):
-    """Commits each list of records to the ledger in `folder`."""
+def book(folder, *batches, url=""):
+    """Commits each list of records to the ledger in `folder`, or at `url`."""
 
     async def write():
-        store = open_store(folder)
+        store = open_store(folder, url)
         for batch in batches:
             await store.commit(batch, {}, NOON)
         await store.aclose()

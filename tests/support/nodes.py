@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -32,9 +33,10 @@ class Node:
         self.url = re.search(r"http://\S+", first_line)[0]
 
     async def kill(self):
-        if self.process and self.process.returncode is None:
-            self.process.kill()
-            await self.process.wait()
+        if self.process:
+            with suppress(ProcessLookupError):
+                self.process.kill()
+            await self.process.communicate()
 
     async def stop(self):
         self.process.terminate()

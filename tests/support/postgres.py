@@ -115,4 +115,6 @@ def postgres():
 @pytest.fixture
 def database_url(postgres):
     postgres.start()
-    return postgres.new_database()
+    with psycopg.connect(postgres.url(), autocommit=True) as db:
+        db.execute("DROP SCHEMA IF EXISTS tokenthrift CASCADE")  # Far quicker than a new database.
+    return postgres.url()
