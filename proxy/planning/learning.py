@@ -71,7 +71,7 @@ def note_reply_begun(plan: Plan, usage: Usage) -> None:
     conversation.outline = Outline(
         end_block=end,
         end_key=prompt.prefix_key(end),
-        fingerprints=b"".join([section.fingerprint for section in prompt.sections]),
+        fingerprints=prompt.fingerprints,
         system_digests=prompt.sections[SYSTEM].digests,
         settings=prompt.settings_digests,
         betas=tuple(sorted(situation.caller.betas)),

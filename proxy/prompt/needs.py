@@ -9,7 +9,7 @@ _FORCED_CHOICES = ("any", "tool")
 
 
 def needs_of(prompt: Prompt, betas: frozenset[str], prompt_tokens: int) -> Needs:
-    messages = prompt.messages
+    unusual = prompt.unusual_messages
     edits = prompt.option("context_management", "edits")
     edit_types = frozenset(
         str(edit.get("type")) for edit in _listed(edits) if isinstance(edit, dict)
@@ -20,14 +20,16 @@ def needs_of(prompt: Prompt, betas: frozenset[str], prompt_tokens: int) -> Needs
         max_tokens=max_tokens if isinstance(max_tokens, int) else 0,
         thinking=_named(prompt.option("thinking", "type")),
         effort=_named(prompt.option("output_config", "effort")),
-        per_message_effort=any(message.sets_effort for message in messages),
+        per_message_effort=any(message.sets_effort for message in unusual),
         forced_tool_choice=prompt.option("tool_choice", "type") in _FORCED_CHOICES,
-        prefill=messages[-1].role == "assistant",
+        prefill=prompt.sections[-1].role == "assistant",
         sampling=any(
             prompt.setting(name) is not None for name in ("temperature", "top_p", "top_k")
         ),
-        system_messages=any(message.role == "system" for message in messages),
-        compaction=any(block.kind == "compaction" for block in prompt.blocks)
+        system_messages=any(message.role == "system" for message in unusual),
+        compaction=any(
+            block.kind == "compaction" for message in unusual for block in message.blocks
+        )
         or any(edit.startswith("compact_") for edit in edit_types),
         context_edits=edit_types,
         fast=prompt.setting("speed") == "fast",

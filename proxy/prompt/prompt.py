@@ -6,8 +6,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from lru import LRU
-from xxhash import xxh3_64_intdigest, xxh3_128_digest, xxh3_128_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from proxy.prompt.blocks import (
     DIGEST_SIZE,
@@ -15,28 +14,22 @@ from proxy.prompt.blocks import (
     UNKNOWN_TTL,
     Block,
     Section,
-    SectionParser,
     ttl_of,
 )
-from proxy.prompt.spans import Span, UnreadableError, elements, members, readable, value_at
+from proxy.prompt.layout import Layout
+from proxy.prompt.spans import Span, UnreadableError, members, value_at
 
 LOOKBACK = 20
 MAX_MARKERS = 4
 TOOLS, SYSTEM, FIRST_MESSAGE = 0, 1, 2
 """Indexes into `Prompt.sections`."""
 
-_REMEMBERED_SECTIONS = 30_000
-_QUICK_BYTES = 2**20
-_QUICK_NEW_BYTES = 2**16
+QUICK_BYTES = 2**20
+QUICK_BLOCKS = 5_000
+"""Up to these, a pass over a prompt holds up no other request."""
+
 _QUICK_TYPED_BYTES = 2**14
-_QUICK_BLOCKS = 5_000
-_LONGEST_NAMES = 2**17
 _SHARES_A_POSITION = frozenset({"tool_use", "tool_result"})
-_ABSENT = Section("", (), b"", b"", bytes(4), ())
-
-
-class LongReadError(Exception):
-    """Reading this body would hold up other requests."""
 
 
 class Marker(NamedTuple):
@@ -52,26 +45,24 @@ class Prompt:
         body: bytes,
         readable_body: bytes,
         fields: dict[str, Span],
-        sections: list[Section],
-        section_offsets: list[int],
+        layout: Layout,
     ) -> None:
         self.body = body
         self.fields = fields
-        self.sections = sections
-        self._readable = readable_body
-        self._section_offsets = section_offsets
-        self._keys: dict[int, bytes] = {}
-        self._digests = memoryview(b"".join([section.digests for section in sections]))
-        self.blocks = [block for section in sections for block in section.blocks]
-        self.starts = [0, *accumulate([len(section.blocks) for section in sections])]
+        self.sections = layout.sections
+        self.blocks = layout.blocks
+        self.starts = list(accumulate(layout.block_counts, initial=0))
         """The number of each section's first block, and then the number of blocks."""
-        self.sizes = list(accumulate([block.tokens for block in self.blocks]))
+        self.sizes = list(accumulate(layout.tokens))
         """Tokens up to and including each block."""
-        self.notable = [
-            start + position
-            for start, section in zip(self.starts, sections, strict=False)
-            for position in section.notable
-        ]
+        self.notable = layout.notable
+        self.answer_sections = layout.answers
+        self.newest_turn = layout.answers[-1] + 1 if layout.answers else FIRST_MESSAGE
+        """The first section after the last assistant message."""
+        self.fingerprints = layout.fingerprints
+        self._readable = readable_body
+        self._layout = layout
+        self._keys: dict[int, bytes] = {}
         model = self.setting("model")
         if not isinstance(model, str) or len(self.blocks) == self.starts[FIRST_MESSAGE]:
             raise UnreadableError("no model or no messages")
@@ -94,17 +85,13 @@ class Prompt:
         return setting.get(key) if isinstance(setting, dict) else None
 
     @property
-    def messages(self) -> list[Section]:
-        return self.sections[FIRST_MESSAGE:]
-
-    @property
     def tokens(self) -> int:
         return self.sizes[-1]
 
     @cached_property
     def is_large(self) -> bool:
         """Whether a pass over it, or a rule's pattern, could hold up other requests."""
-        if len(self.body) > _QUICK_BYTES or len(self.blocks) > _QUICK_BLOCKS:
+        if len(self.body) > QUICK_BYTES or len(self.blocks) > QUICK_BLOCKS:
             return True
         texts = [block.text_span for block in self.blocks_of_turn() if block.text_span]
         return sum(end - start for start, end in texts) > _QUICK_TYPED_BYTES
@@ -125,14 +112,10 @@ class Prompt:
         """`create` or `continue` for a server-held thread, else None."""
         return self.option("thread", "type")
 
-    @cached_property
-    def newest_turn(self) -> int:
-        """The first section after the last assistant message."""
-        return self.answer_sections[-1] + 1 if self.answer_sections else FIRST_MESSAGE
-
-    @cached_property
-    def answer_sections(self) -> list[int]:
-        return [index for index, section in enumerate(self.sections) if section.role == "assistant"]
+    @property
+    def unusual_messages(self) -> list[Section]:
+        """Those with the system role, an effort of their own, or a compaction."""
+        return [self.sections[index] for index in self._layout.unusual if index >= FIRST_MESSAGE]
 
     @property
     def answers(self) -> int:
@@ -200,14 +183,14 @@ class Prompt:
             seed = 0
             if number >= self.starts[SYSTEM]:
                 seed = self.settings_digests[number >= self.starts[FIRST_MESSAGE]]
-            prefix = self._digests[: (number + 1) * DIGEST_SIZE]
+            prefix = memoryview(self._layout.digests)[: (number + 1) * DIGEST_SIZE]
             key = self._keys[number] = xxh3_128_digest(prefix, seed)
         return key
 
     def history_key(self, end: int) -> bytes:
         """Identifies the messages before section `end`."""
-        identities = [section.identity for section in self.sections[FIRST_MESSAGE:end]]
-        return xxh3_128_digest(b"".join(identities))
+        identities = memoryview(self._layout.identities)
+        return xxh3_128_digest(identities[FIRST_MESSAGE * DIGEST_SIZE : end * DIGEST_SIZE])
 
     def lookback(self, number: int) -> Iterator[int]:
         """The blocks at which a marker on this one finds an entry, nearest first."""
@@ -228,7 +211,10 @@ class Prompt:
 
     def in_body(self, number: int, span: Span) -> Span:
         """Where a span of this block lies in the request's body."""
-        offset = self._section_offsets[self.section_of(number)]
+        section = self.section_of(number)
+        offset = self._layout.offsets[section]
+        if section >= FIRST_MESSAGE:
+            offset += self.fields["messages"][0]
         return span[0] + offset, span[1] + offset
 
     def string_at(self, number: int, span: Span) -> str:
@@ -246,62 +232,3 @@ class Prompt:
 
     def blocks_of_turn(self) -> list[Block]:
         return self.blocks[self.starts[self.newest_turn] :]
-
-
-class PromptReader:
-    """Remembers sections by their bytes, so the work per request follows the new turn."""
-
-    def __init__(self, salt: bytes) -> None:
-        self._parser = SectionParser(salt)
-        self._sections: LRU[int, Section] = LRU(_REMEMBERED_SECTIONS)
-
-    def read(self, body: bytes, tenant: str, only_if_quick: bool = False) -> Prompt:
-        """Raises `UnreadableError` for a body that must be passed through as it is.
-
-        With `only_if_quick`, raises `LongReadError` for one that is large, odd, or largely new.
-        """
-        data, fields = (body, _quick_members(body)) if only_if_quick else readable(body)
-        if "messages" not in fields:
-            raise UnreadableError("no messages")
-        places = [("tools", fields.get("tools")), ("system", fields.get("system"))]
-        places += [("messages", span) for span in elements(data, fields["messages"])]
-        if only_if_quick and len(places) > _QUICK_BLOCKS:
-            raise LongReadError
-        view, new_bytes = memoryview(data), 0
-        seeds = {place: hash((tenant, place)) % 2**64 for place in ("tools", "system", "messages")}
-        sections, offsets = [], []
-        for place, span in places:
-            if span is None or data.startswith(b"null", span[0]):
-                sections.append(_ABSENT)
-                offsets.append(0)
-                continue
-            source = view[span[0] : span[1]]
-            key = xxh3_128_intdigest(source, seeds[place])
-            section = self._sections.get(key)
-            if section is None:
-                new_bytes += len(source)
-                if only_if_quick and new_bytes > _QUICK_NEW_BYTES:
-                    raise LongReadError
-                section = self._parser.parse(place, bytes(source))
-                if len(source) <= _LONGEST_NAMES or _is_small(section):
-                    self._sections[key] = section
-            sections.append(section)
-            offsets.append(span[0])
-        return Prompt(body, data, fields, sections, offsets)
-
-
-def _quick_members(body: bytes) -> dict[str, Span]:
-    if len(body) > _QUICK_BYTES:
-        raise LongReadError
-    try:
-        return members(body)
-    except UnreadableError:
-        raise LongReadError from None
-
-
-def _is_small(section: Section) -> bool:
-    """Names are all that a section keeps of its text."""
-    names = [section.role, *section.deferred_tools]
-    for block in section.blocks:
-        names += (block.kind, block.tool_id, block.name, block.tool_type)
-    return len(section.blocks) <= _QUICK_BLOCKS and sum(map(len, names)) <= _LONGEST_NAMES
