@@ -1,5 +1,6 @@
 """Relaying a reply while reading its usage on the side."""
 
+import asyncio
 import json
 import re
 from collections.abc import Awaitable, Callable
@@ -50,7 +51,8 @@ class MeteredStream(Response):
         self._upstream = upstream
         self._receipt = receipt
         self._model_name = model_name
-        self._on_begin = on_begin
+        self._on_begin: Callable[[], None] | None = on_begin
+        self._has_begun = False
         self._on_end: Callable[[bool], Awaitable[None]] | None = on_end
         self._partial = bytearray()
         self._peeked = b""
@@ -76,8 +78,19 @@ class MeteredStream(Response):
 
     async def _end(self) -> None:
         if on_end := self._on_end:
-            self._on_end = None
+            self._tell_begun()
+            self._on_begin = self._on_end = None
             await on_end(self._completed)
+
+    def _begin(self) -> None:
+        """The bookkeeping waits until the event is on its way to the client."""
+        self._has_begun = True
+        asyncio.get_running_loop().call_soon(self._tell_begun)
+
+    def _tell_begun(self) -> None:
+        if self._has_begun and (on_begin := self._on_begin):
+            self._on_begin = None
+            on_begin()
 
     async def _next_events(self) -> bytes:
         while not self._drained:
@@ -90,6 +103,8 @@ class MeteredStream(Response):
             if len(self._partial) + len(chunk) > MAX_BODY_BYTES:
                 self._partial.clear()
                 return self._last_events(_OVERSIZED)
+            if not self._partial and chunk.endswith(b"\n\n"):
+                return self._read(chunk)
             searched = max(len(self._partial) - 3, 0)
             self._partial += chunk
             end = max(
@@ -123,7 +138,7 @@ class MeteredStream(Response):
                 # Outside Anthropic's API, usage comes only at the end.
                 self._awaits_usage = self._receipt.opening == Usage()
                 if self._receipt.opening is not None and not self._awaits_usage:
-                    self._on_begin()
+                    self._begin()
                 if data and self._model_name is not None:
                     splices += _renaming(events, data.span(1), self._model_name)
             elif event[1] == b"message_delta":
@@ -131,13 +146,13 @@ class MeteredStream(Response):
                 if self._awaits_usage:
                     self._awaits_usage = False
                     self._receipt.read_message({"id": self._receipt.message_id})
-                    self._on_begin()
+                    self._begin()
             elif event[1] == b"message_stop":
                 self._completed = True
             elif event[1] == b"error":
                 error = payload.get("error")
                 self._error = str(error.get("type")) if isinstance(error, dict) else ""
-        return spliced(events, splices)
+        return spliced(events, splices) if splices else events
 
 
 def _renaming(events: bytes, span: tuple[int, int], model_name: str) -> list[Splice]:

@@ -99,23 +99,39 @@ class _HttpResponse(Response):
         super().__init__(reply.status, _without(Headers(reply.headers), _NOT_RETURNED))
         self._reply = reply
         self._patience = timeouts.stream if self.is_event_stream else timeouts.upstream
+        self._loop = asyncio.get_running_loop()
+        self._waiting_since: float | None = None
+        self._alarm: asyncio.TimerHandle | None = None
 
     async def read_chunk(self) -> bytes:
-        content = self._reply.content
+        self._waiting_since = self._loop.time()
+        if self._alarm is None:
+            self._check_silence()
         try:
-            chunk = content.read_nowait()
+            chunk = await self._reply.content.readany()
+            self._waiting_since = None
             if len(chunk) >= _LARGE_CHUNK:
                 await asyncio.sleep(0)  # A compressed reply can go on and on without any waiting.
-            if chunk or content.is_eof():
-                return chunk
-            async with asyncio.timeout(self._patience):
-                return await content.readany()
+            return chunk
         except TimeoutError as error:
             raise TransportError(f"it was silent for {self._patience:g} s") from error
         except (aiohttp.ClientError, HttpProcessingError) as error:
             raise TransportError(_describe(error)) from error
 
+    def _check_silence(self) -> None:
+        """One timer serves many reads: one for each would cost as much as relaying the chunk."""
+        self._alarm = None
+        if self._waiting_since is None:
+            return
+        left = self._waiting_since + self._patience - self._loop.time()
+        if left > 0:
+            self._alarm = self._loop.call_later(left, self._check_silence)
+        else:
+            self._reply.content.set_exception(TimeoutError())
+
     async def aclose(self) -> None:
+        if self._alarm:
+            self._alarm.cancel()
         if self._reply.content.is_eof():
             self._reply.release()
         else:
