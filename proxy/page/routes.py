@@ -9,7 +9,6 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from proxy.http import Clock
-from proxy.page.views import answer
 
 _ASSETS = {"page.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _HEADERS = {
@@ -30,9 +29,15 @@ def add_routes(app: web.Application, data_dir: Path, clock: Clock, database_url:
 
     async def page(request: web.Request) -> web.Response:
         origin = f"{request.scheme}://{request.host}"
-        status, html = await asyncio.get_running_loop().run_in_executor(
-            reader, answer, data_dir, request.query, origin, clock(), database_url
-        )
+        now = clock()
+
+        def render() -> tuple[int, str]:
+            # Jinja and rich add to start-up and to memory, and many never open the page.
+            from proxy.page.views import answer
+
+            return answer(data_dir, request.query, origin, now, database_url)
+
+        status, html = await asyncio.get_running_loop().run_in_executor(reader, render)
         return web.Response(status=status, text=html, content_type="text/html", headers=_HEADERS)
 
     async def close(_: web.Application) -> None:
