@@ -6,10 +6,12 @@ from typing import Any, NoReturn
 import msgspec
 
 from proxy.prompt.oddities import MAX_VALUES, has_too_many_values
+from proxy.prompt.spans import pause_after
 
 Json = dict[str, Any]
 
 _LONGEST_PLAIN_INTEGER = 18
+_STEP = 2**16
 
 
 def _integer(spelling: str) -> int | msgspec.Raw:
@@ -40,6 +42,8 @@ def decode(document: bytes | str) -> Any:
         )
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+    finally:
+        pause_after(len(document))
 
 
 def decode_object(document: bytes | str) -> Json | None:
@@ -59,8 +63,11 @@ def encode(value: object) -> bytes:
         return b"{%b}" % b",".join(encode(key) + b":" + encode(v) for key, v in value.items())
     if isinstance(value, list):
         return b"[%b]" % b",".join(map(encode, value))
+    quoted = json.dumps(value, ensure_ascii=False)
+    pause_after(len(quoted))
     # A lone surrogate is all that UTF-8 refuses, and this handler spells it as JSON does.
-    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
+    steps = range(0, len(quoted), _STEP)
+    return b"".join([quoted[at : at + _STEP].encode(errors="backslashreplace") for at in steps])
 
 
 def present(**fields: object) -> Json:

@@ -19,6 +19,8 @@ from routing_rules.loader import RuleSet
 
 _TIMEOUT_SECONDS = 60
 _AT_ONCE = 32
+_STATE_BYTES = 32 * 1024
+"""About what a held request keeps in memory besides its body: its conversation and tenant."""
 _INLINE_BYTES = 2**20
 
 
@@ -60,7 +62,7 @@ class Keepalives:
             keeping = Keeping(
                 situation.caller, situation.tenant, conversation, situation.requested, model, lease
             )
-            candidates.append(_Held(keeping, sent, len(sent.body)))
+            candidates.append(_Held(keeping, sent, len(sent.body) + _STATE_BYTES))
         for held in candidates:
             self._hold(held)
         budget = situation.rules.cache.keepalive.max_memory_mb * 2**20

@@ -16,6 +16,7 @@ from proxy.prompt.spans import (
     elements,
     is_string,
     members,
+    pause_after,
     value_at,
 )
 from serializers import looks_like_json
@@ -234,6 +235,7 @@ class SectionParser:
 
     def _measure(self, block: Block, context: str, text: str) -> None:
         block.digest = xxh3_128_digest(f"{block.kind}\0{context}\0{text}".encode())
+        pause_after(len(text))
         tokens = self._token_counts.get(block.digest)
         if tokens is None:
             tokens = self._token_counts[block.digest] = estimate_tokens(text)
@@ -320,7 +322,9 @@ def _string(data: bytes, span: Span | None) -> str:
 
 
 def _source(data: bytes, span: Span | None) -> str:
-    return data[slice(*span)].decode(errors="replace") if span else ""
+    source = data[slice(*span)].decode(errors="replace") if span else ""
+    pause_after(len(source))
+    return source
 
 
 def _canonical(data: bytes, fields: dict[str, Span]) -> str:

@@ -4,6 +4,8 @@ Bodies are never decoded and encoded again: a change is a splice, so every other
 """
 
 import re
+import threading
+import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -23,6 +25,8 @@ _OBJECT_END = re.compile(rb"\s*}\s*")
 _BEFORE_ELEMENT = re.compile(rb"\s*[\[,]\s*")
 _MODEL = re.compile(rb'"model"\s*:\s*"([\w.:/@-]{1,200})"')
 _DECODING_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_LONG_BYTES = 4 * 2**20
+_PAUSE_PER_BYTE = 1e-9
 
 
 class UnreadableError(ValueError):
@@ -35,6 +39,16 @@ class Splice(NamedTuple):
     text: bytes
 
 
+def pause_after(size: int) -> None:
+    """Lets other requests run, after a call in C that went over this many bytes in a thread.
+
+    Such a call holds the interpreter's lock. A request needs the lock dozens of times, and with
+    no pause would wait out one such call each time.
+    """
+    if size > _LONG_BYTES and threading.current_thread() is not threading.main_thread():
+        time.sleep(size * _PAUSE_PER_BYTE)
+
+
 def members(data: bytes, span: Span | None = None) -> dict[str, Span]:
     """Where each value of a JSON object lies."""
     position, end = span or (0, len(data))
@@ -42,6 +56,7 @@ def members(data: bytes, span: Span | None = None) -> dict[str, Span]:
         values = _OBJECT.decode(memoryview(data)[position:end])
     except _DECODING_ERRORS as error:
         raise UnreadableError(str(error)) from error
+    pause_after(end - position)
     spans = {}
     for name, value in values.items():
         key = _KEY.match(data, position)
@@ -61,6 +76,7 @@ def elements(data: bytes, span: Span) -> list[Span]:
         values = _ARRAY.decode(memoryview(data)[position:end])
     except _DECODING_ERRORS as error:
         raise UnreadableError(str(error)) from error
+    pause_after(end - position)
     spans = []
     for value in values:
         start = _BEFORE_ELEMENT.match(data, position).end()  # type: ignore[union-attr]
@@ -74,9 +90,11 @@ def value_at(data: bytes, span: Span | None) -> Any:
     if span is None:
         return None
     try:
-        return msgspec.json.decode(memoryview(data)[span[0] : span[1]])
+        value = msgspec.json.decode(memoryview(data)[span[0] : span[1]])
     except _DECODING_ERRORS as error:
         raise UnreadableError(str(error)) from error
+    pause_after(span[1] - span[0])
+    return value
 
 
 def is_string(data: bytes, span: Span) -> bool:
