@@ -3,8 +3,8 @@
     python benchmarks/limits.py stall [--megabytes 40] [--only WORD]
     python benchmarks/limits.py soak [--conversations 20000]
 
-Both run a real `tokenthrift serve` on loopback, before an upstream that answers at once. The soak
-reads /proc, so it needs Linux. The exit status is 1 if a target is missed.
+Both run a real `tokenthrift serve` on loopback, before an upstream that answers at once. They
+read /proc, so they need Linux. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -52,6 +52,10 @@ class Served(NamedTuple):
         async with self.session.post(path, data=io.BytesIO(body), headers=headers) as response:
             await response.read()
             return response.status
+
+    def cpu_seconds(self) -> float:
+        figures = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        return sum(map(int, figures[11:13])) / os.sysconf("SC_CLK_TCK")
 
 
 async def answer(request: web.Request) -> web.Response:
@@ -168,21 +172,22 @@ SHAPES: dict[str, tuple[str, Callable[[int], bytes]]] = {
 }
 
 
-async def small_request(gateway: Served) -> float:
-    body, started = body_of([user(SENTENCE)]), time.perf_counter()
+async def small_request(gateway: Served) -> tuple[float, float]:
+    """The wait, and the gateway's CPU time during it, which other programs' load affects less."""
+    body, started, cpu = body_of([user(SENTENCE)]), time.perf_counter(), gateway.cpu_seconds()
     if (status := await gateway.post(MESSAGES, body)) != 200:
         sys.exit(f"a small request got status {status}")
-    waited = time.perf_counter() - started
-    await asyncio.sleep(0.01)
+    waited = time.perf_counter() - started, gateway.cpu_seconds() - cpu
+    await asyncio.sleep(0.05)
     return waited
 
 
 async def stall(megabytes: int, only: str) -> bool:
     worst = 0.0
     async with served() as gateway:
-        alone = statistics.median([await small_request(gateway) for _ in range(50)])
+        alone = statistics.median([(await small_request(gateway))[0] for _ in range(30)])
         title = f"A small request takes {alone * 1000:.1f} ms alone. Beside {megabytes} MB:"
-        heading(title, "Body", "Status", "Its time", "Longest wait", "Of its time", "Times alone")
+        heading(title, "Body", "Status", "Its time", "Longest wait", "Times alone", "In CPU time")
         for name, (path, make) in SHAPES.items():
             if only not in name:
                 continue
@@ -193,8 +198,9 @@ async def stall(megabytes: int, only: str) -> bool:
             waits = [await small_request(gateway)]
             while not large.done():
                 waits.append(await small_request(gateway))
-            took, wait = time.perf_counter() - started, max(waits)
-            figures = f"{took:.1f} s", f"{wait:.2f} s", f"{wait / took:.0%}", f"{wait / alone:.0f}"
+            took = time.perf_counter() - started
+            wait, cpu = map(max, zip(*waits, strict=True))
+            figures = f"{took:.1f} s", f"{wait:.2f} s", f"{wait / alone:.0f}", f"{cpu:.2f} s"
             row(name, large.result(), *figures)
             worst = max(worst, wait)
     return worst < LONGEST_WAIT
@@ -219,9 +225,8 @@ async def size_of(gateway: Served) -> tuple[float, int, int, float]:
         series = sum(not line.startswith("#") for line in (await response.text()).splitlines())
     process = Path(f"/proc/{gateway.pid}")
     pages = int((process / "statm").read_text().split()[1])
-    ticks = sum(map(int, (process / "stat").read_text().rpartition(")")[2].split()[11:13]))
     memory = pages * os.sysconf("SC_PAGE_SIZE") / 2**20
-    return memory, len(list((process / "fd").iterdir())), series, ticks / os.sysconf("SC_CLK_TCK")
+    return memory, len(list((process / "fd").iterdir())), series, gateway.cpu_seconds()
 
 
 async def soak(conversations: int) -> bool:

@@ -158,7 +158,7 @@ class Gateway:
             with suppress(LongReadError):
                 return self._reader.read(body, tenant, lane, only_if_quick=True)
             return await asyncio.to_thread(self._reader.read, body, tenant, lane)
-        except UnreadableError:
+        except (UnreadableError, RecursionError):
             return None
 
     async def _prepare(
@@ -204,8 +204,9 @@ class Gateway:
         recalled = await services.memory.recall(caller, await _purpose(caller, prompt), prompt)
         trimmed = Trimmed(prompt, await services.trims.read(prompt, services.clock()))
         drop_block = recalled.conversation.drop_block or trimmed.drop_block
-        drop_block = drop_block and can_drop_block(prompt)
-        model = baseline_model(prompt.model, self._rules_of(caller).rules)
+        ruleset = self._rules_of(caller)
+        model = baseline_model(prompt.model, ruleset.rules)
+        drop_block = drop_block and can_drop_block(prompt, ruleset.catalogue.get(model))
         body = render(
             prompt, model=model, rewrites=as_sent(rewrites, trimmed), drop_block=drop_block
         )

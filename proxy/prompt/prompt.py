@@ -218,7 +218,7 @@ class Prompt:
         return span[0] + offset, span[1] + offset
 
     def string_at(self, number: int, span: Span) -> str:
-        text: str = value_at(self._readable, self.in_body(number, span))
+        text: str = value_at(self._readable, self.in_body(number, span)) or ""
         return text
 
     def texts(self, section: int) -> list[str]:

@@ -197,6 +197,14 @@ def test_any_body_reaches_upstream_or_gets_a_clear_refusal(exchange, path, rando
         assert answer.json["error"]["message"].startswith("tokenthrift: ")
 
 
+@pytest.mark.parametrize("path", ["/v1/messages", "/v1/messages/count_tokens"])
+def test_a_text_that_is_null_is_for_upstream_to_judge(exchange, path):
+    messages = [{"role": "user", "content": [TEXT | {"text": None}]}]
+    body = json.dumps(REQUESTS[path] | {"messages": messages}).encode()
+    _, [got], _ = exchange(path, body, json.dumps(REPLY).encode())
+    assert b'"text": null' in got
+
+
 @pytest.mark.parametrize("is_stream", [False, True])
 @pytest.mark.parametrize("path", list(REQUESTS)[:3])
 @fuzzed
