@@ -17,6 +17,7 @@ def configure_logs(log_format: str) -> None:
     text = logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%H:%M:%S")
     handler.setFormatter(_JsonFormatter() if log_format == "json" else text)
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # Never shown.
     for name in ("tokenthrift", "proxy"):
         logging.getLogger(name).setLevel(logging.INFO)
 
@@ -44,7 +45,9 @@ def describe(record: CallRecord) -> str:
         parts.append(f"miss: {record.miss.cause} {record.miss.where}")
     parts.append(f"{record.duration_seconds:.1f}s")
     # Model names are the client's text, and must not be able to forge a line.
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in "  ".join(parts))
+    if (line := "  ".join(parts)).isprintable():
+        return line
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
 class _JsonFormatter(logging.Formatter):
