@@ -4,7 +4,7 @@ import functools
 import hashlib
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 
@@ -62,6 +62,19 @@ def load_rules(source: str) -> RuleSet:
     except RulesError as error:
         error.files = tuple(files)
         raise
+
+
+def hosted_by(host: RuleSet, guest: RuleSet) -> RuleSet:
+    """`guest`, with the models served where `host` serves them, at the prices that it pays."""
+    change, paid = msgspec.structs.replace, host.rules.models
+    models = paid | guest.rules.models
+    for name in paid.keys() & guest.rules.models.keys():
+        prices, long_context = paid[name].prices, paid[name].long_context
+        models[name] = change(models[name], prices=prices, long_context=long_context)
+    providers, upstreams = host.rules.providers, host.rules.upstreams
+    rules = change(guest.rules, models=models, providers=providers, upstreams=upstreams)
+    catalogue = Catalogue(models, host.catalogue.upstreams)
+    return replace(guest, rules=rules, catalogue=catalogue, revision=_revision(rules))
 
 
 def _read_layers(source: str, files: list[Path]) -> list[_Layer]:
@@ -135,9 +148,12 @@ def _build(name: str, layers: list[_Layer], files: tuple[Path, ...]) -> RuleSet:
     except SettingError as error:
         raise RulesError(_locate(error.path, combined), error.problem, error.fix) from None
     warnings = review(rules, catalogue, lambda path: _locate(path, combined))
+    return RuleSet(name, rules, catalogue, _revision(rules), files, warnings, classifier)
+
+
+def _revision(rules: Rules) -> str:
     effective = msgspec.json.encode(msgspec.structs.replace(rules, extends=None))
-    revision = hashlib.sha256(effective).hexdigest()[:8]
-    return RuleSet(name, rules, catalogue, revision, files, warnings, classifier)
+    return hashlib.sha256(effective).hexdigest()[:8]
 
 
 def _classifier(rules: Rules, folder_of: Callable[[KeyPath], Path]) -> Weights | None:

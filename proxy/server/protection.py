@@ -43,7 +43,7 @@ class Protection:
         self._rules = rules
         self._clock = clock
         self._on_denied = metrics.limits.denied
-        self._key_rules = own = KeyRules(metrics)
+        self._key_rules = own = KeyRules(rules, metrics)
         self.warden = Warden(database, rules, own.in_force, clock, metrics)
         self.keyring = Keyring(database) if access.uses_keys else None
         self._holders = Holders(self.keyring, own.of, self.warden) if self.keyring else None

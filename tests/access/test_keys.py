@@ -145,6 +145,30 @@ async def test_a_key_has_its_own_rules_which_reload(start_team, tmp_path):
     assert (await rig.post(HELLO, usual)).status == 200
 
 
+async def test_a_keys_own_rules_are_booked_at_the_gateways_prices(start_team, tmp_path):
+    file = tmp_path / "own.yaml"
+    file.write_text(rules("observe", models={OPUS: {"window": 300_000}}))
+    team = await start_team(rules("observe"))
+    rig = team.rig
+    own = [await team.key("a", "--rules", "observe"), await team.key("b", "--rules", str(file))]
+    keys = [await team.key("usual"), *own]
+
+    async def costs():
+        answers = [await rig.post(HELLO, key) for key in keys]
+        await until(lambda: len(rig.records) == len(rig.simulator.calls))
+        return [rig.record_of(answer).actual_usd for answer in answers]
+
+    listed = (await costs())[0]
+    abroad = {"type": "anthropic", "url": rig.upstream, "api_key": {"env": "HELD_TOKEN"}}
+    providers = {"abroad": abroad | {"price_multiplier": 1.5}}
+    await rig.edit_rules(rules("observe", providers=providers, upstreams={"claude-*": ["abroad"]}))
+    assert await costs() == pytest.approx([1.5 * listed] * 3)
+
+    await rig.edit_rules(rules("observe", models={OPUS: {"prices": {"output": 1}}}))
+    negotiated = await costs()
+    assert negotiated == [negotiated[0]] * 3 and negotiated[0] < listed
+
+
 async def test_keepalives_stop_with_their_key(start_team):
     team = await start_team(KEEP_ALIVE)
     rig = team.rig
