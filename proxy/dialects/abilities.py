@@ -19,7 +19,7 @@ class Abilities:
 
 
 def offered_models(rule_set: RuleSet) -> list[str]:
-    return [AUTO, *rule_set.rules.tiers.values()]
+    return [AUTO, *rule_set.rules.tiers, *rule_set.rules.tiers.values()]
 
 
 def abilities_of(name: str, rule_set: RuleSet) -> Abilities:

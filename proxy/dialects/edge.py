@@ -13,6 +13,7 @@ from proxy.dialects.draft import Draft
 from proxy.dialects.errors import (
     CHAT_PATH,
     RESPONSES_PATH,
+    TOO_LONG,
     Refusal,
     error_for,
     json_response,
@@ -21,14 +22,14 @@ from proxy.dialects.errors import (
 )
 from proxy.dialects.fields import Fields
 from proxy.dialects.headers import reply_headers, request_headers
-from proxy.dialects.models import MODELS_PATH, list_models
+from proxy.dialects.models import MODELS_PATH, answer_on_models
 from proxy.dialects.reply import MALFORMED, ReplyReader
 from proxy.dialects.responses_reply import ResponsesWriter
 from proxy.dialects.responses_request import read_responses
 from proxy.dialects.stream import TranslatedStream
 from proxy.dialects.translation import translate
 from proxy.dialects.writer import Writer
-from proxy.http import Clock, Request, Response, Transport, TransportError
+from proxy.http import Clock, Request, Response, Transport, TransportError, WholeResponse
 from routing_rules.loader import RuleSet
 
 _LARGEST_BODY = 128 * 1024 * 1024
@@ -61,8 +62,8 @@ class Edge:
         self._clock = clock
 
     async def send(self, request: Request) -> Response:
-        if request.method == "GET" and request.path == MODELS_PATH:
-            return await list_models(request, self._inner, offered_models(self._rules()))
+        if request.method == "GET" and request.path.startswith(MODELS_PATH):
+            return await answer_on_models(request, self._inner, offered_models(self._rules()))
         if request.method != "POST" or request.path not in _DIALECTS:
             return await self._inner.send(request)
         body = await _whole_body(request)
@@ -102,7 +103,13 @@ def _prepare(request: Request, body: bytes, rules: RuleSet, now: int) -> _Call:
 async def _translate_reply(reply: Response, call: _Call) -> Response:
     headers = reply_headers(reply.headers, call.adapted)
     if reply.status != 200:
-        return json_response(reply.status, {"error": translate_error(await reply.read())}, headers)
+        error = translate_error(await reply.read())
+        if error["code"] == TOO_LONG and call.streamed and _is_from_codex(call.request):
+            # Codex compacts only if it is told in a stream. After a 400 it sends the same again.
+            call.writer.fail(error)
+            headers["content-type"] = "text/event-stream"
+            return WholeResponse(200, headers, call.writer.take_frames())
+        return json_response(reply.status, {"error": error}, headers)
     if call.streamed:
         headers["content-type"] = "text/event-stream"
         return TranslatedStream(reply, headers, call.reader, call.writer)
@@ -111,6 +118,10 @@ async def _translate_reply(reply: Response, call: _Call) -> Response:
     except MALFORMED as error:
         raise TransportError("its reply is not a message") from error
     return json_response(200, call.writer.document(), headers)
+
+
+def _is_from_codex(request: Request) -> bool:
+    return "codex" in request.headers.get("user-agent", "").lower()
 
 
 async def _whole_body(request: Request) -> bytes | None:

@@ -6,6 +6,7 @@ from proxy.http import Headers, WholeResponse, error_response
 
 CHAT_PATH = "/v1/chat/completions"
 RESPONSES_PATH = "/v1/responses"
+TOO_LONG = "context_length_exceeded"
 
 _CODES = {
     "authentication_error": "invalid_api_key",
@@ -29,7 +30,7 @@ class Refusal(Exception):
 def openai_error(error_type: str, message: str, param: str | None = None) -> Json:
     # Frameworks shorten their history when they see this code.
     overflow = "prompt is too long" in message
-    code = "context_length_exceeded" if overflow else _CODES.get(error_type)
+    code = TOO_LONG if overflow else _CODES.get(error_type)
     return {"message": message, "type": error_type, "param": param, "code": code}
 
 

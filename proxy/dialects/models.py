@@ -1,14 +1,14 @@
-"""`GET /v1/models`: upstream's list with `auto` and the tiers, in the caller's dialect."""
+"""`GET /v1/models[/ID]`: upstream's models with `auto` and the tiers, in the caller's dialect."""
 
 from contextlib import suppress
 from datetime import datetime
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, unquote
 
 from proxy.dialects import exact
-from proxy.dialects.errors import json_response, translate_error
+from proxy.dialects.errors import json_response, own_error, translate_error
 from proxy.dialects.exact import Json
 from proxy.dialects.headers import reply_headers, request_headers
-from proxy.http import Request, Response, Transport, WholeResponse
+from proxy.http import Request, Response, Transport, TransportError, WholeResponse, error_response
 
 MODELS_PATH = "/v1/models"
 
@@ -16,8 +16,43 @@ _EMPTY_LIST = b'{"data":[],"has_more":false,"first_id":null,"last_id":null}'
 _UNKNOWN_DATE = "1970-01-01T00:00:00Z"
 
 
-async def list_models(request: Request, inner: Transport, offered: list[str]) -> Response:
+async def answer_on_models(request: Request, inner: Transport, offered: list[str]) -> Response:
     anthropic = "anthropic-version" in request.headers or "x-api-key" in request.headers
+    try:
+        if request.path == MODELS_PATH:
+            return await _list(request, inner, offered, anthropic)
+        name = unquote(request.path.removeprefix(f"{MODELS_PATH}/"))
+        if anthropic and name not in offered:
+            return await inner.send(request)
+        return await _describe(request, inner, name if name in offered else None, anthropic)
+    except TransportError as error:
+        problem = f"upstream failed: {error}"
+        if anthropic:
+            return error_response(502, "api_error", problem)
+        return json_response(502, {"error": own_error("api_error", problem)})
+
+
+async def _describe(
+    request: Request, inner: Transport, offered: str | None, anthropic: bool
+) -> Response:
+    reply = await inner.send(Request("GET", request.target, request_headers(request.headers), b""))
+    status, body, headers = reply.status, await reply.read(), reply_headers(reply.headers)
+    if offered and status == 404:
+        model = _own_model(offered)
+        return json_response(200, model if anthropic else _openai_model(model), headers)
+    if anthropic:
+        return WholeResponse(status, reply.headers, body)
+    found = exact.decode_object(body) if status == 200 else None
+    if found and isinstance(found.get("id"), str):
+        return json_response(200, _openai_model(found), headers)
+    return json_response(
+        status if status >= 400 else 502, {"error": translate_error(body)}, headers
+    )
+
+
+async def _list(
+    request: Request, inner: Transport, offered: list[str], anthropic: bool
+) -> Response:
     # OpenAI's list has no pages.
     target = request.target if anthropic else f"{MODELS_PATH}?limit=1000"
     reply = await inner.send(Request("GET", target, request_headers(request.headers), b""))
@@ -50,18 +85,18 @@ def _with_offered(page: Json, offered: list[str], *, first: bool) -> Json:
     if not first:
         return page | {"data": [model for model in page["data"] if model["id"] not in offered]}
     listed = {model["id"] for model in page["data"]}
-    added = [
-        {
-            "type": "model",
-            "id": name,
-            "display_name": name,
-            "created_at": _UNKNOWN_DATE,
-            "lifecycle": "active",
-        }
-        for name in dict.fromkeys(offered)
-        if name not in listed
-    ]
+    added = [_own_model(name) for name in dict.fromkeys(offered) if name not in listed]
     return page | {"data": added + page["data"]}
+
+
+def _own_model(name: str) -> Json:
+    return {
+        "type": "model",
+        "id": name,
+        "display_name": name,
+        "created_at": _UNKNOWN_DATE,
+        "lifecycle": "active",
+    }
 
 
 def _openai_model(model: Json) -> Json:

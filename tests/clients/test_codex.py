@@ -98,3 +98,16 @@ async def test_codex_recovers_from_a_cut_stream_and_compacts(tmp_path):
         assert [text("Starting.")] == rig.sent[1]["messages"][1]["content"][1:]
         assert [record.role for record in rig.records].count("compaction") == 1
         assert "web_search" not in [tool["name"] for tool in rig.sent[0]["tools"]]
+
+
+@sandboxed
+async def test_codex_compacts_after_a_prompt_that_is_too_long(tmp_path):
+    async with running(tmp_path, "observe") as rig:
+        agent = codex(tmp_path, rig.url)
+        rig.simulator.script(Reply("Begun."), Reply("A summary."), Reply("Recovered."))
+        await agent.run("exec", TASK)
+        too_long = "prompt is too long: 1000001 tokens > 1000000 maximum"
+        rig.simulator.fail_next(Fault(status=400, message=too_long))
+        await agent.run("exec", "resume", "--last", "Go on", status=1)
+        assert "Recovered." in await agent.run("exec", "resume", "--last", "Go on")
+        assert [record.role for record in rig.records].count("compaction") == 1

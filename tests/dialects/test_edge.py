@@ -29,7 +29,7 @@ from tests.dialects.harness import (
 
 @pytest.mark.parametrize(
     ("method", "target"),
-    [("POST", "/v1/messages?beta=true"), ("GET", CHAT), ("GET", "/v1/models/claude-opus-5-6")],
+    [("POST", "/v1/messages?beta=true"), ("GET", CHAT), ("GET", "/v1/files")],
 )
 async def test_other_requests_pass_untouched(method, target):
     inner, request = Fixed(), Request(method, target, Headers(), b"{not json")
