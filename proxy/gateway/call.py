@@ -117,6 +117,7 @@ class Call:
     async def discard(self) -> None:
         """Another call takes this one's place."""
         self.status = 529 if self.status == 200 else self.status
+        self.account.record.trims = ()  # That call books them, if it carries them.
         await self._close("retried")
         await self._response.aclose()
 

@@ -83,7 +83,11 @@ class Exchange:
         self._rewritten = rewritten
         self._ticket = ticket
         self._trimming = first.trimming
-        self._drop_block = first.situation.conversation.drop_block
+        situation = first.situation
+        if situation.prompt.thread and situation.trimmed.drop_block:
+            # Its later requests will not show the trim, and may not change a parameter.
+            situation.conversation.drop_block = True
+        self._drop_block = situation.conversation.drop_block
         self._open: list[Call] = []
         self._leave_gate: Callable[[], None] = lambda: None
 
@@ -128,6 +132,8 @@ class Exchange:
         will_be_repeated = call.is_overloaded or not 0 < call.status < 500
         if is_routed and will_be_repeated and "routing" not in self._plan.changes:
             overloads.failed_twice(first)
+        if not call.succeeded:
+            self._services.rewriter.went_unanswered(self._rewritten.new)
         return await call.deliver()
 
     async def _record_trim(self) -> None:
@@ -192,7 +198,9 @@ class Exchange:
         situation = self._plan.situation
         call = await self._call()
         is_unbound = call.status == 400 and _BINDING_ERROR in call.error_text
-        if not is_unbound or self._drop_block or not can_drop_block(situation.prompt):
+        if not is_unbound or self._drop_block:
+            return call
+        if not can_drop_block(situation.prompt, self._plan.model):
             return call
         self._drop_block = True
         second = await self._call()
@@ -212,7 +220,7 @@ class Exchange:
         # Before anything is awaited, or parallel requests would all find the gate open.
         leave_gate = self._leave_gate = services.gate.enter(current)
         drop_block = self._drop_block or situation.trimmed.drop_block
-        drop_block = drop_block and can_drop_block(situation.prompt)
+        drop_block = drop_block and can_drop_block(situation.prompt, current.model)
         rendered = partial(
             render,
             situation.prompt,
@@ -242,6 +250,8 @@ class Exchange:
 
         async def closed() -> None:
             leave_gate()
+            if states and account.receipt.first_call:
+                states.update(services.memory.remember_call(situation, account.receipt.first_call))
             if states and current.model:
                 services.keepalives.follow(situation, current.model.id, sent)
                 if situation.rules.observe:

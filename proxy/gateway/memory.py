@@ -85,7 +85,8 @@ class Memory:
             return await self._follow(caller, parent) or fresh
 
         parent = self._history_key(caller, purpose, prompt, prompt.newest_turn - 1)
-        if found := await self._follow(caller, parent):
+        found = await self._by_first_call(caller, prompt, parent)
+        if found := found or await self._follow(caller, parent):
             own = self._history_key(caller, purpose, prompt, len(prompt.sections))
             if lane or found.conversation.tip in (parent, own):
                 return found
@@ -115,6 +116,13 @@ class Memory:
             self._traces[key] = trace
         traces = dict.fromkeys(keys, State(states.encode(trace)))
         return traces | self._news_for_others(situation) if self._store.shared else traces
+
+    def remember_call(self, situation: Situation, call_id: str) -> dict[bytes, State]:
+        """Conversations that open alike share a trace, and differ first in their tool calls."""
+        conversation = situation.conversation
+        key = self._key(conversation.tip.hex(), call_id)
+        self._traces[key] = trace = Trace(conversation.id, conversation.model)
+        return {key: State(states.encode(trace))}
 
     def snapshot(self, tenant: Tenant, conversation: Conversation) -> dict[bytes, State]:
         saved = self.tenants.snapshot(tenant)
@@ -161,6 +169,11 @@ class Memory:
     async def stored_conversation(self, conversation_id: str) -> Conversation | None:
         """As the last node to serve it left it."""
         return await self.load(_conversation_key(conversation_id), Conversation)
+
+    async def _by_first_call(self, caller: Caller, prompt: Prompt, tip: bytes) -> Recalled | None:
+        answer = prompt.sections[prompt.newest_turn - 1].blocks if prompt.answers == 1 else ()
+        call_id = next((block.tool_id for block in answer if block.call), "")
+        return await self._follow(caller, self._key(tip.hex(), call_id)) if call_id else None
 
     async def _follow(self, caller: Caller, key: bytes) -> Recalled | None:
         is_shared, trace = self._store.shared, self._traces.get(key)

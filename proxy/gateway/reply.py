@@ -16,6 +16,7 @@ from proxy.settling.receipt import Receipt
 
 _EVENT_OF_INTEREST = re.compile(rb"event: ?(message_start|message_delta|message_stop|error)\r?\n")
 _DATA = re.compile(rb"data: ?([^\r\n]*)")
+_CALL = b'"tool_use"'
 _OVERLOADS = ("overloaded_error", "rate_limit_error")
 _CUT = "upstream's stream ended before the reply was complete"
 _OVERSIZED = f"an event in upstream's stream is larger than {MAX_BODY_BYTES // 2**20} MB"
@@ -31,6 +32,8 @@ def read_whole(body: bytes, receipt: Receipt, model_name: str | None) -> bytes:
         receipt.read_message({name: _decoded(data[slice(*span)]) for name, span in wanted.items()})
     except UnreadableError:
         return body
+    if receipt.wants_first_call and "content" in fields:
+        receipt.first_call = _first_call(_decoded(data[slice(*fields["content"])]))
     if model_name is None or "model" not in fields:
         return body
     return spliced(body, [Splice(*fields["model"], msgspec.json.encode(model_name))])
@@ -128,6 +131,10 @@ class MeteredStream(Response):
         return b"event: error\ndata: %s\n\n" % error_body("api_error", f"tokenthrift: {problem}")
 
     def _read(self, events: bytes) -> bytes:
+        if self._receipt.wants_first_call and not self._receipt.first_call and _CALL in events:
+            starts = (_decoded(data) for data in _DATA.findall(events) if _CALL in data)
+            blocks = [start.get("content_block") for start in starts if isinstance(start, dict)]
+            self._receipt.first_call = _first_call(blocks)
         splices = []
         for event in _EVENT_OF_INTEREST.finditer(events):
             data = _DATA.match(events, event.end())
@@ -153,6 +160,13 @@ class MeteredStream(Response):
                 error = payload.get("error")
                 self._error = str(error.get("type")) if isinstance(error, dict) else ""
         return spliced(events, splices) if splices else events
+
+
+def _first_call(blocks: Any) -> str:
+    for block in blocks if isinstance(blocks, list) else ():
+        if isinstance(block, dict) and block.get("type") == "tool_use":
+            return str(block.get("id") or "")
+    return ""
 
 
 def _renaming(events: bytes, span: tuple[int, int], model_name: str) -> list[Splice]:

@@ -62,6 +62,7 @@ class Rewriter:
         self._store = store
         self._monitor = monitor
         self._records: LRU[bytes, _Known] = LRU(_REMEMBERED_RECORDS)
+        self._unanswered: LRU[bytes, bool] = LRU(_REMEMBERED_RECORDS)
         self._outputs: LRUCache[bytes, _Output] = LRUCache(
             _REMEMBERED_OUTPUT_BYTES, lambda output: min(len(output.literal) + 200, 2**24)
         )
@@ -82,11 +83,20 @@ class Rewriter:
         won = await self._decide(situation, undecided, held) if undecided else set()
         rewritten = Rewritten([], {})
         for key, rewrite in await self._apply(prompt, found, held):
-            if key in won and key not in rewritten.new:
+            is_retried = (
+                self._unanswered.pop(key, False)
+                and rewrite.block >= prompt.starts[prompt.newest_turn]
+            )
+            if (key in won or is_retried) and key not in rewritten.new:
                 rewritten.new[key] = rewrite
             else:
                 rewritten.standing.append(rewrite)
         return rewritten
+
+    def went_unanswered(self, keys: Collection[bytes]) -> None:
+        """They are still new to the client's next try, which may withdraw them if it is refused."""
+        for key in keys:
+            self._unanswered[key] = True
 
     async def withdraw(self, keys: Collection[bytes]) -> None:
         for key in keys:

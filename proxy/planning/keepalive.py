@@ -5,7 +5,7 @@ from proxy.planning.habits import Wait
 from proxy.planning.horizon import chance_of_needing, requests_until_needed
 from proxy.planning.lifetime import KEEPALIVE_INTERVAL, best_vigil, write_price
 from proxy.planning.prices import usage_usd
-from proxy.planning.situation import Situation
+from proxy.planning.situation import AUTO, Situation
 from proxy.planning.state import Lease
 from proxy.prompt.needs import keepalive_obstacle
 from routing_rules.catalogue import Model
@@ -57,13 +57,21 @@ def plan_keepalives(situation: Situation, current: Model, wait: Wait) -> list[De
         model = situation.known(model_id)
         is_detour = model_id != current.id
         expired = lease.renewed_at + lease.ttl <= situation.now
-        if not model or expired or (is_detour and situation.rank(model) <= situation.rank(current)):
+        if not model or expired or (is_detour and not _is_way_back(situation, model, current)):
             del leases[model_id]
             continue
         decision = _plan_one(situation, model, lease, wait, is_detour)
         if lease.planned:
             decisions.append(decision)
     return decisions
+
+
+def _is_way_back(situation: Situation, model: Model, current: Model) -> bool:
+    """A model that the client itself has left is one that no later turn can be routed to."""
+    requested = situation.known(situation.requested) or current
+    is_allowed = situation.rank(model) <= situation.rank(requested)
+    is_stronger = situation.rank(model) > situation.rank(current)
+    return is_stronger and (is_allowed or situation.prompt.model.lower() == AUTO)
 
 
 def _plan_one(

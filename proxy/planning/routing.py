@@ -8,6 +8,7 @@ from proxy.planning.demand import Demand, Escalation
 from proxy.planning.horizon import Prospect, expected_terms
 from proxy.planning.situation import AS_REQUESTED, AUTO, Ceiling, Situation
 from proxy.prompt.needs import needs_of
+from proxy.prompt.turn import in_tool_loop
 from routing_rules.catalogue import Model
 from routing_rules.compatibility import Needs, refusal
 from routing_rules.vocabulary import TIERS
@@ -50,15 +51,20 @@ def _capped(situation: Situation, route: Route, ceiling: Ceiling) -> Route:
     if (
         not (requested and chosen)
         or route.rule == "unknown-model"
-        or situation.rank(chosen) <= ceiling.rank
         or "routing" in situation.barred
         or situation.prompt.thread == "continue"
         or situation.purpose.role in ("safety_check", "compaction")
         or any(block.kind == "opaque" for block in situation.prompt.blocks_of_turn())
     ):
         return route
+    highest = ceiling.rank
+    if in_tool_loop(situation.prompt) and not situation.prompt.is_opening:
+        current = situation.known(situation.answered_by) or requested
+        highest = max(highest, situation.rank(current))
+    if situation.rank(chosen) <= highest:
+        return route
     usable, ruled_out = _candidates(situation, requested)
-    within = [model for model in usable if situation.rank(model) <= ceiling.rank]
+    within = [model for model in usable if situation.rank(model) <= highest]
     model = within[-1] if within else usable[0]
     reason = f"the budget {ceiling.budget} caps the tier at {TIERS[ceiling.rank]}"
     if not within:
@@ -76,11 +82,18 @@ def _uncapped_route(situation: Situation, demand: Demand) -> Route:
         requested.rank is None and requested.id not in _tier_models(situation)
     ):
         return Route(situation.requested, "unknown-model", "the catalogue does not rank this model")
-    if fixed := _not_routed_because(situation, demand):
-        return Route(situation.requested, *fixed)
-
     # An answer that we have no record of is taken to be the requested model's.
     current = situation.known(situation.answered_by) or requested
+    if fixed := _not_routed_because(situation, demand):
+        # `auto` may have taken a loop above the model that it stands for, and it finishes there.
+        stays = (
+            situation.prompt.model.lower() == AUTO
+            and fixed[0] in ("bypass", "observe", "routing-off", "unread")
+            and situation.rank(current) > situation.rank(requested)
+            and in_tool_loop(situation.prompt)
+        )
+        return Route(current.id if stays else situation.requested, *fixed)
+
     usable, ruled_out = _candidates(situation, requested)
     floor = _floor(situation, demand, situation.rank(current), situation.rank(usable[-1]))
     allowed = [model for model in usable if situation.rank(model) >= floor.rank] or usable[-1:]

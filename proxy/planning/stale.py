@@ -7,26 +7,29 @@ from msgspec.structs import replace
 
 from proxy.planning.situation import Situation
 from proxy.planning.state import Task
-from proxy.prompt.blocks import THINKING
+from proxy.prompt.blocks import EDIT_TOOLS, THINKING
 from proxy.prompt.prompt import FIRST_MESSAGE, Prompt
-from proxy.prompt.render import can_drop_block
+from proxy.prompt.render import drops_unbound_thinking
 from proxy.prompt.trims import Result, Trim
 from proxy.prompt.turn import in_tool_loop
 
-_CLEARING_EDIT = "clear_tool_uses"
+_CLEARING_EDITS = ("clear_tool_uses", "compact_")
 
 
 def repeats(situation: Situation, results: Sequence[Result]) -> list[tuple[bytes, bytes]]:
     """New results that say nothing new, each with the one that is still there in full."""
     prompt, trimmed = situation.prompt, situation.trimmed
     # The provider could clear the target, and we would never know.
-    if _CLEARING_EDIT in repr(prompt.setting("context_management")):
+    if any(edit in repr(prompt.setting("context_management")) for edit in _CLEARING_EDITS):
         return []
+    # The model sees nothing from before a compaction block, though the client still sends it.
+    start = max((n for n, b in enumerate(prompt.blocks) if b.kind == "compaction"), default=0)
     failed_edits = _failed_edits(prompt)
     whole: dict[bytes, Result] = {}
     pairs = []
     for result in results:
-        if result.name in trimmed.cleared or result.name in trimmed.references:
+        is_cut = result.name in trimmed.cleared or result.name in trimmed.references
+        if is_cut or result.number < start:
             continue
         target = whole.setdefault(result.block.content, result)
         is_new = result.answer == prompt.answers
@@ -66,10 +69,7 @@ def settling_thinking(prompt: Prompt, trim: Trim, first: Result) -> Trim | None:
     open_turn = max(_start_of_open_turn(prompt), begin)
     is_open = any(map(any, _thinking_by_answer(prompt, open_turn, end)))
     if is_open:
-        client_drops = prompt.option("thinking", "block_binding") == {
-            "prefix_mismatch_behavior": "drop_block"
-        }
-        if not (client_drops or can_drop_block(prompt)):
+        if not drops_unbound_thinking(prompt):
             return None
         end = open_turn
     if any(kinds and all(kinds) for kinds in _thinking_by_answer(prompt, begin, end)):
@@ -98,7 +98,11 @@ def _last_reads_of_hot_files(results: Sequence[Result], threshold: int) -> set[b
 
 
 def _failed_edits(prompt: Prompt) -> list[int]:
-    edits = {block.tool_id for block in prompt.blocks if block.access == "edit"}
+    edits = {
+        block.tool_id
+        for block in prompt.blocks
+        if block.call and block.access != "read" and EDIT_TOOLS.search(block.name.lower())
+    }
     return [n for n, block in enumerate(prompt.blocks) if block.failed and block.tool_id in edits]
 
 

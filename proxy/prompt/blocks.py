@@ -28,6 +28,7 @@ UNKNOWN_TTL = -1
 DIGEST_SIZE = 16
 THINKING = frozenset({"thinking", "redacted_thinking"})
 ATTRIBUTION_PREFIX = "x-anthropic-billing-header:"
+EDIT_TOOLS = re.compile("edit|write|replace|patch|create_file")
 
 _TTLS = {None: FIVE_MINUTES, "5m": FIVE_MINUTES, "1h": ONE_HOUR}
 _MEDIA = frozenset({"image", "document"})
@@ -37,7 +38,6 @@ _SIGNATURE_BYTES_PER_TOKEN = 8
 # Not every client sets `is_error`.
 _FAILURE = re.compile(r'\s*(?:error\b|traceback \(|\{\s*"returncode":\s*-?[1-9])', re.IGNORECASE)
 _READS = re.compile("read|view|open|get_file")
-_EDITS = re.compile("edit|write|replace|patch|create_file")
 _PATH_KEYS = ("file_path", "filePath", "path", "notebook_path", "target_file", "absolute_path")
 _DECLINED_BY_USER = "The user doesn't want to"
 
@@ -220,7 +220,7 @@ class SectionParser:
 
     def _read_file_access(self, block: Block, data: bytes, arguments: Span | None) -> None:
         name = block.name.lower()
-        reads, edits = _READS.search(name), _EDITS.search(name)
+        reads, edits = _READS.search(name), EDIT_TOOLS.search(name)
         if arguments is None or not (reads or edits):
             return
         try:

@@ -10,6 +10,7 @@ import msgspec
 from proxy.prompt.blocks import ONE_HOUR
 from proxy.prompt.prompt import Marker, Prompt
 from proxy.prompt.spans import Span, Splice, UnreadableError, readable, set_member, spliced
+from routing_rules.catalogue import Model
 
 DROP_BLOCK_BETA = "thinking-binding-controls-2026-08-01"
 
@@ -64,12 +65,18 @@ def render(
     return spliced(prompt.body, splices)
 
 
-def can_drop_block(prompt: Prompt) -> bool:
-    """False where the provider would refuse it, or the client has made its own choice."""
-    if prompt.option("thinking", "block_binding"):
-        return False
-    thinking_type = prompt.option("thinking", "type")
-    return prompt.setting("thinking") is None or thinking_type in ("adaptive", "enabled")
+def can_drop_block(prompt: Prompt, model: Model | None = None) -> bool:
+    """False where it would be refused or turn thinking on, or the client has made its choice."""
+    if prompt.setting("thinking") is None:
+        return model is None or model.thinks_by_default
+    is_chosen = prompt.option("thinking", "block_binding")
+    return not is_chosen and prompt.option("thinking", "type") in ("adaptive", "enabled")
+
+
+def drops_unbound_thinking(prompt: Prompt) -> bool:
+    """Whether the request carries `drop_block` already, or can be made to."""
+    binding = prompt.option("thinking", "block_binding")
+    return binding == {"prefix_mismatch_behavior": "drop_block"} or can_drop_block(prompt)
 
 
 def as_keepalive(body: bytes) -> bytes:

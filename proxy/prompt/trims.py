@@ -8,6 +8,7 @@ All of this is a stored format, the placeholders' words included: tests pin it.
 """
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -16,7 +17,7 @@ from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from proxy.prompt.blocks import THINKING, Block
 from proxy.prompt.prompt import FIRST_MESSAGE, Prompt
-from proxy.prompt.render import Rewrite
+from proxy.prompt.render import Rewrite, drops_unbound_thinking
 from proxy.prompt.spans import Span
 
 ENCODER = "trim/1"
@@ -79,20 +80,24 @@ def anchor_of(prompt: Prompt, answers: int) -> bytes | None:
     return xxh3_128_digest(b"".join(s.identity for s in prompt.sections[section : section + 2]))
 
 
-def name_of(result: Block) -> bytes:
-    return xxh3_64_digest(result.tool_id.encode() + result.content)
+def name_of(result: Block, earlier_twins: int) -> bytes:
+    """Some clients use a tool ID again, and a re-read must not share the fate of the first."""
+    return xxh3_64_digest(result.tool_id.encode() + result.content, earlier_twins)
 
 
 def results_in(prompt: Prompt) -> list[Result]:
     results, answer = [], 0
     calls: dict[str, Block] = {}
+    seen: Counter[tuple[str, bytes]] = Counter()
     for start, section in zip(prompt.starts, prompt.sections, strict=False):
         answer += section.role == "assistant"
         for number, block in enumerate(section.blocks, start):
             if block.kind == "tool_use":
                 calls[block.tool_id] = block
             elif block.content and (call := calls.get(block.tool_id)):
-                results.append(Result(number, block, call, answer, name_of(block)))
+                name = name_of(block, seen[block.tool_id, block.content])
+                seen[block.tool_id, block.content] += 1
+                results.append(Result(number, block, call, answer, name))
     return results
 
 
@@ -147,7 +152,12 @@ class Trimmed:
 
     def _cut_thinking(self) -> Iterator[Cut]:
         prompt = self._prompt
-        for answer in {n for trim in self.trims for n in range(*trim.without_thinking)}:
+        answers = {n for trim in self.trims for n in range(*trim.without_thinking)}
+        if self.drop_block and not drops_unbound_thinking(prompt):
+            # The provider will not drop what an open loop kept, and all later thinking rests on it.
+            kept = min(trim.without_thinking[1] for trim in self.trims if trim.drop_block)
+            answers.update(range(kept, prompt.answers + 1))
+        for answer in answers:
             section = prompt.answer_sections[answer - 1]
             blocks = prompt.sections[section].blocks
             for position, block in enumerate(blocks):

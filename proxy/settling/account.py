@@ -98,6 +98,7 @@ class PlannedAccount(CallAccount):
         situation = plan.situation
         super().__init__(situation.caller, situation.ruleset, plan.route.model, situation.now)
         self.plan = plan
+        self.receipt.wants_first_call = situation.prompt.is_opening
         self._sighting = sighting
         self.advice = sighting.advice if sighting else ()
         self._requested = situation.known(situation.requested)

@@ -23,6 +23,9 @@ class Receipt:
     opening: Usage | None = None
     """The prompt as it was sent, before any server-side tool made it grow."""
     _reported: dict[str, Any] = field(default_factory=dict)
+    wants_first_call: bool = False
+    first_call: str = ""
+    """The ID of the reply's first tool call, which is read only if it is wanted."""
 
     @classmethod
     def of(cls, prompt: Usage, output_tokens: int, stop_reason: str) -> "Receipt":

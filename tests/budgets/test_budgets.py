@@ -183,6 +183,15 @@ async def test_a_cap_overrides_the_client_but_never_picks_a_model_that_would_ref
     assert not rig.refusals
 
 
+async def test_a_cap_waits_for_the_end_of_a_tool_loop(start_team):
+    rig = (await start_team(budget(cap_usd=100), access=PASSING)).rig
+    agent = Agent(rig)
+    assert (await agent.say(DESIGN, calls="Read")).model == OPUS
+    await rig.edit_rules(budget(cap_usd=0))
+    assert (await agent.give("text")).model == OPUS
+    assert (await agent.say(DESIGN)).model == HAIKU
+
+
 async def test_keepalives_count_and_stop_when_the_budget_is_spent(start_team):
     cache = {"ttl": "client", "keepalive": {"policy": "fixed"}}
     rig = (await start_team(rules("lossless", cache=cache), access=PASSING)).rig

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from proxy.planning.guard import LOSS_REST_SECONDS, REFUSAL_REST_SECONDS
 from proxy.simulator import Fault
 from proxy.storage.base import StorageError
-from tests.support.agent import DESIGN, LOOKUP, Agent, markers_in, results_in, rules, table
-from tests.support.gateway import HAIKU, OPUS, play
+from tests.support.agent import CODE, DESIGN, LOOKUP, Agent, markers_in, results_in, rules, table
+from tests.support.gateway import HAIKU, OPUS, SONNET, play
 from tests.support.simulated_api import SHORT, assistant, text, tool, tool_result, tool_use, user
 from tests.support.upstreams import recording
 
@@ -96,6 +96,22 @@ async def test_a_lever_that_loses_money_rests_for_that_tenant_and_probes_again(r
     await rig.idle(LOSS_REST_SECONDS + 1)
     await agent.say(DESIGN)
     assert markers_in(agent.sent)
+
+
+async def test_routing_rests_after_a_measured_loss_and_probes_again(start):
+    rig = await start(rules(cache=QUIET, routing={"weigh_cache": False}))
+    agent = Agent(rig, size=21_000, marker=SHORT, tools=None)
+    for _ in range(56):
+        # Sonnet's cache never hits, where the client's own on Opus would have.
+        rig.simulator.reset_cache()
+        await agent.say(CODE)
+    assert [record.model for record in rig.records[:50]] == [SONNET] * 50
+    assert sum(record.savings["routing"] for record in rig.records[:50]) < 0
+    assert (agent.answer.model, agent.record.rule) == (OPUS, "resting")
+    assert await rig.metric("lever_rests_total", lever="routing", cause="loss") == 1
+    assert (await Agent(rig, headers={"x-api-key": "another"}).say(CODE)).model == SONNET
+    await rig.idle(LOSS_REST_SECONDS + 1)
+    assert (await agent.say(CODE)).model == SONNET
 
 
 async def test_a_miss_on_a_first_request_does_not_count_as_a_loss(rig):
