@@ -159,6 +159,8 @@ def _require_key_is_for(upstream: str, gateway_url: str) -> None:
 
 
 def _credential() -> tuple[str, str]:
+    from proxy.access.keyring import PREFIX
+
     for name, header, prefix in (
         ("ANTHROPIC_API_KEY", "x-api-key", ""),
         ("ANTHROPIC_AUTH_TOKEN", "authorization", "Bearer "),
@@ -169,6 +171,11 @@ def _credential() -> tuple[str, str]:
             raise click.ClickException(f"{name} has characters that no key has. Fix: copy it again")
         if key.startswith("sk-ant-oat"):
             raise click.ClickException(f"{name} is a subscription's token. Fix: use an API key")
+        if key.startswith(PREFIX):
+            problem = f"{name} is a key that a gateway issued, which must not go to the provider"
+            raise click.ClickException(
+                f"{problem}. Fix: set it to the provider's key for this test"
+            )
         return header, prefix + key
     raise click.ClickException("--live needs a key. Fix: set ANTHROPIC_API_KEY")
 

@@ -8,9 +8,10 @@ from contextlib import aclosing, asynccontextmanager
 
 from aiohttp import web
 
+from proxy.access.browsers import is_own_host
 from proxy.dialects import error_for
 from proxy.http import Request, Response, Transport, TransportError
-from proxy.server.relay import relay
+from proxy.server.relay import refuse, relay
 from proxy.upstream.relay import HttpUpstream
 
 
@@ -38,12 +39,15 @@ async def front_for(gateway_url: str, call_ids: set[str]) -> AsyncIterator[str]:
         noting = _Noting(gateway, gateway_url, call_ids)
 
         async def forward(request: web.Request) -> web.StreamResponse:
+            # The gateway sees its own name as the host, and so cannot make this check.
+            if not is_own_host(request.headers.get("host", ""), ()):
+                return refuse(request, 403, "permission_error", "call this port by its address")
             return await relay(noting, request)
 
         app = web.Application(handler_args={"auto_decompress": False})
         app.router.add_route("*", "/v1/{rest:.*}", forward)
-        for probe in ("/healthz", "/api/hello"):
-            app.router.add_get(probe, forward)
+        for route in ("/healthz", "/api/hello", "/tokenthrift/advice/{name:.+}"):
+            app.router.add_get(route, forward)
         runner = web.AppRunner(
             app, handler_cancellation=True, access_log=None, shutdown_timeout=0.5
         )

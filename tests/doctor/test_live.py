@@ -234,6 +234,7 @@ async def test_live_tests_need_a_usable_key_upstream_and_sum(rig, doctor):
     for flags, key, problem in [
         ((), "", "set ANTHROPIC_API_KEY"),
         ((), "sk-ant-oat01-secret", "subscription"),
+        ((), "sk-thrift-secret", "a gateway issued"),
         ((), "sk-secret\nmore", "copy it again"),
         (("--upstream", rig.url), KEY, "own address"),
         (("--max-usd", "nan"), KEY, "above 0"),
