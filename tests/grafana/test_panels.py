@@ -64,9 +64,11 @@ class Watched:
             "__rate_interval": f"{2 * STEP}s",
         }
         query = Template(target["expr"]).substitute(variables)
+        is_gauge = title in ("Awaiting approval", "Budget used", "Spend against budgets")
         if target["instant"]:
-            is_gauge = title in ("Awaiting approval", "Budget used")
             return self.prometheus.instant(query, self.limited_at if is_gauge else self.end)
+        if is_gauge:  # That gateway may have lived for less than a step.
+            return self.prometheus.over_time(query, self.limited_at - STEP, self.limited_at, STEP)
         return self.prometheus.over_time(query, self.start, self.end + STEP, STEP)
 
     def shown(self, title, billing="tokenthrift"):
