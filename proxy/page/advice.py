@@ -124,8 +124,8 @@ def _tool_search(evidence: Evidence) -> Iterator[Advice]:
             "tool-search",
             "setup",
             f"Claude Code's tool search was off for {counted(requests, 'request')} {evidence.when}",
-            "A custom base URL turns it off, so every MCP tool is sent up front. That raises both"
-            " the bill and the baseline, so the saving does not show it. Set"
+            "A custom base URL can turn it off, and every tool is then sent up front. That raises"
+            " both the bill and the baseline, so the saving does not show it. Set"
             " `ENABLE_TOOL_SEARCH=true`, or start with `tokenthrift run -- claude`.",
         )
 
@@ -209,7 +209,9 @@ def _next_rule(evidence: Evidence) -> Iterator[Advice]:
     name = max(amounts, key=amounts.__getitem__, default="")
     if name and evidence.matters(usd := amounts[name]):
         task_class = name.removeprefix("class:")
-        subject, section = ("rule", "rules") if task_class == name else ("class", "classes")
+        subject, section = (
+            ("rule", "rules") if task_class == name else ("rule for the class", "classes")
+        )
         yield Advice(
             "next-rule",
             "next",

@@ -93,7 +93,7 @@ RULES = {
 
 def test_the_next_rule_is_the_dearest_editable_one_that_routing_hardly_helps():
     assert findings(rules=RULES) == [
-        "The class “debug” spent $50.00 this week, with little saved by routing"
+        "The rule for the class “debug” spent $50.00 this week, with little saved by routing"
     ]
 
 
