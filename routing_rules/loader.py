@@ -24,7 +24,7 @@ from routing_rules.upstreams import Upstreams
 from routing_rules.validation import validate
 from routing_rules.vocabulary import TIERS
 
-__all__ = ["PRESETS", "RuleSet", "RulesError", "load_rules"]
+__all__ = ["PRESETS", "RuleSet", "RulesError", "hosted_by", "load_rules"]
 
 PRESETS = ("observe", "lossless", "balanced", "aggressive")
 MAX_FILES = 8
