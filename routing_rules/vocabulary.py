@@ -22,6 +22,7 @@ BUILT_IN_RULES = (
     "keepalive",
     "observe",
     "pin",
+    "pre-warm",
     "resting",
     "routing-off",
     "safety-check",

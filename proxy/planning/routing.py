@@ -131,6 +131,8 @@ def _not_routed_because(situation: Situation, demand: Demand) -> tuple[str, str]
         return "routing-off", "the rules do not route"
     if situation.prompt.thread:
         return "thread", "a server-held thread could never move up again"
+    if demand.is_new_turn and situation.prompt.setting("max_tokens") == 0:
+        return "pre-warm", "the client is warming this model's cache"
     if any(block.kind == "opaque" for block in situation.prompt.blocks_of_turn()):
         return "unread", "part of the newest turn could not be read"
     # A turn that is under way finishes where it is, since moving it would lose more.

@@ -146,3 +146,8 @@ async def test_a_loop_that_auto_took_above_its_baseline_finishes_there(start):
     assert (await agent.say(DESIGN, calls="Bash")).model == OPUS
     assert (await agent.give("ok", headers=BYPASS)).model == OPUS
     assert (await agent.say(DESIGN, headers=BYPASS)).model == SONNET
+
+
+async def test_a_clients_own_prewarm_stays_on_its_model(rig):
+    answer = await Agent(rig, max_tokens=0).say(LOOKUP)
+    assert answer.model == OPUS
