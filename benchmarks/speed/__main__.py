@@ -9,14 +9,14 @@ import click
 import uvloop
 
 from benchmarks.savings import DEFAULT_DATA
-from benchmarks.speed import bills, chart, isolation, report, systems, timing
+from benchmarks.speed import bills, chart, isolation, profile, report, systems, timing
 from benchmarks.speed.targets import targets
 from proxy.replay.reading import read_recordings
 
 
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True, path_type=Path), default=DEFAULT_DATA)
-@click.option("--only", type=click.Choice(["timing", "bills"]), help="Run one half.")
+@click.option("--only", type=click.Choice(["timing", "bills", "profile"]), help="Run one part.")
 @click.option("--no-peers", is_flag=True, help="Only tokenthrift and the relay.")
 @click.option(
     "--peers-dir",
@@ -52,13 +52,15 @@ def main(
     if not corpus:
         raise click.ClickException(f"{data} has no conversations in corpus/conversations")
     missed = []
-    if only != "bills":
+    if only in (None, "timing"):
         timings = uvloop.run(timing.measure(timed, corpus, peers_dir))
         report.print_tables(timings)
         if picture:
             chart.draw(timings, picture)
         missed = [target.measure for target in targets(timings) if not target.is_met]
-    if only != "timing":
+    if only in (None, "profile"):
+        uvloop.run(profile.print_profile(corpus, peers_dir))
+    if only in (None, "bills"):
         uvloop.run(bills.compare(billed, corpus, per_source, peers_dir))
     if missed:
         raise click.ClickException("missed: " + "; ".join(missed))

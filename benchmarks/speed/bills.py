@@ -4,6 +4,7 @@ Requests follow each other at once, so no cache expires and keeping one alive ea
 """
 
 import asyncio
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,6 +27,7 @@ async def compare(
     for recording in corpus:
         if len(sources[recording.source]) < per_source:
             sources[recording.source].append(recording)
+    os.sched_setaffinity(0, CORES)
     cores = asyncio.Semaphore(len(CORES))
 
     async def bill(system: System) -> dict[str, float | None]:

@@ -78,6 +78,10 @@ async def measure(systems: Sequence[System], corpus: Sequence[Recording], peers:
     return timings
 
 
+def first_of_each_source(recordings: Sequence[Recording]) -> list[Recording]:
+    return list({each.source: each for each in reversed(recordings)}.values())
+
+
 async def _start(
     stack: AsyncExitStack, systems: Sequence[System], peers: Path, timings: Timings
 ) -> list[Running]:
@@ -98,7 +102,7 @@ async def _conversations(
     running: Sequence[Running], alone: Endpoint, coding: Sequence[Recording], timings: Timings
 ) -> None:
     """No conversation is used twice, so no system has seen a new turn before."""
-    whole = list({each.source: each for each in reversed(coding)}.values())
+    whole = first_of_each_source(coding)
     rest = [each for each in coding if each not in whole]
     rest.sort(key=lambda each: max(len(step.body) for step in recorded(each)))
     smallest, warm_up, *others = rest
