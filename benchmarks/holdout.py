@@ -16,7 +16,7 @@ from random import Random
 import click
 
 from benchmarks.tables import heading, row
-from proxy.insight.holdout import Comparison, Session
+from proxy.ledger.holdout import Comparison, Session
 
 DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 ARMS = ((25, 225), (100, 100), (100, 900), (300, 300), (1000, 1000))

@@ -20,8 +20,8 @@ from pathlib import Path
 
 import click
 
-from proxy.insight.observation import Debt, Observation, Parts, ToolUse, Work
 from proxy.ledger.books import GROUPINGS
+from proxy.ledger.observation import Debt, Observation, Parts, ToolUse, Work
 from proxy.ledger.period import DAY, timestamp
 from proxy.ledger.record import CacheMiss, CallRecord, Decision, Option, Usage
 from proxy.storage import codec

@@ -20,12 +20,12 @@ from msgspec.structs import astuple
 
 from benchmarks.savings import CODING, DEFAULT_DATA, MODEL, rules_from
 from benchmarks.tables import heading, row
-from proxy.insight.observation import Observation, Parts, Work
-from proxy.insight.trail import COMPARED_ROUNDS
-from proxy.insight.wording import LABELS, figure
-from proxy.ledger.display import dollars, share
+from proxy.ledger.observation import Observation, Parts, Work
+from proxy.planning.trail import COMPARED_ROUNDS
 from proxy.replay.reading import read_recordings
 from proxy.replay.runner import Client, Played, replay
+from proxy.reports.display import dollars, share
+from proxy.reports.wording import LABELS, figure
 
 UNCHANGED = "extends: lossless\nholdout: 1\n"
 Json = dict[str, Any]

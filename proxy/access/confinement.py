@@ -8,9 +8,9 @@ from proxy.access.holders import Holders
 from proxy.access.references import might_refer, references_in
 from proxy.gateway.admission import thread_not_found
 from proxy.gateway.gateway import ADVICE, COUNT_TOKENS, MESSAGES
-from proxy.gateway.offload import offload_if
 from proxy.http import Request, Response, Transport, error_response
-from proxy.ledger.limit_metrics import Denial
+from proxy.metrics.limits import Denial
+from proxy.offload import offload_if
 
 _INLINE_BYTES = 256 * 1024
 # No escapes, dot segments or empty segments, which upstream might read as another path.

@@ -13,7 +13,7 @@ from proxy.access.keyring import PREFIX, Keyring
 from proxy.access.settings import ADMIN_TOKEN, LENDS_PROVIDERS, Access, is_loopback
 from proxy.dialects import error_for
 from proxy.http import Headers
-from proxy.ledger.limit_metrics import Denial
+from proxy.metrics.limits import Denial
 from proxy.storage.keys import Key
 from routing_rules.loader import RuleSet
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from proxy.access.holders import Holders
 from proxy.access.settings import Access, AccessError
+from proxy.delivery import Delivered
 from proxy.http import Request, Response, Transport, WholeResponse, error_response
-from proxy.upstream.delivery import Delivered
 
 log = logging.getLogger(__name__)
 

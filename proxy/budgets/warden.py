@@ -15,8 +15,8 @@ from proxy.budgets.ticket import LimitedTicket
 from proxy.budgets.verdict import Verdict
 from proxy.gateway.admission import Admission, Ticket
 from proxy.http import Clock
-from proxy.ledger.limit_metrics import DEAREST_SUBJECTS, Standing
-from proxy.ledger.metrics import Metrics
+from proxy.metrics.calls import Metrics
+from proxy.metrics.limits import DEAREST_SUBJECTS, Standing
 from proxy.prompt.clients import Caller
 from proxy.storage import meters, pauses
 from proxy.storage.base import StorageError

@@ -9,9 +9,8 @@ import msgspec
 from proxy.capture.format import BundleHeader, Rules
 from proxy.capture.parts import Parts
 from proxy.capture.reading import Captured, read_file
+from proxy.jsonl import Skipped, ignore, read_lines
 from proxy.ledger.record import CallRecord
-from proxy.replay.lines import ignore, read_lines
-from proxy.replay.recording import Skipped
 from routing_rules import schema
 from routing_rules.catalogue import Catalogue
 from routing_rules.classifier import Weights, load_weights

@@ -3,7 +3,7 @@
 from rich.console import Group, RenderableType
 
 from proxy.bundles.reproduction import Reproduction
-from proxy.ledger.display import counted, dollars, plain, table
+from proxy.reports.display import counted, dollars, plain, table
 
 _DIFFERENCES_SHOWN = 20
 

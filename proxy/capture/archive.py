@@ -8,9 +8,9 @@ from typing import NamedTuple
 from proxy.capture import DEFAULT_DAYS, FOLDER, MAX_DAYS
 from proxy.capture.reading import Captured, read_file
 from proxy.capture.retention import sweep
+from proxy.jsonl import Skipped
 from proxy.ledger.books import Books
 from proxy.ledger.record import CallRecord
-from proxy.replay.recording import Skipped
 
 TURN_IT_ON = "Fix: run `tokenthrift serve --capture`, or set TOKENTHRIFT_CAPTURE=1"
 

@@ -14,11 +14,11 @@ from proxy.gateway.call import Call
 from proxy.gateway.rewriter import Rewritten
 from proxy.gateway.witness import Witness
 from proxy.http import Request
-from proxy.insight.trail import Trail
 from proxy.planning.shadow import Cache, Shadow
 from proxy.planning.sharing import Sharing
 from proxy.planning.situation import Situation
 from proxy.planning.state import Entry, Tenant, View
+from proxy.planning.trail import Trail
 from proxy.prompt.prompt import Prompt
 from routing_rules.loader import RuleSet
 

@@ -8,8 +8,7 @@ import msgspec
 
 from proxy.capture.format import VERSION, Body, BundleHeader, Call, Header, Part, Record
 from proxy.capture.parts import Parts
-from proxy.replay.lines import LINE_ERRORS, Skip, parse_line, read_lines
-from proxy.replay.recording import Skipped
+from proxy.jsonl import LINE_ERRORS, Skip, Skipped, parse_line, read_lines
 
 _Line = Header | BundleHeader | Part | Call | Record
 _decode = msgspec.json.Decoder(_Line).decode

@@ -39,7 +39,7 @@ def command(
     An ID is a pause's, or a conversation's to approve all of its pauses.
     """
     from proxy.cli.writing import read, write
-    from proxy.ledger.display import json_text
+    from proxy.reports.display import json_text
     from proxy.storage import pauses
     from routing_rules.errors import quote
 

@@ -11,7 +11,7 @@ from rich.console import Console
 from proxy.bundles.reading import Bundle, BundleError, is_bundle, read_bundle
 from proxy.bundles.reproduction import reproduce
 from proxy.bundles.view import render
-from proxy.ledger.display import json_text
+from proxy.reports.display import json_text
 from routing_rules.errors import printable
 from routing_rules.loader import RuleSet
 

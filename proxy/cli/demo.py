@@ -85,7 +85,7 @@ async def _demo(data_dir: Path, rules: str, port: int, as_json: bool, keep: bool
 
     from proxy.demo import DemoClock, staged, workload
     from proxy.demo.outcome import compare
-    from proxy.ledger.display import json_text
+    from proxy.reports.display import json_text
 
     end = time.time()
     steps = workload(end)

@@ -59,7 +59,7 @@ def command(
     """
     from proxy.doctor.finding import Finding
     from proxy.launch.addresses import url_of
-    from proxy.ledger.display import counted
+    from proxy.reports.display import counted
     from routing_rules.loader import RulesError, load_rules
 
     if slow and not live:
@@ -132,7 +132,7 @@ async def _test_live(
 ) -> None:
     from proxy.doctor.bench import Bench
     from proxy.doctor.live import live_findings
-    from proxy.ledger.display import counted, dollars
+    from proxy.reports.display import counted, dollars
     from proxy.upstream.relay import HttpUpstream
 
     async with aclosing(HttpUpstream(upstream)) as provider:

@@ -28,7 +28,7 @@ def command(file: BinaryIO, printed: str | None, as_json: bool) -> None:
 
     FILE may be - for standard input. The choice is made with the default settings.
     """
-    from proxy.ledger.display import json_text
+    from proxy.reports.display import json_text
     from serializers import Policy, choose, compact, reencode, toon
     from serializers.tokens import count_tokens
 
@@ -97,7 +97,7 @@ def _print_comparison(
     from rich.table import Table
     from rich.text import Text
 
-    from proxy.ledger.display import plain
+    from proxy.reports.display import plain
     from serializers import Policy
 
     comparison = Table(box=box.SQUARE, expand=True, show_lines=True)

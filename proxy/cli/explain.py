@@ -22,8 +22,8 @@ def command(call_id: str, data_dir: Path, database: str, as_json: bool) -> None:
     """
     from rich.console import Console
 
-    from proxy.ledger import call_view
-    from proxy.ledger.display import json_text
+    from proxy.reports import call_view
+    from proxy.reports.display import json_text
     from proxy.storage.base import StorageError
     from proxy.storage.opening import open_books
 

@@ -26,7 +26,7 @@ def command(conversation: str, output: Path | None, data_dir: Path, database: st
     it from the others. The bundle holds prompts. It needs `serve --capture`.
     """
     from proxy.bundles.writing import write_bundle
-    from proxy.ledger.display import counted
+    from proxy.reports.display import counted
 
     with opened_archive(data_dir) as archive:
         found = find(archive, conversation, data_dir, database)

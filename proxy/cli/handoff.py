@@ -59,7 +59,7 @@ def command(
     from proxy.handoff.history import events_of, main_line
     from proxy.handoff.markdown import fitted, to_markdown
     from proxy.handoff.shelf import keep
-    from proxy.ledger.display import json_text
+    from proxy.reports.display import json_text
 
     if model and not refine:
         raise click.UsageError("--model is for --refine")

@@ -81,8 +81,8 @@ def list_keys(data_dir: Path, database: str, as_json: bool) -> None:
     from rich.text import Text
 
     from proxy.cli.writing import read
-    from proxy.ledger.display import json_text
     from proxy.ledger.period import timestamp
+    from proxy.reports.display import json_text
     from proxy.storage.keys import keys_since
     from routing_rules.errors import printable
 

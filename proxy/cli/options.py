@@ -5,9 +5,10 @@ from urllib.parse import urlsplit
 
 import click
 
+from proxy.upstream import DEFAULT_UPSTREAM
+
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8787
-DEFAULT_UPSTREAM = "https://api.anthropic.com"
 
 data_dir_option = click.option(
     "--data-dir",

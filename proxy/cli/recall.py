@@ -32,7 +32,7 @@ def command(query: tuple[str, ...], limit: int, as_json: bool, data_dir: Path) -
     from rich.console import Console
 
     from proxy.handoff.recall import search
-    from proxy.ledger.display import json_text, plain
+    from proxy.reports.display import json_text, plain
 
     text = " ".join(query).strip()
     if not 0 < len(text) <= _MAX_QUERY_CHARACTERS:

@@ -79,11 +79,11 @@ def command(
     from rich.console import Console
 
     from proxy.cli.bundle import recorded_rules, reproduce_bundle, sole_bundle
-    from proxy.ledger.display import json_text
     from proxy.replay.comparison import compare, progress_bars
     from proxy.replay.reading import read_recordings
     from proxy.replay.runner import Client
     from proxy.replay.summary_view import render
+    from proxy.reports.display import json_text
 
     bundle = sole_bundle(paths)
     if bundle and not any((rules_sources, model, client_cache, since, until, maps, emit)):

@@ -52,9 +52,9 @@ def command(
     """
     from rich.console import Console
 
-    from proxy.ledger.display import json_text
-    from proxy.ledger.report import ASSUMPTION, Report
-    from proxy.ledger.report_view import render
+    from proxy.reports.display import json_text
+    from proxy.reports.report import ASSUMPTION, Report
+    from proxy.reports.report_view import render
     from proxy.storage.base import StorageError
     from proxy.storage.opening import open_books
 

@@ -12,7 +12,7 @@ import click
 from click.core import ParameterSource
 
 from proxy.cli import serve
-from proxy.cli.options import DEFAULT_UPSTREAM
+from proxy.upstream import DEFAULT_UPSTREAM
 
 if TYPE_CHECKING:
     from proxy.launch.gateway import Wish

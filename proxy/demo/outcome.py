@@ -10,9 +10,9 @@ from rich.text import Text
 
 from proxy.demo.script import Step
 from proxy.demo.stage import Stage, cost_without_gateway
-from proxy.ledger.display import dollars, plain, table
-from proxy.ledger.report import Report
-from proxy.ledger.report_view import render
+from proxy.reports.display import dollars, plain, table
+from proxy.reports.report import Report
+from proxy.reports.report_view import render
 from proxy.storage.opening import open_books
 
 SIMULATED = (

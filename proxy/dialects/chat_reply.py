@@ -1,10 +1,11 @@
 """Writes a reply as a chat completion, or as its chunks."""
 
-from proxy.dialects import exact, seals
-from proxy.dialects.exact import Json, present
+from proxy import exact
+from proxy.dialects import seals
 from proxy.dialects.fields import Fields
 from proxy.dialects.tools import ClientTool
 from proxy.dialects.writer import Outcome, Writer
+from proxy.exact import Json, present
 
 _FINISH_REASONS = {"finished": "stop", "refused": "content_filter", "cut_short": "length"}
 

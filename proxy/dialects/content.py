@@ -3,8 +3,8 @@
 import base64
 import binascii
 
-from proxy.dialects.exact import Json, present
 from proxy.dialects.fields import Fields
+from proxy.exact import Json, present
 
 
 def text_block(text: str) -> Json:

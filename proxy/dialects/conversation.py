@@ -9,8 +9,8 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from proxy.dialects.content import is_blank, text_block
-from proxy.dialects.exact import Json, present
 from proxy.dialects.seals import Fingerprint, Sealed
+from proxy.exact import Json, present
 
 _NOT_IN_AN_ID = re.compile(r"[^a-zA-Z0-9_-]")
 _IN_PLACE_OF_A_USER_TURN = "Continue."

@@ -3,9 +3,9 @@
 import json
 import re
 
-from proxy.dialects import exact
-from proxy.dialects.exact import Json
+from proxy import exact
 from proxy.dialects.tools import CUSTOM_INPUT
+from proxy.exact import Json
 
 _OPENING = re.compile(rf'\s*\{{\s*"{CUSTOM_INPUT}"\s*:\s*"')
 # The first half of a surrogate pair waits until we know what follows it.

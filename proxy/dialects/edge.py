@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from proxy.dialects import exact
+from proxy import exact
 from proxy.dialects.abilities import abilities_of, offered_models
 from proxy.dialects.chat_reply import ChatWriter
 from proxy.dialects.chat_request import read_chat

@@ -1,7 +1,7 @@
 """Errors in the shape that OpenAI's clients expect."""
 
-from proxy.dialects import exact
-from proxy.dialects.exact import Json
+from proxy import exact
+from proxy.exact import Json
 from proxy.http import Headers, WholeResponse, error_response
 
 CHAT_PATH = "/v1/chat/completions"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from proxy.dialects.errors import Refusal
-from proxy.dialects.exact import Json
+from proxy.exact import Json
 
 T = TypeVar("T")
 

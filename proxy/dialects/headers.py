@@ -4,7 +4,7 @@ import re
 
 import xxhash
 
-from proxy.dialects import exact
+from proxy import exact
 from proxy.http import Headers
 
 _ABOUT_THE_BODY = frozenset(

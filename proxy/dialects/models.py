@@ -4,10 +4,10 @@ from contextlib import suppress
 from datetime import datetime
 from urllib.parse import parse_qs, unquote
 
-from proxy.dialects import exact
+from proxy import exact
 from proxy.dialects.errors import json_response, own_error, translate_error
-from proxy.dialects.exact import Json
 from proxy.dialects.headers import reply_headers, request_headers
+from proxy.exact import Json
 from proxy.http import Request, Response, Transport, TransportError, WholeResponse, error_response
 
 MODELS_PATH = "/v1/models"

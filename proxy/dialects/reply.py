@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
-from proxy.dialects import exact
+from proxy import exact
 from proxy.dialects.content import text_block
 from proxy.dialects.custom_input import CustomInput
-from proxy.dialects.exact import Json, present
 from proxy.dialects.seals import Fingerprint, seal
 from proxy.dialects.tools import WEB_SEARCH, Toolbox
 from proxy.dialects.writer import Outcome, Writer
+from proxy.exact import Json, present
 
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 """What reading raises when upstream's JSON is not a Messages reply."""

@@ -1,10 +1,10 @@
 """Writes a reply as a Response, or as its events."""
 
-from proxy.dialects import exact
-from proxy.dialects.exact import Json, present
+from proxy import exact
 from proxy.dialects.fields import Fields
 from proxy.dialects.tools import ClientTool
 from proxy.dialects.writer import Outcome, Writer
+from proxy.exact import Json, present
 
 _INCOMPLETE_REASONS = {"refused": "content_filter", "cut_short": "max_output_tokens"}
 _ECHOED: Json = {

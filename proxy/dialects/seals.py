@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import xxhash
 
-from proxy.dialects import exact
-from proxy.dialects.exact import Json
+from proxy import exact
+from proxy.exact import Json
 
 FORMAT = "tokenthrift-v1"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from proxy.dialects import exact
+from proxy import exact
 from proxy.dialects.errors import own_error, translate_error
 from proxy.dialects.reply import MALFORMED, ReplyReader
 from proxy.dialects.writer import Writer

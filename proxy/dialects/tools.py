@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import xxhash
 
-from proxy.dialects import exact
+from proxy import exact
 from proxy.dialects.content import keep_marker
-from proxy.dialects.exact import Json, present
 from proxy.dialects.fields import Fields
+from proxy.exact import Json, present
 
 CUSTOM_INPUT = "input"
 """A custom tool takes free text and Claude's tools take an object, so the text is this field."""

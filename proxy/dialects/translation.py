@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import msgspec
 
-from proxy.dialects import exact
+from proxy import exact
 from proxy.dialects.abilities import Abilities
 from proxy.dialects.content import text_block
 from proxy.dialects.draft import Draft
 from proxy.dialects.errors import Refusal
-from proxy.dialects.exact import Json, present
 from proxy.dialects.fields import Fields
 from proxy.dialects.seals import Fingerprint
 from proxy.dialects.tools import WEB_SEARCH, ClientTool, body_of
+from proxy.exact import Json, present
 
 _DEFAULT_MAX_TOKENS = 64_000
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")

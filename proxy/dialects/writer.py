@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Literal
 
-from proxy.dialects.exact import Json
 from proxy.dialects.fields import Fields
 from proxy.dialects.tools import ClientTool
+from proxy.exact import Json
 
 Ending = Literal["finished", "refused", "cut_short"]
 

@@ -9,9 +9,9 @@ from proxy.doctor.finding import Finding
 from proxy.launch.addresses import endpoint, is_gateway, shown
 from proxy.launch.environment import BASE_URL, HINT_HEADERS, TOOL_SEARCH
 from proxy.ledger.books import Selection
-from proxy.ledger.display import counted
 from proxy.ledger.period import DAY, Period
 from proxy.ledger.totals import Totals
+from proxy.reports.display import counted
 from proxy.storage.base import StorageError
 from proxy.storage.opening import open_books
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import aclosing
 from pathlib import Path
 
-from proxy.cli.options import DEFAULT_UPSTREAM
 from proxy.doctor.finding import Finding
 from proxy.http import Headers, Request, TransportError
 from proxy.launch.addresses import endpoint, is_gateway
 from proxy.storage import sqlite
 from proxy.storage.base import StorageError
 from proxy.storage.opening import open_books
+from proxy.upstream import DEFAULT_UPSTREAM
 from proxy.upstream.relay import HttpUpstream
 from routing_rules.catalogue import Catalogue
 from routing_rules.loader import RuleSet

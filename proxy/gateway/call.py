@@ -4,6 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from urllib.parse import quote
 
+from proxy.delivery import Delivered, Delivery, UndeliveredError
 from proxy.gateway.reply import MeteredStream, read_whole
 from proxy.http import (
     Clock,
@@ -19,7 +20,6 @@ from proxy.insight.advice import advice_header
 from proxy.ledger.record import Outcome
 from proxy.prompt.clients import CONTROL_PREFIX
 from proxy.settling.account import CallAccount
-from proxy.upstream.delivery import Delivered, Delivery, UndeliveredError
 
 log = logging.getLogger(__name__)
 

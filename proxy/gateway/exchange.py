@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+from proxy.delivery import SKIP_HEADER
 from proxy.gateway.admission import NotAdmittedError, Ticket
 from proxy.gateway.bookkeeper import Bookkeeper
 from proxy.gateway.call import Call, without_controls
@@ -13,7 +14,6 @@ from proxy.gateway.keepalives import Keepalives
 from proxy.gateway.lookout import Lookout
 from proxy.gateway.memory import Memory
 from proxy.gateway.monitor import Monitor
-from proxy.gateway.offload import offload_if
 from proxy.gateway.overloads import Overloads
 from proxy.gateway.rehearsal import Rehearsals
 from proxy.gateway.rewriter import Rewriter, Rewritten
@@ -21,6 +21,7 @@ from proxy.gateway.trim_log import TrimLog
 from proxy.gateway.witness import Witness
 from proxy.http import Clock, Headers, Request, Response, Transport, WholeResponse, error_body
 from proxy.ledger.record import LEVERS, Decision, Lever
+from proxy.offload import offload_if
 from proxy.planning.plan import Plan
 from proxy.planning.planner import plan
 from proxy.planning.situation import Situation
@@ -28,7 +29,6 @@ from proxy.planning.trimming import overflow
 from proxy.prompt.render import DROP_BLOCK_BETA, can_drop_block, render
 from proxy.settling.account import PlannedAccount
 from proxy.storage.base import State
-from proxy.upstream.delivery import SKIP_HEADER
 
 log = logging.getLogger(__name__)
 

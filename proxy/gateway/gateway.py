@@ -18,7 +18,6 @@ from proxy.gateway.keepalives import Keepalives
 from proxy.gateway.lookout import Lookout
 from proxy.gateway.memory import Memory
 from proxy.gateway.monitor import Monitor, Unmonitored
-from proxy.gateway.offload import offload_if
 from proxy.gateway.overloads import Overloads
 from proxy.gateway.rehearsal import Rehearsals
 from proxy.gateway.rewriter import Rewriter
@@ -26,6 +25,7 @@ from proxy.gateway.trim_log import TrimLog
 from proxy.gateway.witness import Witness
 from proxy.http import Clock, Request, Response, Transport, TransportError, error_response
 from proxy.ledger.record import CallRecord
+from proxy.offload import offload_if
 from proxy.planning.learning import note_arrival
 from proxy.planning.routing import PINS
 from proxy.planning.situation import Situation, baseline_model

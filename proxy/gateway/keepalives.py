@@ -10,8 +10,8 @@ from proxy.gateway.admission import Admission, Ticket
 from proxy.gateway.bookkeeper import Bookkeeper
 from proxy.gateway.call import Call
 from proxy.gateway.memory import Memory, Succession
-from proxy.gateway.offload import offload_if
 from proxy.http import Clock, Request, Transport
+from proxy.offload import offload_if
 from proxy.planning.situation import Situation
 from proxy.prompt.render import as_keepalive
 from proxy.settling.upkeep import KeepaliveAccount, Keeping

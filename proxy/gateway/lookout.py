@@ -7,15 +7,15 @@ import msgspec
 from lru import LRU
 
 from proxy.gateway.memory import Memory, Trace
-from proxy.gateway.offload import offload_if
 from proxy.gateway.states import encode
 from proxy.http import Headers, Response, WholeResponse, error_response
 from proxy.insight.advice import advice_document
 from proxy.insight.origins import session_of, stand_in_for_project
 from proxy.insight.sighting import Background, Sighting
-from proxy.insight.trail import ProjectMemory, Trail
+from proxy.offload import offload_if
 from proxy.planning.situation import Situation
 from proxy.planning.state import Conversation
+from proxy.planning.trail import ProjectMemory, Trail
 from proxy.prompt.blocks import salted_hash
 from proxy.prompt.clients import Caller
 from proxy.storage.base import State

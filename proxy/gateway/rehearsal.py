@@ -8,8 +8,8 @@ from functools import cache, partial
 from lru import LRU
 from msgspec.structs import astuple
 
-from proxy.gateway.offload import offload_if
 from proxy.ledger.record import Usage
+from proxy.offload import offload_if
 from proxy.planning.formats import payloads_in, policy_for
 from proxy.planning.keepalive import keepalive_usd
 from proxy.planning.learning import note_arrival

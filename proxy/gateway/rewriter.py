@@ -10,7 +10,7 @@ from cachetools import LRUCache
 from lru import LRU
 
 from proxy.gateway.monitor import Monitor
-from proxy.gateway.offload import Turns, offload_if
+from proxy.offload import Turns, offload_if
 from proxy.planning.formats import Found, payloads_in, policy_for
 from proxy.planning.situation import Situation
 from proxy.prompt.blocks import salted_hash

@@ -11,7 +11,7 @@ from proxy.handoff.history import Event, Said, blocks_of, decoded, text_of
 from proxy.handoff.state import Handoff, clipped, line
 from proxy.handoff.steps import describe
 from proxy.http import Headers, Request, TransportError
-from proxy.ledger.display import dollars
+from proxy.reports.display import dollars
 from proxy.settling.receipt import Receipt
 from proxy.upstream.relay import HttpUpstream
 from routing_rules.catalogue import Catalogue

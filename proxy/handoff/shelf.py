@@ -11,7 +11,7 @@ import msgspec
 from proxy.capture.archive import Archive
 from proxy.capture.retention import day_of
 from proxy.handoff.state import VERSION, Handoff
-from proxy.replay.recording import Skipped
+from proxy.jsonl import Skipped
 
 
 class _Shelved(msgspec.Struct):

@@ -1,1 +1,1 @@
-"""Rot and rework in conversations, and the holdout comparison. docs/context.md has the terms."""
+"""Noticing rot and rework in conversations. docs/context.md has the terms."""

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from proxy.insight.observation import Reason
-from proxy.insight.trail import Trail
+from proxy.ledger.observation import Reason
+from proxy.planning.trail import Trail
 
 FULL = 0.75
 SAME_ERRORS = 5

@@ -5,7 +5,7 @@ import re
 from xxhash import xxh32_digest
 
 from proxy.insight.lines import Lines
-from proxy.insight.trail import ProjectMemory, Trail, with_mark
+from proxy.planning.trail import ProjectMemory, Trail, with_mark
 
 _MOST = 0.5
 _READS_OF_A_CONVERSATION = 512

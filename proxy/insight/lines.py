@@ -5,7 +5,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from proxy.insight.rounds import Step
-from proxy.insight.trail import MARK_SIZE
+from proxy.planning.trail import MARK_SIZE
 from proxy.prompt.prompt import Prompt
 
 _PACKED = Struct(f">{MARK_SIZE}sII")

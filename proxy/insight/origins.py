@@ -2,7 +2,7 @@
 
 import re
 
-from proxy.insight.trail import Trail
+from proxy.planning.trail import Trail
 from proxy.prompt.blocks import salted_hash
 from proxy.prompt.clients import Caller
 from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM, Prompt

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from xxhash import xxh32_digest
 
-from proxy.insight.observation import Work
-from proxy.insight.trail import COMPARED_ROUNDS, MARK_SIZE, Failure, Streak, Trail
+from proxy.ledger.observation import Work
+from proxy.planning.trail import COMPARED_ROUNDS, MARK_SIZE, Failure, Streak, Trail
 from proxy.prompt.blocks import Block
 from proxy.prompt.prompt import FIRST_MESSAGE, Prompt
 

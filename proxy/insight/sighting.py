@@ -9,13 +9,13 @@ from xxhash import xxh3_64_digest
 from proxy.insight.advice import reasons_to_start_afresh
 from proxy.insight.debt import Intake
 from proxy.insight.lines import lines_read
-from proxy.insight.observation import Debt, Observation, Parts, ToolUse, Work
 from proxy.insight.origins import follows_compaction, server_compaction_in
 from proxy.insight.rounds import MAX_TOOL_NAME, Step, count_round, newest_steps, next_streak
-from proxy.insight.trail import COMPARED_ROUNDS, MARK_SIZE, ProjectMemory, Streak, Trail, with_mark
+from proxy.ledger.observation import Debt, Observation, Parts, ToolUse, Work
 from proxy.ledger.period import DAY
 from proxy.ledger.record import Usage
 from proxy.planning.situation import Situation
+from proxy.planning.trail import COMPARED_ROUNDS, MARK_SIZE, ProjectMemory, Streak, Trail, with_mark
 from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM, TOOLS, Prompt
 from proxy.prompt.turn import typed_now
 from routing_rules.catalogue import Model

@@ -111,7 +111,7 @@ def _spawn(settings: dict[str, Any], log: Path) -> tuple["subprocess.Popen[bytes
             log_start = output.tell()
             keeper = subprocess.Popen(
                 # -P, because the user's project may have a `proxy` of its own.
-                [sys.executable, "-P", "-m", "proxy.launch.keeper"],
+                [sys.executable, "-P", "-m", "proxy.cli.keeper"],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,

@@ -4,10 +4,10 @@ import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from proxy.ledger.display import counted, dollars, share
 from proxy.ledger.record import CallRecord
-from proxy.ledger.report import ASSUMPTION
 from proxy.ledger.totals import Totals
+from proxy.reports.display import counted, dollars, share
+from proxy.reports.report import ASSUMPTION
 from proxy.storage.base import StorageError
 from proxy.storage.opening import open_books
 

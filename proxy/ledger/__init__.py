@@ -1,1 +1,1 @@
-"""The books: one record per upstream call, and everything that is read from those records."""
+"""The books: one record per upstream call, its sums, and the interfaces for reading them."""

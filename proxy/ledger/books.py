@@ -10,7 +10,7 @@ from proxy.ledger.totals import Totals
 from proxy.ledger.unsettled import Unsettled
 
 if TYPE_CHECKING:
-    from proxy.insight.books import ContextBooks
+    from proxy.ledger.context_books import ContextBooks
 
 Grouping = Literal[
     "day",

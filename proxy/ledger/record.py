@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from proxy.insight.observation import Observation
+from proxy.ledger.observation import Observation
 
 Lever = Literal["cache_markers", "cache_lifetime", "formats", "trimming", "routing"]
 LEVERS: tuple[Lever, ...] = get_args(Lever)

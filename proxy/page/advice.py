@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from proxy.ledger.books import MissTotal
-from proxy.ledger.display import counted, dollars
 from proxy.ledger.record import Lever
 from proxy.ledger.totals import Totals
+from proxy.reports.display import counted, dollars
 from routing_rules.vocabulary import BUILT_IN_RULES
 
 _MIN_USD = 0.005

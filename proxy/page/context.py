@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Self
 
-from proxy.insight.project_map import ProjectMap
-from proxy.insight.report import MAX_FILES, MAX_PROJECTS, ContextReport
 from proxy.ledger.books import Books, Selection
 from proxy.ledger.period import Period
+from proxy.ledger.project_map import ProjectMap
 from proxy.page.address import Address
+from proxy.reports.context import MAX_FILES, MAX_PROJECTS, ContextReport
 
 
 @dataclass(frozen=True, slots=True)

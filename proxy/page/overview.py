@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from proxy.insight.holdout import Comparison
-from proxy.insight.report import ContextReport, read_holdout
 from proxy.ledger.books import Books, Selection
+from proxy.ledger.holdout import Comparison
 from proxy.ledger.period import Period
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Totals
 from proxy.page.address import Address
 from proxy.page.advice import Advice, Evidence, advise
 from proxy.page.charts import SpendChart, fits_in_hours, lever_bars
+from proxy.reports.context import ContextReport, read_holdout
 
 _ROWS = 8
 _GROUPS_WEIGHED = 200

@@ -9,16 +9,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from msgspec.structs import asdict
 
-from proxy.insight import wording
 from proxy.ledger.books import Books, Selection
-from proxy.ledger.display import counted, dollars, share
 from proxy.ledger.period import Period
-from proxy.ledger.report import ASSUMPTION
 from proxy.page.address import BREAKDOWNS, PERIODS, Address
 from proxy.page.charts import percent, short_count
 from proxy.page.context import ContextPage
 from proxy.page.overview import Overview
 from proxy.page.timeline import Timeline
+from proxy.reports import wording
+from proxy.reports.display import counted, dollars, share
+from proxy.reports.report import ASSUMPTION
 from proxy.storage.base import StorageError
 from proxy.storage.opening import open_books
 from routing_rules.errors import printable, quote

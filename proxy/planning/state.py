@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from proxy.insight.trail import Trail
 from proxy.planning.guard import Guard
 from proxy.planning.habits import GAP_EDGES, Habits, Mean, Wait, prior
+from proxy.planning.trail import Trail
 from routing_rules.vocabulary import TaskClass
 
 DEFAULT_SCALE = 1.5

@@ -11,10 +11,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Raw
 
+from proxy.jsonl import LINE_ERRORS, Skip, Skipped, parse_line, read_lines
 from proxy.ledger.period import Period
 from proxy.replay.formats import capture, conversation, timing, transcript
-from proxy.replay.lines import LINE_ERRORS, Skip, parse_line, read_lines
-from proxy.replay.recording import Format, Recording, Skipped
+from proxy.replay.recording import Format, Recording
 
 _LINES_TO_DETECT = 50
 _SIGNS: tuple[tuple[Format, set[str]], ...] = (

@@ -82,13 +82,3 @@ class Recording:
     @property
     def dated(self) -> bool:
         return self.format in ("transcript", "capture")
-
-
-@dataclass(frozen=True, slots=True)
-class Skipped:
-    file: str
-    line: int
-    cause: str
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.cause}"

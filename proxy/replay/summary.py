@@ -8,14 +8,15 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from proxy.ledger.display import counted
+from proxy.jsonl import Skipped
 from proxy.ledger.period import Period
 from proxy.ledger.record import CallRecord
-from proxy.ledger.report import Report
 from proxy.ledger.totals import Totals
 from proxy.replay.reading import Library
-from proxy.replay.recording import ASSUMED_GAP_SECONDS, Skipped
+from proxy.replay.recording import ASSUMED_GAP_SECONDS
 from proxy.replay.runner import FALLBACK_MODEL, Played, Refused, Result
+from proxy.reports.display import counted
+from proxy.reports.report import Report
 from proxy.storage.opening import memory_store
 
 _DRIVING_SHARE = 0.5

@@ -6,13 +6,13 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from proxy.insight.view import context_blocks
-from proxy.ledger.display import counted, dollars, plain, saving, share, table
 from proxy.ledger.period import timestamp
 from proxy.ledger.record import LEVERS
-from proxy.ledger.report import ASSUMPTION
 from proxy.replay.recording import Recording
 from proxy.replay.summary import Summary
+from proxy.reports.context_view import context_blocks
+from proxy.reports.display import counted, dollars, plain, saving, share, table
+from proxy.reports.report import ASSUMPTION
 
 _PROBLEMS_SHOWN = 10
 _SIMULATED = "The bills are the simulator's, at today's prices. No call was made."

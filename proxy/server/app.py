@@ -20,9 +20,9 @@ from proxy.capture.retention import keep_sweeping
 from proxy.capture.transport import Capture
 from proxy.gateway import Gateway
 from proxy.http import Clock, Transport
-from proxy.ledger.metrics import Metrics
 from proxy.ledger.record import CallRecord
 from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
+from proxy.metrics.calls import Metrics
 from proxy.page import add_routes
 from proxy.prompt.clients import CLIENTS
 from proxy.server.connections import Connections

@@ -18,7 +18,7 @@ from proxy.dialects import Edge
 from proxy.gateway import Gateway
 from proxy.gateway.admission import Admission
 from proxy.http import Clock, Request, Response, Transport
-from proxy.ledger.metrics import Metrics
+from proxy.metrics.calls import Metrics
 from proxy.server.key_rules import KeyRules
 from proxy.storage.database import Database
 from routing_rules.loader import RuleSet

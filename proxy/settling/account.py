@@ -4,8 +4,9 @@ import secrets
 
 from msgspec.structs import replace
 
-from proxy.insight.observation import Reason
+from proxy.delivery import Delivery
 from proxy.insight.sighting import Sighting
+from proxy.ledger.observation import Reason
 from proxy.ledger.record import LEVERS, CallRecord, Decision, Lever, Option, Outcome, Usage
 from proxy.planning.habits import Wait
 from proxy.planning.keepalive import plan_keepalives
@@ -19,7 +20,6 @@ from proxy.settling.baseline import Comparison, compare
 from proxy.settling.misses import find_miss
 from proxy.settling.receipt import Receipt
 from proxy.settling.rereads import reread_usd
-from proxy.upstream.delivery import Delivery
 from routing_rules.catalogue import Model
 from routing_rules.loader import RuleSet
 from routing_rules.providers import DEFAULT_PROVIDER

@@ -1,1 +1,3 @@
 """Reaching the providers."""
+
+DEFAULT_UPSTREAM = "https://api.anthropic.com"

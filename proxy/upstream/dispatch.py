@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
 
-from proxy.gateway.offload import offload_if
+from proxy.delivery import SKIP_HEADER
 from proxy.http import Request, Response, error_response
 from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
+from proxy.offload import offload_if
 from proxy.prompt.spans import UnreadableError
-from proxy.upstream.delivery import SKIP_HEADER
 from proxy.upstream.fallback import first_to_answer
 from proxy.upstream.outgoing import COUNT_TOKENS, MESSAGES, Outgoing
 from proxy.upstream.providers import Providers

@@ -5,8 +5,8 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
+from proxy.delivery import Delivered, Delivery, Failure, UndeliveredError
 from proxy.http import Response, TransportError, WholeResponse
-from proxy.upstream.delivery import Delivered, Delivery, Failure, UndeliveredError
 from routing_rules.catalogue import Catalogue
 from routing_rules.providers import DEFAULT_PROVIDER
 from routing_rules.upstreams import Upstream

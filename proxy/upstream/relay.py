@@ -10,9 +10,9 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
+from proxy.delivery import SKIP_HEADER
 from proxy.http import Headers, Request, Response, TransportError
 from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
-from proxy.upstream.delivery import SKIP_HEADER
 
 CONNECT_TIMEOUT_SECONDS = 30
 POOLED_SECONDS = 15

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from proxy.access.settings import Access, AccessError
 from proxy.cli import main
-from proxy.ledger.metrics import Metrics
+from proxy.metrics.calls import Metrics
 from proxy.server.protection import Protection
 from routing_rules.loader import load_rules
 from routing_rules.providers import Secret

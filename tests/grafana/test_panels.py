@@ -14,7 +14,7 @@ import aiohttp
 import pytest
 
 from proxy.demo import DemoClock, staged, workload
-from proxy.ledger.report import Report
+from proxy.reports.report import Report
 from proxy.storage.opening import open_books
 from tests.support.agent import LOOKUP, Agent
 from tests.support.gateway import running

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from benchmarks.holdout import sessions
-from proxy.insight.holdout import Comparison, Session
+from proxy.ledger.holdout import Comparison, Session
 from tests.support.agent import CHORE, Agent, rules
 from tests.support.gateway import OPUS, running
 

@@ -5,10 +5,10 @@ import random
 import msgspec
 import pytest
 
-from proxy.insight.observation import Debt, Observation, Parts, ToolUse, Work
-from proxy.insight.report import ContextReport, read_holdout
 from proxy.ledger.books import Selection
+from proxy.ledger.observation import Debt, Observation, Parts, ToolUse, Work
 from proxy.ledger.period import DAY, HOUR, Period
+from proxy.reports.context import ContextReport, read_holdout
 from proxy.storage import rollups
 from proxy.storage.opening import memory_store, open_store
 from tests.support.ledger import NOON, call

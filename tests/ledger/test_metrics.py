@@ -5,9 +5,9 @@ from typing import get_args, get_type_hints
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from proxy.ledger.metrics import MAX_PROJECTS, Metrics
 from proxy.ledger.record import LEVERS, CacheMiss, CallRecord, MissCause, Usage
 from proxy.ledger.totals import Totals
+from proxy.metrics.calls import MAX_PROJECTS, Metrics
 from tests.support.ledger import call
 from tests.support.outside import ROOT, program
 

@@ -13,12 +13,12 @@ from msgspec import Raw, Struct
 from proxy.capture.format import SESSION_HEADERS, BundleHeader
 from proxy.capture.parts import Parts
 from proxy.capture.reading import Captured, read_file
+from proxy.jsonl import LINE_ERRORS, Skip, Skipped, parse_line
 from proxy.planning.state import Tenant
 from proxy.replay import blocks
 from proxy.replay.bodies import members
 from proxy.replay.formats.usage import RecordedUsage, usage_of
-from proxy.replay.lines import LINE_ERRORS, Skip, parse_line
-from proxy.replay.recording import Answer, Exchange, Message, Prompt, Recording, Skipped
+from proxy.replay.recording import Answer, Exchange, Message, Prompt, Recording
 
 SOURCE = "capture"
 

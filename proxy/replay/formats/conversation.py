@@ -9,9 +9,9 @@ from typing import Literal
 import msgspec
 from msgspec import Raw, Struct
 
+from proxy.jsonl import Skip, parse_lines
 from proxy.replay import blocks
 from proxy.replay.formats.usage import RecordedUsage, Seconds, Tokens, client_caching, usage_of
-from proxy.replay.lines import Skip, parse_lines
 from proxy.replay.recording import (
     ASSUMED_GAP_SECONDS,
     MAX_TOKENS,

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from proxy.jsonl import Skip, ignore
 from proxy.replay import blocks
 from proxy.replay.formats.transcript_log import Call, read_calls
 from proxy.replay.formats.usage import client_caching
-from proxy.replay.lines import Skip, ignore
 from proxy.replay.recording import (
     ASSUMED_GAP_SECONDS,
     PROJECT_HEADER,

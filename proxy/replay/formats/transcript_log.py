@@ -12,10 +12,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from proxy.jsonl import Skip, parse_lines
 from proxy.ledger.record import Usage
 from proxy.replay import blocks
 from proxy.replay.formats.usage import RecordedUsage, usage_of
-from proxy.replay.lines import Skip, parse_lines
 
 _NOT_RECORDED = "(not recorded)"
 

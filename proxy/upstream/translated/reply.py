@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from proxy.dialects import exact
+from proxy import exact
 
 _Json = dict[str, Any]
 

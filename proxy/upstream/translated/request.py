@@ -5,7 +5,7 @@ from typing import Any
 
 from litellm.llms.anthropic.messages.adapters.transformation import LiteLLMAnthropicMessagesAdapter
 
-from proxy.dialects import exact
+from proxy import exact
 from proxy.upstream.translated.reply import ChatRequest
 
 # litellm takes any other field as one of its own options, `api_base` among them.

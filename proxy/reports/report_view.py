@@ -6,13 +6,13 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from proxy.insight.view import context_blocks, holdout_block
 from proxy.ledger.books import TIME_GROUPINGS, Grouping, MissTotal
-from proxy.ledger.display import counted, dollars, plain, saving, share, table
 from proxy.ledger.period import Period, timestamp
-from proxy.ledger.report import ASSUMPTION, Account, Report
 from proxy.ledger.totals import Totals
 from proxy.ledger.unsettled import Unsettled
+from proxy.reports.context_view import context_blocks, holdout_block
+from proxy.reports.display import counted, dollars, plain, saving, share, table
+from proxy.reports.report import ASSUMPTION, Account, Report
 
 _MISSES_SHOWN = 8
 _TIMES_SHOWN = 100

@@ -7,12 +7,12 @@ from typing import get_args, get_type_hints
 from lru import LRU
 from prometheus_client import CollectorRegistry, Gauge, Histogram
 
-from proxy.insight.holdout import Session
-from proxy.insight.observation import Observation, Parts, Reason, Work
-from proxy.insight.project_map import Schemas, server_of, shares
-from proxy.insight.sums import figures_of, project_of, session_part_of
+from proxy.ledger.holdout import Session
+from proxy.ledger.observation import Observation, Parts, Reason, Work
+from proxy.ledger.project_map import Schemas, server_of, shares
 from proxy.ledger.record import CallRecord, TrimEvent
-from proxy.ledger.series import MAX_LABEL_LENGTH, NONE, OTHER, Names, SignedDollars, Tally
+from proxy.ledger.sums import figures_of, project_of, session_part_of
+from proxy.metrics.series import MAX_LABEL_LENGTH, NONE, OTHER, Names, SignedDollars, Tally
 from routing_rules.errors import printable
 
 MAX_TOOLS = 500

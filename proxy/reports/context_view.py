@@ -7,13 +7,13 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from proxy.insight import wording
-from proxy.insight.holdout import Comparison
-from proxy.insight.project_map import File, ProjectMap, Tool
-from proxy.insight.report import ContextReport
-from proxy.insight.wording import LABELS, figure
-from proxy.ledger.display import counted, dollars, plain, share, table
+from proxy.ledger.holdout import Comparison
 from proxy.ledger.period import timestamp
+from proxy.ledger.project_map import File, ProjectMap, Tool
+from proxy.reports import wording
+from proxy.reports.context import ContextReport
+from proxy.reports.display import counted, dollars, plain, share, table
+from proxy.reports.wording import LABELS, figure
 
 _PROJECTS_SHOWN = 10
 _ROWS_SHOWN = 10

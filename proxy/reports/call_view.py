@@ -10,10 +10,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from proxy.ledger.display import dollars, plain, saving, table
 from proxy.ledger.period import timestamp
 from proxy.ledger.record import LEVERS, CallRecord, Decision
-from proxy.ledger.report import ASSUMPTION, FORMAT_VERSION
+from proxy.reports.display import dollars, plain, saving, table
+from proxy.reports.report import ASSUMPTION, FORMAT_VERSION
 
 _PLACES = 6
 _OUTCOMES = {

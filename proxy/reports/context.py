@@ -8,12 +8,12 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from proxy.insight.books import ContextBooks
-from proxy.insight.holdout import MAX_SESSIONS, Comparison
-from proxy.insight.observation import Debt, Parts, Reason, Work
-from proxy.insight.project_map import ProjectMap
-from proxy.insight.sums import FILL_BANDS
 from proxy.ledger.books import Selection
+from proxy.ledger.context_books import ContextBooks
+from proxy.ledger.holdout import MAX_SESSIONS, Comparison
+from proxy.ledger.observation import Debt, Parts, Reason, Work
+from proxy.ledger.project_map import ProjectMap
+from proxy.ledger.sums import FILL_BANDS
 
 MAX_PROJECTS = 50
 MAX_FILES = 50

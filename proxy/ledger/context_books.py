@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
-from proxy.insight.holdout import Session
-from proxy.insight.sums import Entry
 from proxy.ledger.books import Selection
+from proxy.ledger.holdout import Session
+from proxy.ledger.sums import Entry
 
 
 class ContextBooks(Protocol):

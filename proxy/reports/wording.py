@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from msgspec.structs import asdict
 
 from proxy.insight.advice import FULL, SAME_ERRORS
-from proxy.insight.holdout import MIN_SESSIONS, Comparison, Measure, Verdict
-from proxy.insight.report import ContextReport
-from proxy.insight.trail import COMPARED_ROUNDS
-from proxy.ledger.display import counted, dollars, share
+from proxy.ledger.holdout import MIN_SESSIONS, Comparison, Measure, Verdict
+from proxy.planning.trail import COMPARED_ROUNDS
+from proxy.reports.context import ContextReport
+from proxy.reports.display import counted, dollars, share
 
 LABELS = {
     "system": "System prompt",

@@ -6,8 +6,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from proxy.insight.holdout import Session
-from proxy.insight.observation import Debt, Observation, Parts, Work
+from proxy.ledger.holdout import Session
+from proxy.ledger.observation import Debt, Observation, Parts, Work
 from proxy.ledger.record import CallRecord
 
 FILL_BANDS = ("0-25%", "25-50%", "50-75%", "75-100%")

@@ -7,12 +7,22 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TypeVar, cast
 
 import msgspec
 
-from proxy.replay.recording import Skipped
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    file: str
+    line: int
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.cause}"
+
 
 T = TypeVar("T")
 Skip = Callable[[Skipped], None]

@@ -7,13 +7,13 @@ from typing import Any, Self
 from msgspec import Struct, to_builtins
 from msgspec.structs import asdict, astuple
 
-from proxy.insight.holdout import Comparison
-from proxy.insight.report import ContextReport, read_holdout
 from proxy.ledger.books import TIME_GROUPINGS, Books, Grouping, MissTotal, Selection
+from proxy.ledger.holdout import Comparison
 from proxy.ledger.period import Period, timestamp
 from proxy.ledger.record import LEVERS
 from proxy.ledger.totals import Totals
 from proxy.ledger.unsettled import Unsettled
+from proxy.reports.context import ContextReport, read_holdout
 from routing_rules.errors import printable
 
 FORMAT_VERSION = 1

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from proxy.insight.observation import Work
+from proxy.ledger.observation import Work
 
 COMPARED_ROUNDS = 20
 """On each side of a compaction."""

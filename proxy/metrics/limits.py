@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, get_args
 
 from prometheus_client import CollectorRegistry, Gauge
 
-from proxy.ledger.series import Names, Tally
+from proxy.metrics.series import Names, Tally
 from routing_rules.budgets import Budget
 
 Denial = Literal["host", "origin", "key", "admin_token", "resource"]

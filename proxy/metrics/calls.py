@@ -8,10 +8,10 @@ from typing import Literal, get_args
 import prometheus_client
 from prometheus_client import CollectorRegistry, Gauge, Histogram
 
-from proxy.insight.metrics import ContextMetrics
-from proxy.ledger.limit_metrics import LimitMetrics
 from proxy.ledger.record import LEVERS, CallRecord, Lever, MissCause, Usage
-from proxy.ledger.series import NONE, OTHER, Names, SignedDollars, Tally
+from proxy.metrics.context import ContextMetrics
+from proxy.metrics.limits import LimitMetrics
+from proxy.metrics.series import NONE, OTHER, Names, SignedDollars, Tally
 from routing_rules.vocabulary import BUILT_IN_RULES, CLASS_RULES, TASK_CLASSES, TIERS
 
 RestCause = Literal["refusal", "loss"]

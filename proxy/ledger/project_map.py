@@ -5,7 +5,7 @@ from typing import Self
 
 from msgspec import Struct
 
-from proxy.insight.sums import Entry
+from proxy.ledger.sums import Entry
 
 Schemas = Sequence[tuple[str, int]]
 

@@ -1,0 +1,1 @@
+"""The Prometheus series. docs/metrics.md lists them."""

@@ -1,0 +1,1 @@
+"""What is read from the ledger, as data, JSON, CSV and terminal tables."""
