@@ -21,7 +21,7 @@ from routing_rules.fields import (
 from routing_rules.models import ModelEntry
 from routing_rules.patterns import Pattern
 from routing_rules.providers import Provider
-from routing_rules.vocabulary import TaskClass, Tier
+from routing_rules.vocabulary import AUTO, TaskClass, Tier
 
 Format = Literal["auto", "json", "toon", "keep"]
 _Globs = Annotated[tuple[Text, ...], NOT_EMPTY]
@@ -258,6 +258,12 @@ class Rules(Section, frozen=True, kw_only=True):
     def alias_for(self, name: str) -> Tier | None:
         """The tier that a foreign model name stands for."""
         return self._aliases.get(name)
+
+    def baseline_model(self, name: str) -> str:
+        """What a request gets when nothing is routed, and is compared with when it is."""
+        is_auto = name.lower() == AUTO
+        name = self.routing.auto_baseline if is_auto else self.alias_for(name) or name
+        return next((model for tier, model in self.tiers.items() if tier == name), name)
 
     @cached_property
     def _aliases(self) -> _GlobTable[Tier]:

@@ -6,6 +6,9 @@ Tier = Literal["haiku", "sonnet", "opus"]
 TIERS: tuple[Tier, ...] = get_args(Tier)
 """Weakest first."""
 
+AUTO = "auto"
+"""The model name that leaves the choice to the gateway."""
+
 TaskClass = Literal[
     "lookup", "format", "summarize", "chore", "code", "bugfix", "architecture", "debug"
 ]

@@ -2,11 +2,12 @@
 
 from proxy.ledger.record import CallRecord, Usage
 from proxy.planning.prices import usage_usd
-from proxy.planning.situation import AUTO, Situation
+from proxy.planning.situation import Situation
 from proxy.prompt.spans import model_named_in
 from proxy.settling.upkeep import Keeping
 from routing_rules.catalogue import Model
 from routing_rules.loader import RuleSet
+from routing_rules.vocabulary import AUTO
 
 _SIZE_MARGIN = 1.25
 _BYTES_PER_TOKEN = 2

@@ -6,13 +6,9 @@ every file can be read, or deleted, on its own.
 
 from msgspec import Raw, Struct
 
+from proxy.prompt.clients import SESSION_HEADERS
+
 VERSION = 1
-SESSION_HEADERS = (
-    "x-tokenthrift-session",
-    "x-claude-code-session-id",
-    "x-session-id",
-    "session-id",
-)
 
 
 class Header(Struct, tag="tokenthrift-capture"):

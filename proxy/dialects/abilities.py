@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from routing_rules.loader import RuleSet
 from routing_rules.models import Capabilities
-
-AUTO = "auto"
+from routing_rules.vocabulary import AUTO
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +24,8 @@ def offered_models(rule_set: RuleSet) -> list[str]:
 def abilities_of(name: str, rule_set: RuleSet) -> Abilities:
     """What every model that the name can stand for accepts. An unknown model promises nothing."""
     rules = rule_set.rules
-    tiers: dict[str, str] = dict(rules.tiers.items())
-    is_auto = name.lower() == AUTO
-    names = [*tiers, rules.routing.auto_baseline] if is_auto else [rules.alias_for(name) or name]
-    models = [rule_set.catalogue.get(tiers.get(each, each)) or Capabilities() for each in names]
+    names = [rules.baseline_model(name), *(rules.tiers.values() if name.lower() == AUTO else ())]
+    models = [rule_set.catalogue.get(each) or Capabilities() for each in names]
     return Abilities(
         max_tokens=min(model.max_output for model in models),
         efforts=frozenset.intersection(*(frozenset(model.efforts) for model in models)),

@@ -1,6 +1,5 @@
 """The transport that lets OpenAI's clients use a gateway that speaks only Messages."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -30,9 +29,10 @@ from proxy.dialects.stream import TranslatedStream
 from proxy.dialects.translation import translate
 from proxy.dialects.writer import Writer
 from proxy.http import Clock, Request, Response, Transport, TransportError, WholeResponse
+from proxy.limits import MAX_BODY_BYTES
+from proxy.offload import offload_if
 from routing_rules.loader import RuleSet
 
-_LARGEST_BODY = 128 * 1024 * 1024
 _LARGE_BODY = 256 * 1024
 """Translated in a thread from this size, so that streams in flight keep moving."""
 
@@ -71,7 +71,7 @@ class Edge:
             return error_for(request.path, 413, "request_too_large", "the limit is 128 MB")
         prepare = partial(_prepare, request, body, self._rules(), int(self._clock()))
         try:
-            call = await asyncio.to_thread(prepare) if len(body) > _LARGE_BODY else prepare()
+            call = await offload_if(len(body) > _LARGE_BODY, prepare)
             return await _translate_reply(await self._inner.send(call.request), call)
         except Refusal as refusal:
             error = own_error("invalid_request_error", str(refusal), refusal.param)
@@ -131,7 +131,7 @@ async def _whole_body(request: Request) -> bytes | None:
     body = bytearray()
     async for chunk in request.body:
         body += chunk
-        if len(body) > _LARGEST_BODY:
+        if len(body) > MAX_BODY_BYTES:
             return None
     return bytes(body)
 

@@ -6,15 +6,10 @@ import xxhash
 
 from proxy import exact
 from proxy.http import Headers
+from proxy.prompt.clients import SESSION_HEADERS
 
 _ABOUT_THE_BODY = frozenset(
     {"content-encoding", "content-length", "content-type", "etag", "transfer-encoding"}
-)
-_SESSION_HEADERS = (
-    "x-tokenthrift-session",
-    "x-claude-code-session-id",
-    "x-session-id",
-    "session-id",
 )
 _PLAIN_WORD = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _MOST_ADAPTED_NAMES = 20
@@ -29,7 +24,7 @@ def request_headers(client: Headers, conversation_id: str | None = None) -> Head
     headers = _without_body_headers(client)
     headers["accept-encoding"] = "identity"
     headers.setdefault("anthropic-version", "2023-06-01")
-    if conversation_id and not any(name in headers for name in _SESSION_HEADERS):
+    if conversation_id and not any(name in headers for name in SESSION_HEADERS):
         if not _PLAIN_WORD.fullmatch(conversation_id):
             conversation_id = xxhash.xxh3_128_hexdigest(exact.encode(conversation_id))
         headers["x-tokenthrift-session"] = conversation_id

@@ -28,7 +28,7 @@ from proxy.ledger.record import CallRecord
 from proxy.offload import offload_if
 from proxy.planning.learning import note_arrival
 from proxy.planning.routing import PINS
-from proxy.planning.situation import Situation, baseline_model
+from proxy.planning.situation import Situation
 from proxy.prompt.clients import Caller, Purpose, identify_caller, identify_purpose
 from proxy.prompt.prompt import Prompt
 from proxy.prompt.reader import LongReadError, PromptReader
@@ -205,7 +205,7 @@ class Gateway:
         trimmed = Trimmed(prompt, await services.trims.read(prompt, services.clock()))
         drop_block = recalled.conversation.drop_block or trimmed.drop_block
         ruleset = self._rules_of(caller)
-        model = baseline_model(prompt.model, ruleset.rules)
+        model = ruleset.rules.baseline_model(prompt.model)
         drop_block = drop_block and can_drop_block(prompt, ruleset.catalogue.get(model))
         body = render(
             prompt, model=model, rewrites=as_sent(rewrites, trimmed), drop_block=drop_block

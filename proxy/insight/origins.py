@@ -18,7 +18,7 @@ _MESSAGES_WITH_SETTING = 3
 
 def session_of(caller: Caller, conversation: str, salt: bytes) -> str:
     """Shared by a session's conversations and its subagents'."""
-    session = caller.headers.get("x-parent-session-id") or caller.session
+    session = caller.root_session
     return salted_hash(salt, f"{caller.tenant}\0{session}").hex()[:16] if session else conversation
 
 

@@ -5,11 +5,12 @@ from proxy.planning.habits import Wait
 from proxy.planning.horizon import chance_of_needing, requests_until_needed
 from proxy.planning.lifetime import KEEPALIVE_INTERVAL, best_vigil, write_price
 from proxy.planning.prices import usage_usd
-from proxy.planning.situation import AUTO, Situation
+from proxy.planning.situation import Situation
 from proxy.planning.state import Lease
 from proxy.prompt.needs import keepalive_obstacle
 from routing_rules.catalogue import Model
 from routing_rules.schema import Rules
+from routing_rules.vocabulary import AUTO
 
 _SECONDS_PER_REQUEST = 30
 """While a conversation is busy; it prices the keep-alives of a detour."""

@@ -110,7 +110,7 @@ def _arm(situation: Situation) -> Literal["", "holdout", "treated"]:
     share, caller = situation.rules.holdout, situation.caller
     if not share or situation.rules.observe or caller.bypass:
         return ""
-    session = caller.headers.get("x-parent-session-id") or caller.session
+    session = caller.root_session
     draw = xxh3_64_intdigest(repr((caller.tenant, session or situation.conversation.id)).encode())
     return "holdout" if draw / 2**64 < share else "treated"
 

@@ -6,12 +6,12 @@ from proxy.ledger.record import Decision, Option
 from proxy.planning.caching import plan_cache
 from proxy.planning.demand import Demand, Escalation
 from proxy.planning.horizon import Prospect, expected_terms
-from proxy.planning.situation import AS_REQUESTED, AUTO, Ceiling, Situation
+from proxy.planning.situation import AS_REQUESTED, Ceiling, Situation
 from proxy.prompt.needs import needs_of
 from proxy.prompt.turn import in_tool_loop
 from routing_rules.catalogue import Model
 from routing_rules.compatibility import Needs, refusal
-from routing_rules.vocabulary import TIERS
+from routing_rules.vocabulary import AUTO, TIERS
 
 PINS = (*TIERS, "requested")
 

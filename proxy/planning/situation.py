@@ -19,7 +19,6 @@ from routing_rules.loader import RuleSet
 from routing_rules.schema import Rules
 from routing_rules.vocabulary import TIERS
 
-AUTO = "auto"
 AS_REQUESTED = len(TIERS)
 """A floor that only the requested model meets."""
 
@@ -57,7 +56,7 @@ class Situation:
 
     @cached_property
     def requested(self) -> str:
-        return baseline_model(self.prompt.model, self.rules)
+        return self.rules.baseline_model(self.prompt.model)
 
     @cached_property
     def outlook(self) -> Outlook:
@@ -132,10 +131,3 @@ class Situation:
             or lever in self.barred
             or self.tenant.guard.is_resting(lever, self.requested, self.now)
         )
-
-
-def baseline_model(name: str, rules: Rules) -> str:
-    """The model that a request gets when nothing is routed, and is compared with when it is."""
-    is_auto = name.lower() == AUTO
-    name = rules.routing.auto_baseline if is_auto else rules.alias_for(name) or name
-    return next((model for tier, model in rules.tiers.items() if tier == name), name)

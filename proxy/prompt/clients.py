@@ -24,7 +24,7 @@ _CLIENTS_BY_USER_AGENT = {
 }
 CLIENTS = (*_CLIENTS_BY_USER_AGENT.values(), "other")
 
-_SESSION_HEADERS = (
+SESSION_HEADERS = (
     "x-tokenthrift-session",
     "x-claude-code-session-id",
     "x-session-id",
@@ -59,6 +59,11 @@ class Caller:
     team: str = ""
     own_rules: Callable[[], RuleSet] | None = None
 
+    @property
+    def root_session(self) -> str:
+        """A subagent's is its parent's."""
+        return self.headers.get("x-parent-session-id") or self.session
+
 
 @dataclass(frozen=True, slots=True)
 class Purpose:
@@ -83,7 +88,7 @@ def identify_caller(headers: Headers, salt: bytes) -> Caller:
     return Caller(
         tenant=salted_hash(salt, account).hex()[:16],
         client=next((n for m, n in _CLIENTS_BY_USER_AGENT.items() if m in user_agent), "other"),
-        session=next((headers[name] for name in _SESSION_HEADERS if name in headers), ""),
+        session=next((headers[name] for name in SESSION_HEADERS if name in headers), ""),
         agent=_subagent_id(headers),
         project=project.strip()[:_MAX_PROJECT_LENGTH],
         betas=betas,

@@ -10,11 +10,12 @@ import msgspec
 import xxhash
 from msgspec import Raw, Struct
 
-from proxy.capture.format import SESSION_HEADERS, BundleHeader
+from proxy.capture.format import BundleHeader
 from proxy.capture.parts import Parts
 from proxy.capture.reading import Captured, read_file
 from proxy.jsonl import LINE_ERRORS, Skip, Skipped, parse_line
 from proxy.planning.state import Tenant
+from proxy.prompt.clients import SESSION_HEADERS
 from proxy.replay import blocks
 from proxy.replay.bodies import members
 from proxy.replay.formats.usage import RecordedUsage, usage_of
