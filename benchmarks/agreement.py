@@ -1,6 +1,6 @@
 """Does the simulator's cache hit and miss where the provider's did?
 
-    python benchmarks/agreement.py [DATA_FOLDER]
+    uv run python -m benchmarks.agreement [DATA_FOLDER]
 
 Every recording with times and Anthropic `usage` goes straight to the simulator, with the recorded
 model and the cache lifetime that the recording shows. A request is a hit if it reads at least 90%
@@ -15,6 +15,8 @@ from pathlib import Path
 
 import click
 
+from benchmarks.data import data_argument
+from benchmarks.tables import heading, row
 from proxy.ledger.record import Usage
 from proxy.replay.reading import read_recordings
 from proxy.replay.recording import Recording
@@ -22,7 +24,6 @@ from proxy.replay.runner import replay
 
 TARGET = 0.95
 HIT_SHARE = 0.9
-DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 @dataclass(frozen=True)
@@ -57,24 +58,26 @@ def agreement(comparisons: Sequence[Comparison]) -> float:
     return sum(each.recorded_hit == each.simulated_hit for each in comparisons) / len(comparisons)
 
 
-def row(name: str, comparisons: Sequence[Comparison]) -> str:
+def show(name: str, comparisons: Sequence[Comparison]) -> None:
     misses = [each for each in comparisons if not each.recorded_hit]
     later_misses = [each for each in misses if not each.first]
     cells = [
         f"{agreement(group):.1%} of {len(group):,}" if group else "none"
         for group in (comparisons, misses, later_misses)
     ]
-    return f"| {name} | {' | '.join(cells)} | {1 - len(misses) / len(comparisons):.1%} |"
+    row(name, *cells, f"{1 - len(misses) / len(comparisons):.1%}")
 
 
 @click.command(help=__doc__)
-@click.argument(
-    "data", type=click.Path(exists=True, file_okay=False, path_type=Path), default=DEFAULT_DATA
-)
+@data_argument
 def main(data: Path) -> None:
-    click.echo(
-        "| Recordings | All requests | Recorded misses | Those after the first request "
-        '| Guessing "hit" |\n|---|---|---|---|---|'
+    heading(
+        "Agreement with recorded usage",
+        "Recordings",
+        "All requests",
+        "Recorded misses",
+        "Those after the first request",
+        'Guessing "hit"',
     )
     lowest = 1.0
     for kind in ("conversations", "timing"):
@@ -82,8 +85,8 @@ def main(data: Path) -> None:
         if not comparisons:
             raise click.ClickException(f"no recorded usage in {data / 'corpus' / kind}")
         for source in sorted({each.source for each in comparisons}):
-            click.echo(row(f"{kind}: {source}", [c for c in comparisons if c.source == source]))
-        click.echo(row(f"{kind}, pooled", comparisons))
+            show(f"{kind}: {source}", [c for c in comparisons if c.source == source])
+        show(f"{kind}, pooled", comparisons)
         lowest = min(lowest, agreement(comparisons))
     if lowest < TARGET:
         raise click.ClickException(f"pooled agreement is {lowest:.1%}, under {TARGET:.0%}")

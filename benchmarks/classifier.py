@@ -1,4 +1,4 @@
-"""Measures the task classifier: `python benchmarks/classifier.py [DATA]`.
+"""Measures the task classifier: `uv run python -m benchmarks.classifier [DATA]`.
 
 Each repository's prompts are judged by the rules and by a model trained on the other repositories
 and the seed set. The labels were made by a model, so every figure on them is agreement, not truth.
@@ -11,20 +11,17 @@ import statistics
 import time
 from collections import Counter
 from itertools import pairwise
-from pathlib import Path
 
 import click
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
+from benchmarks import tables
+from benchmarks.data import data_argument
 from routing_rules.classifier import classify, lowest_tier
 from routing_rules.classifier.examples import Example, seed_examples
 from routing_rules.classifier.fitting import fit
 from routing_rules.loader import load_rules
 from routing_rules.vocabulary import TIERS
 
-DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 PRESETS = {name: load_rules(name).rules for name in ("balanced", "aggressive")}
 CLASSES = PRESETS["balanced"].classes
 MEASURES = ("Below label", "Opus kept", "To Haiku", "To Sonnet", "To Opus", "Same tier")
@@ -45,10 +42,9 @@ def read_rows(data, name):
 
 
 def show(title, columns, rows):
-    table = Table(*columns, title=title, title_justify="left", box=box.SIMPLE)
+    tables.heading(title, *columns)
     for row in rows:
-        table.add_row(*(f"{cell:.1%}" if isinstance(cell, float) else str(cell) for cell in row))
-    Console(width=120).print(table)
+        tables.row(*(f"{cell:.1%}" if isinstance(cell, float) else str(cell) for cell in row))
 
 
 def leave_one_repository_out(rows):
@@ -196,7 +192,7 @@ def show_time(prompts):
 
 
 @click.command(help=__doc__)
-@click.argument("data", type=click.Path(path_type=Path), default=DEFAULT_DATA)
+@data_argument
 def main(data):
     rows = read_rows(data, "agent_prompts")
     show_time([row["prompt"] for row in rows])

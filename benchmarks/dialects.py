@@ -1,6 +1,6 @@
 """What the gateway saves on the same conversations, sent as Messages and as Chat Completions.
 
-python benchmarks/dialects.py [DATA_FOLDER]
+uv run python -m benchmarks.dialects [DATA_FOLDER]
 """
 
 import asyncio
@@ -11,6 +11,8 @@ from typing import Any, Literal
 
 import click
 
+from benchmarks.data import data_argument
+from benchmarks.tables import heading, row
 from proxy.dialects import Edge
 from proxy.gateway import Gateway
 from proxy.http import Headers, Request, Transport
@@ -23,7 +25,6 @@ SOURCES = ("tau-bench-airline", "tau2-bench")
 PRESETS = ("lossless", "balanced")
 MODEL = "claude-opus-5-6"
 SECONDS_BETWEEN_REQUESTS = 5.0
-DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 Json = dict[str, Any]
 Route = Literal["direct", "messages", "chat"]
@@ -114,9 +115,9 @@ async def savings(conversations: list[Json], rules: RuleSet) -> tuple[float, flo
 
 
 @click.command(help=__doc__)
-@click.argument("data", type=click.Path(exists=True, path_type=Path), default=DEFAULT_DATA)
+@data_argument
 def main(data: Path) -> None:
-    click.echo(f"{'source':<20}{'preset':<10}{'direct':>8}{'Messages':>10}{'Chat':>8}{'gap':>7}")
+    heading("Saved", "Source", "Preset", "Direct", "Messages", "Chat", "Gap")
     widest = 0.0
     for source in SOURCES:
         path = data / "corpus" / "conversations" / f"{source}.jsonl.gz"
@@ -127,9 +128,13 @@ def main(data: Path) -> None:
         for preset in PRESETS:
             direct, messages, chat = asyncio.run(savings(conversations, load_rules(preset)))
             widest = max(widest, abs(chat - messages))
-            click.echo(
-                f"{source:<20}{preset:<10}{f'${direct:.2f}':>8}"
-                f"{messages:>9.2f}%{chat:>7.2f}%{chat - messages:>+7.2f}"
+            row(
+                source,
+                preset,
+                f"${direct:.2f}",
+                f"{messages:.2f}%",
+                f"{chat:.2f}%",
+                f"{chat - messages:+.2f}",
             )
     if widest > TARGET_POINTS:
         raise click.ClickException(f"the dialects are more than {TARGET_POINTS:g} points apart")

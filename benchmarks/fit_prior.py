@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from benchmarks.data import DEFAULT_DATA
 from proxy.planning.habits import AGE_BUCKETS, GAP_EDGES, age_bucket, gap_bucket
 
 SOURCES = ("claude-code-entire-cli", "claude-code-git-sync", "kv-cache-tester")
@@ -84,6 +85,6 @@ def unattended() -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    data = Path(sys.argv[1] if len(sys.argv) > 1 else "../shared/data")
+    data = Path(sys.argv[1]) if len(sys.argv) > 1 else DEFAULT_DATA
     exact = json.dumps({"attended": attended(data), "unattended": unattended()})
     print(json.dumps(json.loads(exact, parse_float=lambda text: round(float(text), 3))))

@@ -15,10 +15,10 @@ from random import Random
 
 import click
 
+from benchmarks.data import DEFAULT_DATA
 from benchmarks.tables import heading, row
 from proxy.ledger.holdout import Comparison, Session
 
-DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 ARMS = ((25, 225), (100, 100), (100, 900), (300, 300), (1000, 1000))
 RISE = 0.2
 

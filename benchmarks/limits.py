@@ -1,7 +1,7 @@
 """What large and odd requests cost the others, and whether the gateway's size levels off.
 
-    python benchmarks/limits.py stall [--megabytes 40] [--only WORD]
-    python benchmarks/limits.py soak [--conversations 20000]
+    uv run python -m benchmarks.limits stall [--megabytes 40] [--only WORD]
+    uv run python -m benchmarks.limits soak [--conversations 20000]
 
 Both run a real `tokenthrift serve` on loopback, before an upstream that answers at once. They
 read /proc, so they need Linux. The exit status is 1 if a target is missed.
@@ -25,7 +25,8 @@ from typing import Any, NamedTuple
 
 import aiohttp
 from aiohttp import web
-from tables import heading, row
+
+from benchmarks.tables import heading, row
 
 MODEL = "claude-opus-5-6"
 MESSAGES, CHAT, RESPONSES = "/v1/messages", "/v1/chat/completions", "/v1/responses"

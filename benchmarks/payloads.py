@@ -1,6 +1,6 @@
 """Tokens that re-encoding takes out of recorded JSON payloads, by family.
 
-python benchmarks/payloads.py [DATA_FOLDER]
+uv run python -m benchmarks.payloads [DATA_FOLDER]
 """
 
 import json
@@ -12,11 +12,12 @@ from pathlib import Path
 import click
 import toon_format
 
+from benchmarks.data import data_argument
+from benchmarks.tables import heading, row
 from serializers import Policy, choose
 from serializers.tokens import count_tokens, load
 
 TARGET = 0.17
-DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 def measure(path: Path) -> Counter[str]:
@@ -44,9 +45,7 @@ def measure(path: Path) -> Counter[str]:
 
 
 @click.command(help=__doc__)
-@click.argument(
-    "data", type=click.Path(exists=True, file_okay=False, path_type=Path), default=DEFAULT_DATA
-)
+@data_argument
 def main(data: Path) -> None:
     paths = sorted((data / "corpus" / "payloads").glob("*.json"))
     if not paths:
@@ -57,13 +56,11 @@ def main(data: Path) -> None:
         families[path.name.partition("--")[0]].update(measure(path))
     total = sum(families.values(), Counter[str]())
 
-    print(f"{'family':<15}{'files':>6}{'as TOON':>9}{'tokens':>9}{'JSON only':>11}{'auto':>8}")
-    for name, row in [*families.items(), ("all", total)]:
-        print(
-            f"{name:<15}{row['files']:>6}{row['toon']:>9}{row['before']:>9,}"
-            f"{1 - row['compact'] / row['before']:>11.1%}{1 - row['chosen'] / row['before']:>8.1%}"
-        )
-    print(f"CPU: {total['microseconds'] / total['characters']:.2f} ms per 1,000 characters")
+    heading("Tokens removed", "Family", "Files", "As TOON", "Tokens", "JSON only", "Auto")
+    for name, sums in [*families.items(), ("all", total)]:
+        removed = (f"{1 - sums[form] / sums['before']:.1%}" for form in ("compact", "chosen"))
+        row(name, sums["files"], sums["toon"], f"{sums['before']:,}", *removed)
+    print(f"\nCPU: {total['microseconds'] / total['characters']:.2f} ms per 1,000 characters")
     if 1 - total["chosen"] / total["before"] < TARGET:
         sys.exit(f"below the target of {TARGET:.0%}")
 

@@ -1,6 +1,6 @@
 """What providers cost the requests that do not use them. Nothing leaves loopback.
 
-python benchmarks/providers.py
+uv run python -m benchmarks.providers
 """
 
 import asyncio

@@ -18,7 +18,8 @@ from typing import Any
 import click
 from msgspec.structs import astuple
 
-from benchmarks.savings import CODING, DEFAULT_DATA, MODEL, rules_from
+from benchmarks.data import data_argument
+from benchmarks.savings import CODING, MODEL, rules_from
 from benchmarks.tables import heading, row
 from proxy.ledger.observation import Observation, Parts, Work
 from proxy.planning.trail import COMPARED_ROUNDS
@@ -130,9 +131,7 @@ def show_traces(traces: Iterable[list[Json]]) -> None:
 
 
 @click.command(help=__doc__)
-@click.argument(
-    "data", type=click.Path(exists=True, file_okay=False, path_type=Path), default=DEFAULT_DATA
-)
+@data_argument
 def main(data: Path) -> None:
     corpus = data / "corpus"
     try:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import click
 
+from benchmarks.data import data_argument
 from benchmarks.lifetimes import compare
 from benchmarks.tables import heading, row
 from proxy.replay.reading import read_recordings
@@ -24,7 +25,6 @@ from routing_rules.loader import RuleSet, load_rules
 MODEL = "claude-opus-5-6"
 CODING = ("claude-code-entire-cli", "claude-code-git-sync")
 UNCACHED = ("livemcpbench", "tau-bench-airline", "tau2-bench")
-DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 SIX_KEEPALIVES = """
 extends: lossless
@@ -123,7 +123,7 @@ async def measure(recordings: Sequence[Recording]) -> list[str]:
 
 
 @click.command(help=__doc__)
-@click.argument("data", type=click.Path(exists=True, path_type=Path), default=DEFAULT_DATA)
+@data_argument
 @click.option("--timing/--no-timing", default=True, help="Also compare lifetimes on timing traces.")
 def main(data: Path, timing: bool) -> None:
     logging.disable(logging.WARNING)

@@ -8,14 +8,14 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks.savings import DEFAULT_DATA
+from benchmarks.data import data_argument
 from benchmarks.speed import bills, chart, isolation, profile, report, systems, timing
 from benchmarks.speed.targets import targets
 from proxy.replay.reading import read_recordings
 
 
 @click.command(help=__doc__)
-@click.argument("data", type=click.Path(exists=True, path_type=Path), default=DEFAULT_DATA)
+@data_argument
 @click.option("--only", type=click.Choice(["timing", "bills", "profile"]), help="Run one part.")
 @click.option("--no-peers", is_flag=True, help="Only tokenthrift and the relay.")
 @click.option(
