@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from lru import LRU
 from xxhash import xxh3_128_intdigest
 
-from proxy.prompt.blocks import DIGEST_SIZE, Section, SectionParser
+from proxy.prompt.blocks import DIGEST_SIZE, Section
 from proxy.prompt.histories import Histories, Recognised
 from proxy.prompt.layout import EMPTY, Layout
+from proxy.prompt.parser import SectionParser
 from proxy.prompt.prompt import QUICK_BLOCKS, QUICK_BYTES, Prompt
 from proxy.prompt.spans import Span, UnreadableError, elements, members, readable
 
