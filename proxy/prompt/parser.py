@@ -11,6 +11,7 @@ from proxy.prompt.blocks import (
     ATTRIBUTION_PREFIX,
     EDIT_TOOLS,
     THINKING,
+    UNKNOWN_TTL,
     Block,
     Payload,
     Section,
