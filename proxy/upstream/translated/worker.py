@@ -12,9 +12,9 @@ import litellm
 import msgspec
 from aiohttp import web
 
+from proxy.limits import DEFAULT_TIMEOUTS
 from proxy.upstream.errors import error_event, error_json, redacted
 from proxy.upstream.outgoing import MESSAGES
-from proxy.upstream.relay import SILENCE_TIMEOUT_SECONDS
 from proxy.upstream.translated.process import OPTIONS_HEADER
 from proxy.upstream.translated.reply import ChatRequest, ReplyWriter
 from proxy.upstream.translated.request import to_chat
@@ -28,7 +28,7 @@ _EVERY_CALL = {
     "num_retries": 0,
     "max_retries": 0,
     "drop_params": True,
-    "timeout": SILENCE_TIMEOUT_SECONDS,
+    "timeout": DEFAULT_TIMEOUTS.upstream,
 }
 
 
