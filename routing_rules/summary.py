@@ -1,5 +1,7 @@
 """The effective rules in a few lines of plain text."""
 
+from collections.abc import Mapping
+
 import msgspec
 
 from routing_rules.budgets import Limit
@@ -24,7 +26,11 @@ def summarize(rule_set: RuleSet) -> str:
     sections["Upstream"] = [
         f"{glob} -> {', then '.join(entries)}" for glob, entries in rules.upstreams.items()
     ]
-    limits = {"Budgets": rules.budgets, "Rates": rules.rate_limits, "Gates": rules.gates}
+    limits: dict[str, Mapping[str, Budget | RateLimit | Gate]] = {
+        "Budgets": rules.budgets,
+        "Rates": rules.rate_limits,
+        "Gates": rules.gates,
+    }
     for title, named in limits.items():
         sections[title] = [f"{name}: {_limit(limit)}" for name, limit in named.items()]
     sections["Models"] = [

@@ -98,8 +98,8 @@ def _plan_one(
         limit=limit,
         head_start=situation.conversation.last_at - lease.renewed_at,
     )
-    lease.planned = vigil.count
-    choice = f"up to {vigil.count} on {model.id}"
+    lease.planned = vigil.calls
+    choice = f"up to {vigil.calls} on {model.id}"
     reason = "keeps the way back open" if is_detour else f"cheapest for a {wait} wait"
     options = (Option("none", vigil.unkept_usd), Option(choice, vigil.usd))
     return Decision("keepalive", choice, f"{reason}, one every {interval} s", options)

@@ -18,7 +18,7 @@ the next cold moment, when more is known. So pauses that are only foreseen count
 class Vigil(NamedTuple):
     """The best number of keep-alives for one pause, and what the pause is then expected to cost."""
 
-    count: int
+    calls: int
     usd: float
     unkept_usd: float
 
