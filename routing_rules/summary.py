@@ -26,7 +26,7 @@ def summarize(rule_set: RuleSet) -> str:
     sections["Upstream"] = [
         f"{glob} -> {', then '.join(entries)}" for glob, entries in rules.upstreams.items()
     ]
-    limits: dict[str, Mapping[str, Budget | RateLimit | Gate]] = {
+    limits: dict[str, Mapping[str, Limit]] = {
         "Budgets": rules.budgets,
         "Rates": rules.rate_limits,
         "Gates": rules.gates,
