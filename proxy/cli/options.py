@@ -72,3 +72,14 @@ upstream_option = click.option(
     show_envvar=True,
     help="The provider's base URL.",
 )
+
+until_option = click.option(
+    "--until", metavar="WHEN", help="End there. A day or month is included whole."
+)
+
+context_option = click.option(
+    "--context",
+    "maps",
+    is_flag=True,
+    help="Add the compaction tax, and each project's tools, MCP servers and files.",
+)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
+from proxy.cli.options import context_option, until_option
 from proxy.ledger.period import Period
 from routing_rules.errors import printable
 
@@ -42,13 +43,8 @@ _CAUSES_SHOWN = 10
 @click.option(
     "--since", metavar="WHEN", help="Start at 30d or 4w ago, a month (2026-12), a date or a time."
 )
-@click.option("--until", metavar="WHEN", help="End there. A day or month is included whole.")
-@click.option(
-    "--context",
-    "maps",
-    is_flag=True,
-    help="Add the compaction tax, and each project's tools, MCP servers and files.",
-)
+@until_option
+@context_option
 @click.option("--json", "as_json", is_flag=True, help="Print every figure, unrounded, as JSON.")
 @click.option(
     "--emit",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from proxy.cli.options import data_dir_option, database_option
+from proxy.cli.options import context_option, data_dir_option, database_option, until_option
 from proxy.ledger.books import GROUPINGS, Grouping
 from proxy.ledger.period import Period
 
@@ -20,7 +20,7 @@ _GROUPS_IN_A_TABLE = 20
     metavar="WHEN",
     help="Start at 12h, 7d or 4w ago, today, yesterday, a month (2026-12), a date or a time.",
 )
-@click.option("--until", metavar="WHEN", help="End there. A day or month is included whole.")
+@until_option
 @click.option(
     "--by",
     type=click.Choice(GROUPINGS, case_sensitive=False),
@@ -28,12 +28,7 @@ _GROUPS_IN_A_TABLE = 20
     show_default=True,
     help="How to group the calls.",
 )
-@click.option(
-    "--context",
-    "maps",
-    is_flag=True,
-    help="Add the compaction tax, and each project's tools, MCP servers and files.",
-)
+@context_option
 @click.option("--json", "as_json", is_flag=True, help="Print every figure, unrounded, as JSON.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print a row for each group, as CSV.")
 def command(

@@ -3,16 +3,16 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import aiohttp
-from aiohttp import web
 
 from proxy.demo.player import Player
 from proxy.demo.script import Step
 from proxy.server.app import Server, Settings, serving
+from proxy.server.loopback import on_loopback
 from proxy.simulator import Simulator, create_app
 
 
@@ -81,12 +81,5 @@ async def cost_without_gateway(steps: Sequence[Step]) -> float:
     return simulator.total_usd
 
 
-@asynccontextmanager
-async def _listening(simulator: Simulator) -> AsyncIterator[str]:
-    runner = web.AppRunner(create_app(simulator), access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
+def _listening(simulator: Simulator) -> AbstractAsyncContextManager[str]:
+    return on_loopback(create_app(simulator), shutdown_timeout=1, handler_cancellation=False)

@@ -11,6 +11,7 @@ from aiohttp import web
 from proxy.access.browsers import is_own_host
 from proxy.dialects import error_for
 from proxy.http import Request, Response, Transport, TransportError
+from proxy.server.loopback import on_loopback
 from proxy.server.relay import refuse, relay
 from proxy.upstream.relay import HttpUpstream
 
@@ -48,12 +49,5 @@ async def front_for(gateway_url: str, call_ids: set[str]) -> AsyncIterator[str]:
         app.router.add_route("*", "/v1/{rest:.*}", forward)
         for route in ("/healthz", "/api/hello", "/tokenthrift/advice/{name:.+}"):
             app.router.add_get(route, forward)
-        runner = web.AppRunner(
-            app, handler_cancellation=True, access_log=None, shutdown_timeout=0.5
-        )
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, "127.0.0.1", 0).start()
-            yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-        finally:
-            await runner.cleanup()
+        async with on_loopback(app, shutdown_timeout=0.5) as url:
+            yield url

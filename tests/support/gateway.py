@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import aiohttp
-from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
 from proxy.server.app import Settings, serving
+from proxy.server.loopback import on_loopback
 from proxy.simulator import Simulator, create_app
 
 OPUS, SONNET, HAIKU = "claude-opus-5-6", "claude-sonnet-5-6", "claude-haiku-5-5"
@@ -49,16 +49,8 @@ class Answer:
         return self.headers["x-tokenthrift-model"]
 
 
-@asynccontextmanager
-async def listening(app):
-    """Serves an aiohttp application on a free loopback port, and yields its URL."""
-    runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
+def listening(app):
+    return on_loopback(app, shutdown_timeout=0.1)
 
 
 class Rig:
