@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import aiohttp
 import pytest
 
 from proxy.server.summed_series import summed
@@ -39,7 +40,10 @@ async def served(start, tmp_path):
     try:
         await node.start()
         rig.server = SimpleNamespace(url=node.url)
-        yield rig, node
+        # A connection that is kept open would stay with one worker.
+        connector, timeout = aiohttp.TCPConnector(force_close=True), aiohttp.ClientTimeout(60)
+        async with aiohttp.ClientSession(connector=connector, timeout=timeout) as rig.session:
+            yield rig, node
     finally:
         await node.kill()
 
@@ -47,7 +51,7 @@ async def served(start, tmp_path):
 async def test_workers_share_a_conversation_add_up_are_replaced_and_drain(served):
     rig, node = served
     first, second = workers_of(node)
-    agent = Agent(rig, headers={"connection": "close"})
+    agent = Agent(rig)
 
     async def without(pid, turn):
         os.kill(pid, signal.SIGSTOP)
