@@ -23,7 +23,7 @@ from serializers.tokens import estimate_tokens
 log = logging.getLogger(__name__)
 
 _AS_IT_CAME = RewriteRecord()
-_REMEMBERED_RECORDS = 30_000
+_REMEMBERED_RECORDS = 10_000
 _REMEMBERED_OUTPUT_BYTES = 16 * 2**20
 _INLINE_BYTES = 32 * 1024
 _ENCODED_PER_REQUEST = 8 * 2**20
@@ -64,7 +64,7 @@ class Rewriter:
         self._records: LRU[bytes, _Known] = LRU(_REMEMBERED_RECORDS)
         self._unanswered: LRU[bytes, bool] = LRU(_REMEMBERED_RECORDS)
         self._outputs: LRUCache[bytes, _Output] = LRUCache(
-            _REMEMBERED_OUTPUT_BYTES, lambda output: min(len(output.literal) + 200, 2**24)
+            _REMEMBERED_OUTPUT_BYTES, lambda output: min(len(output.literal) + 1000, 2**24)
         )
 
     async def recorded(self, prompt: Prompt, now: float) -> list[Rewrite]:
