@@ -80,7 +80,7 @@ async def measure(recordings: Sequence[Recording]) -> list[str]:
         "Six fixed keep-alives": await run(coding, rules_from(SIX_KEEPALIVES), "5m"),
         "`lossless`": await run(recordings, lossless, "5m"),
         "`balanced`": await run(recordings, balanced, "5m"),
-        "`aggressive`": await run(coding, load_rules("aggressive"), "5m"),
+        "`aggressive`": await run(recordings, load_rules("aggressive"), "5m"),
         "Always Sonnet, no gateway": await run(coding, None, "5m", "claude-sonnet-5-6"),
     }
     title = f"Claude Code, caching for 5 minutes: ${billed(direct, CODING):.2f} directly"
@@ -89,8 +89,9 @@ async def measure(recordings: Sequence[Recording]) -> list[str]:
         shares = (f"{saved(result, direct, group):.1%}" for group in (CODING, *zip(CODING)))
         row(name, *shares, tier_mix(result, CODING))
 
-    presets = results["`lossless`"], results["`balanced`"]
-    heading("Every source, caching for 5 minutes", "Source", "Direct", "`lossless`", "`balanced`")
+    names = ("`lossless`", "`balanced`", "`aggressive`")
+    presets = [results[name] for name in names]
+    heading("Every source, caching for 5 minutes", "Source", "Direct", *names)
     for source in sources:
         shares = (f"{saved(result, direct, [source]):.1%}" for result in presets)
         row(source, f"${billed(direct, [source]):.2f}", *shares)
@@ -117,6 +118,10 @@ async def measure(recordings: Sequence[Recording]) -> list[str]:
         "lossless saves 20% on Claude Code": saved(presets[0], direct, CODING) >= 0.20,
         "balanced saves 42% on Claude Code": saved(presets[1], direct, CODING) >= 0.42,
         "balanced loses on no source": all(saved(presets[1], direct, [s]) >= 0 for s in sources),
+        "aggressive saves 50% on Claude Code": saved(presets[2], direct, CODING) >= 0.50,
+        "aggressive is nowhere dearer": all(
+            saved(presets[2], presets[1], [s]) >= 0 for s in sources
+        ),
         "lossless saves 72% with no markers": others["none"] >= 0.72,
     }
     return [target for target, is_met in targets.items() if not is_met]

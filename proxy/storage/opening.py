@@ -51,6 +51,7 @@ def _server(url: str) -> "Server":
         from proxy.storage.postgres import Server
     except ImportError as error:
         raise StorageError(
-            "--database needs the PostgreSQL driver. Fix: pip install 'tokenthrift[postgresql]'"
+            "--database needs the PostgreSQL driver."
+            " Fix: in a clone, uv tool install '.[postgresql]'"
         ) from error
     return Server(url)
