@@ -130,7 +130,8 @@ def _check_credentials(provider: Settings, path: KeyPath) -> None:
         raise SettingError(path, problem, "name each as `{env: NAME}` or `{file: PATH}`")
     if "service_account" in given and not _has_google_auth():
         problem = "`service_account` needs the google-auth package"
-        raise SettingError((*path, "service_account"), problem, "install 'tokenthrift[vertex]'")
+        fix = "in a clone, uv tool install '.[vertex]'"
+        raise SettingError((*path, "service_account"), problem, fix)
 
 
 @functools.cache

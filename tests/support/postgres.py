@@ -61,7 +61,8 @@ class Postgres:
         deadline = time.monotonic() + 60
         while time.monotonic() < deadline and self._process.poll() is None:
             try:
-                return psycopg.connect(self.url()).close()
+                psycopg.connect(self.url()).close()
+                return
             except psycopg.OperationalError:
                 time.sleep(0.05)
         raise RuntimeError((self._folder / "log").read_text())
