@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
-from benchmarks.speed.running import Endpoint, Running
+from benchmarks.speed.running import Endpoint, FailedRequestError, Running
 from benchmarks.speed.workloads import Step, synthetic
 
 OPEN_STREAMS = 500
@@ -17,7 +17,7 @@ CONCURRENCY = 32
 
 _REQUESTS_A_TURN = 8
 _SETTLING_SECONDS = 0.5
-_OPENING_SECONDS = 120
+_OPENING_SECONDS = 20
 
 
 @dataclass
@@ -99,12 +99,15 @@ async def saturated(system: Running, size: str, seconds: float) -> Throughput:
 
 async def mib_with_open_streams(system: Running) -> float:
     system.upstream.may_finish.clear()
-    async with asyncio.TaskGroup() as streams, asyncio.timeout(_OPENING_SECONDS):
+    async with asyncio.TaskGroup() as streams:
         for number in range(OPEN_STREAMS):
             opened = asyncio.Event()
             step = next(synthetic("1 KB", f"open-{number}"))
             streams.create_task(system.send(step, opened.set))
-            await opened.wait()
+            try:
+                await asyncio.wait_for(opened.wait(), _OPENING_SECONDS)
+            except TimeoutError:
+                raise FailedRequestError(f"{system.name} opened only {number} streams") from None
         resident = system.resident_mib()
         system.upstream.may_finish.set()
     return resident

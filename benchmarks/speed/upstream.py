@@ -16,6 +16,9 @@ DELTAS = 200
 PACE_SECONDS = 0.005
 WORDS = Reply(" ".join(f"word{number:03}" for number in range(DELTAS)))
 
+_OPENING_EVENTS = 3
+"""Up to the first delta, because a peer may hold a stream back until it has content."""
+
 
 class Upstream:
     """Whoever sends a request sets `reply` and the manner of answering first."""
@@ -66,10 +69,10 @@ class Upstream:
     ) -> web.StreamResponse:
         response = web.StreamResponse(headers=headers)
         await response.prepare(request)
-        await response.write(events[0])
+        await response.write(b"".join(events[:_OPENING_EVENTS]))
         await asyncio.sleep(PACE_SECONDS)  # The client shares this loop, and times the first byte.
         await self.may_finish.wait()
-        for event in events[1:]:
+        for event in events[_OPENING_EVENTS:]:
             await response.write(event)
             if self.is_paced:
                 await asyncio.sleep(PACE_SECONDS)
