@@ -41,11 +41,12 @@ def best_vigil(
     lasting, useful = outlook.survival(wait)
     interval = KEEPALIVE_INTERVAL[ttl]
     unkept = rewrite_usd * useful.at(ttl - head_start)
+    unavoidable = rewrite_usd * useful.at(limit * interval - head_start + ttl)
     best, reads = Vigil(0, unkept, unkept), 0.0
     for count in range(1, limit + 1):
         sent_at = count * interval - head_start
         reads += read_usd * lasting.at(sent_at)
-        if reads >= best.usd:
+        if reads + unavoidable >= best.usd:
             break
         usd = reads + rewrite_usd * useful.at(sent_at + ttl)
         if usd < best.usd:

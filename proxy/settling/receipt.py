@@ -23,6 +23,7 @@ class Receipt:
     opening: Usage | None = None
     """The prompt as it was sent, before any server-side tool made it grow."""
     _reported: dict[str, Any] = field(default_factory=dict)
+    _charges: list[Charge] | None = None
     wants_first_call: bool = False
     first_call: str = ""
     """The ID of the reply's first tool call, which is read only if it is wanted."""
@@ -52,14 +53,14 @@ class Receipt:
         """Streamed usage is cumulative, so it overwrites."""
         self.stop_reason = str(_mapping(delta).get("stop_reason") or self.stop_reason)
         self._reported |= {k: v for k, v in _mapping(usage).items() if v is not None}
+        self._charges = None
 
     @property
     def charges(self) -> list[Charge]:
         """The top-level figures leave out compaction, advisors and declined attempts."""
-        iterations = self._reported.get("iterations")
-        if not isinstance(iterations, list) or not iterations:
-            return [Charge(None, _usage(self._reported))]
-        return [Charge(_other_model(step), _usage(step)) for step in map(_mapping, iterations)]
+        if self._charges is None:
+            self._charges = _charges_in(self._reported)
+        return self._charges
 
     @property
     def usage(self) -> Usage:
@@ -87,6 +88,13 @@ class Receipt:
 def _other_model(step: dict[str, Any]) -> str | None:
     is_own = step.get("type") not in ("advisor_message", "fallback_message")
     return None if is_own or not step.get("model") else str(step["model"])
+
+
+def _charges_in(reported: dict[str, Any]) -> list[Charge]:
+    iterations = reported.get("iterations")
+    if not isinstance(iterations, list) or not iterations:
+        return [Charge(None, _usage(reported))]
+    return [Charge(_other_model(step), _usage(step)) for step in map(_mapping, iterations)]
 
 
 def _usage(reported: dict[str, Any]) -> Usage:
