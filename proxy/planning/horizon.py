@@ -61,7 +61,11 @@ def _turns_left(situation: Situation) -> float:
 
 
 def _requests_in_turn(situation: Situation) -> float:
-    has_tools = bool(situation.prompt.tool_names) or situation.conversation.attended
+    conversation = situation.conversation
+    # Recordings often hold tool calls without the tools' definitions.
+    has_tools = (
+        situation.prompt.tool_names or conversation.attended or any(conversation.gaps["tool"])
+    )
     is_loop = has_tools and situation.purpose.role != "side_call"
     return situation.outlook.requests_per_turn if is_loop else 1.0
 
