@@ -18,6 +18,7 @@ from proxy.storage.database import Sql, insert_all, select_among
 
 SPANS = (DAY, HOUR, 300)
 BATCH = 256
+MOST_AT_ONCE = 2 * BATCH
 FIGURES = Totals.__struct_fields__
 KEY_COLUMNS = ("dimension", "subscription", "span", "start", "key")
 
@@ -38,7 +39,7 @@ def catch_up(db: Sql, at_least: int = BATCH) -> int:
     waiting = db.execute(
         "SELECT seq, (SELECT record FROM calls WHERE calls.seq = not_rolled_up.seq)"
         " FROM not_rolled_up ORDER BY seq LIMIT ?",
-        (2 * BATCH,),
+        (MOST_AT_ONCE,),
     ).fetchall()
     records = [codec.decode(record) for _, record in waiting]
     insert_all(db, _ADD, list(rows(records, SPANS)))

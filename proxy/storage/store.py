@@ -159,7 +159,9 @@ class SqlStore:
             return until or retention.sweep(db, "states", b"", now - STATE_LIFETIME)[1]
 
         with suppress(StorageError):  # The calls are booked, and the next time makes up for it.
-            await self.database.write(rollups.catch_up)
+            # A backlog arrives in large commits, and readers must add up whatever is left.
+            while await self.database.write(rollups.catch_up) >= rollups.MOST_AT_ONCE:
+                pass
             self._swept_to = await self.database.write(sweep, serial=False)
 
 

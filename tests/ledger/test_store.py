@@ -266,3 +266,9 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(StorageError, match=r"file.data"):
         open_store(tmp_path / "file" / "data")
+
+
+def test_a_large_backlog_is_rolled_up_at_once_so_that_reports_stay_quick(tmp_path):
+    book(tmp_path, [call(1.0) for _ in range(2000)])
+    with closing(sqlite3.connect(tmp_path / "tokenthrift.db")) as db:
+        assert db.execute("SELECT count(*) FROM not_rolled_up").fetchone()[0] < 256
