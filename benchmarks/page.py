@@ -99,9 +99,9 @@ async def measure(folder: Path) -> float:
         for name, query in CASES.items():
             answers = [await fetch(session, f"{url}/?{query}") for _ in range(REPEATS)]
             seconds = [seconds for seconds, _ in answers]
-            (shown,) = re.findall(r'value="(\d+)" data-figure="requests"', answers[0][1])
+            shown = re.search(r'value="(\d+)" data-figure="requests"', answers[0][1])
             print(
-                f"{name:<34}{int(shown):>10,}"
+                f"{name:<34}{shown[1] if shown else '':>10}"
                 f"{statistics.median(seconds):>10.2f}{max(seconds):>11.2f}"
             )
             slowest = max(slowest, *seconds)
