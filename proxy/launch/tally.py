@@ -77,5 +77,5 @@ def _caveats(totals: Totals) -> Iterator[str]:
         yield f"{counted(totals.unpriced, 'call')} went to a model with no price, counted as $0."
     if totals.tool_search_off:
         yield "Claude Code's tool search was off, which raises the bill. See `tokenthrift doctor`."
-    if totals.routing_usd:
+    if totals.routing_usd or totals.trimming_usd:
         yield ASSUMPTION
