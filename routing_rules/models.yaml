@@ -107,14 +107,14 @@ models:
     fast: false
     fast_multiplier: 1
 
-  # For the 5.6 pair, the minimum cacheable length, the tokenizer, who reads whose thinking and
-  # the features that their release notes do not mention are carried over from 5.5.
+  # For the 5.6 pair, the minimum cacheable length, the tokenizer and the features that their
+  # release notes do not mention are carried over from 5.5. So is reading the thinking of 5.5.
   claude-sonnet-5-6:
     like: claude-sonnet-5-5
     prices: {input: 2, output: 10, cache_read: 0.10}
     thinking_types: [adaptive]
     thinking_off_limits_effort: false
-    reads_thinking: [claude-haiku-5-5, claude-sonnet-5-5]
+    reads_thinking: [claude-haiku-5-5, claude-sonnet-5-5, claude-opus-5, claude-opus-5-5]
 
   # Opus
 
@@ -173,7 +173,13 @@ models:
     like: claude-opus-5-5
     prices: {input: 4, output: 20, cache_read: 0.20}
     reads_thinking:
-      [claude-haiku-5-5, claude-sonnet-5-5, claude-sonnet-5-6, claude-opus-5, claude-opus-5-5]
+      - claude-haiku-5-5
+      - claude-sonnet-5-5
+      - claude-sonnet-5-6
+      - claude-opus-5
+      - claude-opus-5-5
+      - claude-fable-5-2
+      - claude-mythos-5-2
     fast: false  # may be refused; priced at double when it is served
 
   # Fable, and Mythos, which is the same model
@@ -197,7 +203,6 @@ models:
     reads_thinking:
       - claude-opus-5
       - claude-opus-5-5
-      - claude-opus-5-6
       - claude-fable-5
       - claude-fable-5-1
       - claude-mythos-5
@@ -211,10 +216,8 @@ models:
     reads_thinking:
       - claude-haiku-5-5
       - claude-sonnet-5-5
-      - claude-sonnet-5-6
       - claude-opus-5
       - claude-opus-5-5
-      - claude-opus-5-6
       - claude-fable-5
       - claude-fable-5-1
       - claude-fable-5-2

@@ -156,7 +156,7 @@ def _terms(plan: Plan, untrimmed: Plan) -> dict[str, float]:
     removed = untrimmed.cache.usage.prompt - tokens
     write = write_price(model.prices_at(tokens), plan.cache.ttl)
     return {
-        "this request": _usd(plan) + _lapsed_head_usd(plan, untrimmed),
+        "this request": _usd(plan),
         "later reads": requests * tokens * _usual_read_price(plan),
         "catching up other models later": sum(
             chance_of_needing(situation, other)
@@ -165,15 +165,6 @@ def _terms(plan: Plan, untrimmed: Plan) -> dict[str, float]:
         ),
         "re-reads": _REREAD_SHARE * removed * write,
     }
-
-
-def _lapsed_head_usd(plan: Plan, untrimmed: Plan) -> float:
-    """A trim falls back on the system entry, which reads of longer ones may not have renewed."""
-    if plan.model is None or not _is_cold(plan) or _is_cold(untrimmed):
-        return 0.0
-    usage = plan.cache.usage
-    prices = plan.model.prices_at(usage.prompt)
-    return usage.cache_read * (write_price(prices, plan.cache.ttl) - prices.cache_read)
 
 
 def _models_in_play(situation: Situation) -> list[Model]:

@@ -1,4 +1,4 @@
-"""What the provider's documentation leaves open. The defaults lean to the costlier reading."""
+"""What the provider's documentation leaves open, or says in one place only."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -16,7 +16,7 @@ class Assumptions:
     prewarm_renews: bool = True
     """Whether a read by a `max_tokens: 0` request renews the entry."""
 
-    hit_renews_shorter_entries: bool = False
+    hit_renews_shorter_entries: bool = True
     lookback_positions: int = 20
     min_cacheable_5_6: int = 512
 
@@ -24,16 +24,18 @@ class Assumptions:
     """Whether thinking, effort, betas and context management cost more than the messages' cache."""
 
     cache_neutral_betas: frozenset[str] = frozenset(
-        {"thinking-binding-controls-2026-08-01", "fallback-credit-2026-06-01"}
+        {
+            "afk-mode-2026-01-31",
+            "fallback-credit-2026-06-01",
+            "thinking-binding-controls-2026-08-01",
+        }
     )
 
     hidden_tool_tokens: int = 0
     """What declaring tools adds to the prompt, on models with no published figure."""
 
-    opus_5_6_thinking_readers: frozenset[str] = frozenset({"claude-fable-5-2", "claude-mythos-5-2"})
-    sonnet_5_6_thinking_readers: frozenset[str] = frozenset(
-        {"claude-opus-5-6", "claude-fable-5-2", "claude-mythos-5-2"}
-    )
+    opus_5_6_thinking_readers: frozenset[str] = frozenset()
+    sonnet_5_6_thinking_readers: frozenset[str] = frozenset({"claude-opus-5-6"})
 
     drop_block_supported: bool = True
     marker_moves_keep_signatures: bool = True

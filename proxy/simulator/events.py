@@ -7,6 +7,7 @@ from proxy.simulator.wire import Json, compact, encode
 _MIN_DELTA_CHARS = 12
 _MAX_DELTAS_PER_BLOCK = 16
 _OPENING_ONLY = ("cache_creation", "service_tier", "inference_geo", "speed")
+_KNOWN_AT_THE_END = ("stop_reason", "stop_sequence", "safeguard_results")
 
 
 def frame(event: Json) -> bytes:
@@ -15,6 +16,7 @@ def frame(event: Json) -> bytes:
 
 def message_events(message: Json, opening_usage: Json) -> list[Json]:
     opening: Json = {**message, "content": [], "stop_reason": None, "usage": opening_usage}
+    opening.pop("safeguard_results", None)
     events: list[Json] = [{"type": "message_start", "message": opening}]
     for index, block in enumerate(message["content"]):
         start, deltas = _split(block)
@@ -23,7 +25,7 @@ def message_events(message: Json, opening_usage: Json) -> list[Json]:
         events.append({"type": "content_block_stop", "index": index})
     closing = {
         "type": "message_delta",
-        "delta": {"stop_reason": message["stop_reason"], "stop_sequence": message["stop_sequence"]},
+        "delta": {name: message[name] for name in _KNOWN_AT_THE_END if name in message},
         "usage": {k: v for k, v in message["usage"].items() if k not in _OPENING_ONLY},
     }
     return [*events, closing, {"type": "message_stop"}]

@@ -63,7 +63,7 @@ _OLD_COMPUTER = ("computer_20251124",)
 _FABLE_5_2 = Model(
     "claude-fable-5-2",
     Prices(8, 40, 0.20),
-    thinking_readers=_FROM_5_2,
+    thinking_readers=_FROM_5_2 | _ids("opus-5-6"),
     thinking_stays_in_organization=True,
     fast_mode="yes",
 )
@@ -88,7 +88,7 @@ _OPUS_5 = Model(
     Prices(5, 25, 0.50),
     hidden_tool_tokens=(286, 406),
     thinking_types=("adaptive", "disabled"),
-    thinking_readers=_FROM_5 | _ids("opus-5-5 opus-5-6"),
+    thinking_readers=_FROM_5 | _ids("opus-5-5 opus-5-6 sonnet-5-6"),
     prefix_check="none",
     forced_tool_choice=True,
     fast_mode="yes",
@@ -160,7 +160,7 @@ _CONFIRMED = (
     Model(
         "claude-opus-5-5",
         Prices(4, 20, 0.20),
-        thinking_readers=_FROM_5_1 | _ids("opus-5-6"),
+        thinking_readers=_FROM_5_1 | _ids("opus-5-6 sonnet-5-6"),
         prefix_check="lenient",
         default_effort="medium",
         fast_mode="yes",

@@ -26,6 +26,7 @@ from proxy.simulator.responses import (
     json_response,
     refusal_response,
 )
+from proxy.simulator.safeguards import review
 from proxy.simulator.thinking import Binder
 from proxy.simulator.threads import Threads
 from proxy.simulator.turns import check_turns
@@ -197,8 +198,10 @@ class Simulator:
             "stop_reason": output.stop_reason,
             "stop_sequence": None,
             "usage": {**usage, **reply.usage, **reply.closing_usage},
-            **reply.extra,
         }
+        if safeguards := request.params.get("safeguards"):
+            message["safeguard_results"] = review(safeguards, output.content)
+        message |= reply.extra
         if betas.BINDING_CONTROLS in request.betas:
             message["input_transformations"] = binder.transformations
         return message

@@ -28,12 +28,13 @@ _FIELD_TYPES = {
     "thread": dict,
     "metadata": dict,
     "stop_sequences": list,
+    "safeguards": list,
     "speed": str,
     "inference_geo": str,
 }
 _OTHER_FIELDS = (
     *("billing_policy", "cache_control", "compaction", "container", "diagnostics", "fallbacks"),
-    *("fallback_credit_token", "mcp_servers", "resumption", "safeguards", "service_tier"),
+    *("fallback_credit_token", "mcp_servers", "resumption", "service_tier"),
     *("server_timeout_minutes", "temperature", "top_k", "top_p"),
 )
 _ATTRIBUTION = "x-anthropic-billing-header:"

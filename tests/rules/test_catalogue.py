@@ -1,8 +1,10 @@
 import msgspec
 import pytest
 
+from proxy.simulator import Reply
 from routing_rules import litellm_prices
 from routing_rules.loader import load_rules
+from tests.support.simulated_api import Api, assistant, text, user
 
 CATALOGUE = load_rules("balanced").catalogue
 
@@ -82,18 +84,29 @@ def test_the_catalogue_agrees_with_litellm(name, prompt_tokens):
     assert per_million(CATALOGUE.get(name), prompt_tokens) == tuple(p * 1e6 for p in theirs)
 
 
-@pytest.mark.parametrize(
-    ("producer", "readers"),
-    [
-        ("haiku-5-5", "haiku-5-5 sonnet-5-5 sonnet-5-6 opus-5-5 opus-5-6 fable-5-2"),
-        ("sonnet-5-5", "sonnet-5-5 sonnet-5-6 opus-5-5 opus-5-6 fable-5-2"),
-        ("sonnet-5-6", "sonnet-5-6 opus-5-6 fable-5-2"),
-        ("opus-5", "opus-5 opus-5-5 opus-5-6 fable-5 fable-5-1 fable-5-2"),
-        ("opus-5-5", "opus-5-5 opus-5-6 fable-5-1 fable-5-2"),
-        ("opus-5-6", "opus-5-6 fable-5-1 fable-5-2"),
-        ("mythos-5-1", "fable-5-1 fable-5-2"),
-    ],
-)
+THINKING_READERS = [
+    ("haiku-5-5", "haiku-5-5 sonnet-5-5 sonnet-5-6 opus-5-5 opus-5-6 fable-5-2"),
+    ("sonnet-5-5", "sonnet-5-5 sonnet-5-6 opus-5-5 opus-5-6 fable-5-2"),
+    ("sonnet-5-6", "sonnet-5-6 opus-5-6"),
+    ("opus-5", "opus-5 opus-5-5 opus-5-6 sonnet-5-6 fable-5 fable-5-1 fable-5-2"),
+    ("opus-5-5", "opus-5-5 opus-5-6 sonnet-5-6 fable-5-1 fable-5-2"),
+    ("opus-5-6", "opus-5-6"),
+    ("mythos-5-1", "fable-5-1 fable-5-2"),
+    ("mythos-5-2", "fable-5-2 opus-5-6"),
+]
+
+
+@pytest.mark.parametrize(("producer", "readers"), THINKING_READERS)
+async def test_the_simulator_bills_old_thinking_on_those_readers_only(producer, readers):
+    api, question = Api(), user(text(30))
+    api.sim.script(Reply("Done.", thinking_tokens=3000))
+    answer = assistant(*(await api.ask(question, model=f"claude-{producer}"))["content"])
+    for name in ("haiku-5-5", "sonnet-5-6", "opus-5-5", "opus-5-6", "fable-5-1", "fable-5-2"):
+        billed = sum(await api.split(question, answer, question, model=f"claude-{name}"))
+        assert (billed > 3000) == (name in readers.split()), name
+
+
+@pytest.mark.parametrize(("producer", "readers"), THINKING_READERS)
 def test_who_reads_whose_thinking(producer, readers):
     found = {
         name.removeprefix("claude-")

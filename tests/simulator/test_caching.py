@@ -217,3 +217,12 @@ async def test_what_a_change_invalidates(change, settings_reach_tools, levels_ke
     assert (
         await api.read(*messages, **changed) == [0, tools, tools + 600, tools + 1500][levels_kept]
     )
+
+
+@pytest.mark.parametrize(
+    ("beta", "read"), [("afk-mode-2026-01-31", 3000), ("context-1m-2025-08-07", 0)]
+)
+async def test_only_some_betas_leave_the_cache_alone(beta, read):
+    api = Api()
+    await api.ask(user(text(3000, SHORT)), beta=beta)
+    assert await api.read(user(text(3000, SHORT)), beta="fallback-credit-2026-06-01") == read
