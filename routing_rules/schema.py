@@ -71,6 +71,10 @@ class Routing(Section, frozen=True):
         Annotated[str, Meta(min_length=1, max_length=1024)] | None,
         doc("Your own trained weights: a path from this file's folder."),
     ] = None
+    compaction: Annotated[
+        Literal["warm", "requested"],
+        doc("The model for compaction: the cheapest warm one from Sonnet up, or as requested."),
+    ] = "warm"
 
 
 class When(Section, frozen=True):

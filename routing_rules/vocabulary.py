@@ -21,6 +21,7 @@ BUILT_IN_RULES = (
     "continuing",
     "escalation",
     "fallback",
+    "fork",
     "holdout",
     "keepalive",
     "observe",

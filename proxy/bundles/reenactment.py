@@ -64,6 +64,7 @@ class Reenactment(Witness):
         return replace(
             situation,
             caller=replace(situation.caller, tenant=tenant.id, subscription=known.subscription),
+            purpose=known.purpose or situation.purpose,
             conversation=self._conversation,
             answered_by=known.answered_by,
             tenant=tenant,

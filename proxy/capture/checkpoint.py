@@ -5,6 +5,7 @@ from typing import NamedTuple
 from msgspec import Raw, Struct
 
 from proxy.planning.state import Entry, View
+from proxy.prompt.clients import Purpose
 from proxy.prompt.trims import Trim
 
 
@@ -35,3 +36,5 @@ class Checkpoint(Struct, omit_defaults=True):
     """The shadow cache's entries that were looked at, as they were found."""
     encoded: list[Encoded] = []
     trims: list[Trim] = []
+    purpose: Purpose | None = None
+    """Given for a fork, which only its conversation shows to be one."""

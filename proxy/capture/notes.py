@@ -60,6 +60,7 @@ class NoteTaker(Witness):
             situation.answered_by,
             situation.caller.subscription,
             situation.ceiling,
+            purpose=situation.purpose if situation.purpose.follows_parent else None,
         )
         return replace(
             situation,

@@ -52,7 +52,9 @@ class Bookkeeper:
         if self._store.spool is not None:
             record = account.record
             model = codec.storable(record.model)
-            await self._hand_over(Unsettled(record.id, record.at, record.conversation, model))
+            # Other processes end a conversation's keep-alives when they see it being served.
+            conversation = "" if record.role == "fork" else record.conversation
+            await self._hand_over(Unsettled(record.id, record.at, conversation, model))
 
     async def book(self, account: CallAccount, states: Mapping[bytes, State]) -> None:
         """Waits a short while for the commit, which goes on even if the caller is cancelled."""

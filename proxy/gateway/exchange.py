@@ -238,14 +238,17 @@ class Exchange:
             headers[SKIP_HEADER] = ",".join(failure.upstream.provider for failure in failed)
         sent = Request("POST", self._request.target, headers, body)
 
-        account = PlannedAccount(current, await services.lookout.sight(situation))
+        is_fork = situation.purpose.role == "fork"
+        sighting = None if is_fork else await services.lookout.sight(situation)
+        account = PlannedAccount(current, sighting)
         account.record.dropped_thinking = drop_block and self._drop_block
         account.record.decisions += self._notes(account.record.dropped_thinking)
         states: dict[bytes, State] = {}
 
         def begun() -> None:
             states.update(services.memory.remember(situation, account.receipt.message_id))
-            states.update(services.lookout.remember(situation))
+            if not is_fork:
+                states.update(services.lookout.remember(situation))
             leave_gate()
 
         async def closed() -> None:
@@ -253,10 +256,12 @@ class Exchange:
             if states and account.receipt.first_call:
                 states.update(services.memory.remember_call(situation, account.receipt.first_call))
             if states and current.model:
-                services.keepalives.follow(situation, current.model.id, sent)
+                if not is_fork:
+                    services.keepalives.follow(situation, current.model.id, sent)
                 if situation.rules.observe:
                     await services.rehearsals.rehearse(situation, account)
-            states.update(services.memory.snapshot(situation.tenant, situation.conversation))
+            kept = None if is_fork else situation.conversation
+            states.update(services.memory.snapshot(situation.tenant, kept))
             self._ticket.settle(account.record)
             await services.bookkeeper.book(account, states)
 

@@ -167,7 +167,7 @@ class Gateway:
         services, memory = self._services, self._services.memory
         purpose = await _purpose(caller, prompt)
         tenant = await memory.tenant(caller.tenant)
-        conversation, answered_by = await memory.recall(caller, purpose, prompt)
+        conversation, answered_by, purpose = await memory.recall(caller, purpose, prompt)
         situation = Situation(
             prompt=prompt,
             caller=caller,

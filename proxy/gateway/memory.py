@@ -5,6 +5,7 @@ those same messages before its last answer, and so finds it. A process that has 
 itself trusts its memory. Otherwise it asks the store each time, and takes the later copy.
 """
 
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -13,10 +14,12 @@ from lru import LRU
 from proxy.gateway import states
 from proxy.gateway.monitor import Monitor
 from proxy.gateway.tenants import Tenants
+from proxy.planning.forks import branch_of, is_fork, shares_prefix
 from proxy.planning.shadow import Shadow
 from proxy.planning.sharing import Sharing
 from proxy.planning.situation import Situation
 from proxy.planning.state import Conversation, Tenant
+from proxy.planning.trail import Trail
 from proxy.prompt.blocks import FIVE_MINUTES, salted_hash
 from proxy.prompt.clients import Caller, Purpose
 from proxy.prompt.prompt import FIRST_MESSAGE, Prompt
@@ -33,6 +36,7 @@ _Kind = TypeVar("_Kind")
 class Trace(msgspec.Struct, array_like=True, gc=False):
     conversation: str
     model: str
+    is_fork: bool = False
 
 
 class Succession(msgspec.Struct, array_like=True, gc=False):
@@ -57,7 +61,17 @@ class Succession(msgspec.Struct, array_like=True, gc=False):
 
 class Recalled(NamedTuple):
     conversation: Conversation
+    """For a fork, a copy that is never stored, so that nothing it does reaches its parent."""
     answered_by: str
+    purpose: Purpose
+
+
+class _Found(NamedTuple):
+    conversation: Conversation
+    answered_by: str
+    after_fork: bool = False
+    is_branch: bool = False
+    """Another request has gone on from the same point, and no session ties the two together."""
 
 
 class Memory:
@@ -77,56 +91,85 @@ class Memory:
         lane = (
             self._key(caller.tenant, caller.session, caller.agent).hex() if caller.session else ""
         )
-        fresh = Recalled(Conversation(new_id(), lane), "")
+        sought = Purpose("fork") if purpose.is_presumed else purpose
+        found = await self._find(caller, sought, prompt)
+        if found and sought.role in ("main", "subagent", "fork"):
+            tenant, parent = await self.tenant(caller.tenant), found.conversation
+            if purpose.role == "fork" or is_fork(caller, prompt, parent, tenant, found.after_fork):
+                return Recalled(branch_of(parent, parent.id), found.answered_by, Purpose("fork"))
+        if purpose.is_presumed:
+            return await self.recall(caller, Purpose(purpose.role), prompt)
+        if found:
+            own = branch_of(found.conversation, new_id()) if found.is_branch else found.conversation
+            return Recalled(own, found.answered_by, purpose)
+        if purpose.role == "subagent" and (found := await self._find_parent(caller, prompt)):
+            own = branch_of(found.conversation, new_id())
+            own.lane, own.attended, own.trail = lane, False, Trail()
+            return Recalled(own, found.answered_by, Purpose("subagent", inherits=True))
+        return Recalled(Conversation(new_id(), lane), "", purpose)
+
+    async def _find(self, caller: Caller, purpose: Purpose, prompt: Prompt) -> _Found | None:
         if prompt.is_opening:
-            return fresh
+            return None
         if prompt.thread == "continue":
             parent = self._reply_key(caller, str(prompt.option("thread", "previous_message_id")))
-            return await self._follow(caller, parent) or fresh
+            return await self._follow(caller, parent)
 
         parent = self._history_key(caller, purpose, prompt, prompt.newest_turn - 1)
         found = await self._by_first_call(caller, prompt, parent)
         if found := found or await self._follow(caller, parent):
             own = self._history_key(caller, purpose, prompt, len(prompt.sections))
-            if lane or found.conversation.tip in (parent, own):
-                return found
-            return Recalled(_fork(found.conversation), found.answered_by)
+            is_branch = not caller.session and found.conversation.tip not in (parent, own)
+            return found._replace(is_branch=is_branch)
 
         # The client has edited its history, or has only its opening in common with another.
         found = await self._follow(caller, self._opening_key(caller, purpose, prompt))
         outline = found.conversation.outline if found else None
-        if not found or not outline or not (lane or prompt.answers > outline.answers):
-            return fresh
+        if not found or not outline or not (caller.session or prompt.answers > outline.answers):
+            return None
         is_next = prompt.answers == outline.answers + 1
-        return Recalled(found.conversation, found.conversation.model if is_next else "")
+        return _Found(found.conversation, found.conversation.model if is_next else "")
+
+    async def _find_parent(self, caller: Caller, prompt: Prompt) -> _Found | None:
+        """The conversation whose history and cache a forked subagent starts with."""
+        parent = replace(caller, session=caller.root_session, agent=caller.parent_agent)
+        found = await self._find(parent, Purpose("main"), prompt)
+        outline = found.conversation.outline if found else None
+        return found if outline and shares_prefix(prompt, outline) else None
 
     def remember(self, situation: Situation, reply_id: str) -> dict[bytes, State]:
         """Note that a request was answered. Returns what to store."""
         caller, purpose, prompt = situation.caller, situation.purpose, situation.prompt
         conversation = situation.conversation
-        conversation.tip = self._history_key(caller, purpose, prompt, len(prompt.sections))
+        tip = self._history_key(caller, purpose, prompt, len(prompt.sections))
+        if purpose.role == "fork":
+            # One that repeats its parent's last request must not take that request's place.
+            keys = [] if tip == conversation.tip else [tip]
+            return self._trace(keys, Trace(conversation.id, conversation.model, is_fork=True))
+        conversation.tip = tip
         keys = [self._reply_key(caller, reply_id)] if prompt.thread else []
         if prompt.thread != "continue":
             keys.append(conversation.tip)
-            if conversation.requests == 1:
+            if conversation.requests == 1 or purpose.inherits:
                 keys.append(self._opening_key(caller, purpose, prompt))
-        trace = Trace(conversation.id, conversation.model)
         self._conversations[conversation.id] = conversation
-        for key in keys:
-            self._traces[key] = trace
-        traces = dict.fromkeys(keys, State(states.encode(trace)))
+        traces = self._trace(keys, Trace(conversation.id, conversation.model))
         return traces | self._news_for_others(situation) if self._store.shared else traces
 
     def remember_call(self, situation: Situation, call_id: str) -> dict[bytes, State]:
         """Conversations that open alike share a trace, and differ first in their tool calls."""
         conversation = situation.conversation
         key = self._key(conversation.tip.hex(), call_id)
-        self._traces[key] = trace = Trace(conversation.id, conversation.model)
-        return {key: State(states.encode(trace))}
+        return self._trace([key], Trace(conversation.id, conversation.model))
 
-    def snapshot(self, tenant: Tenant, conversation: Conversation) -> dict[bytes, State]:
+    def _trace(self, keys: list[bytes], trace: Trace) -> dict[bytes, State]:
+        for key in keys:
+            self._traces[key] = trace
+        return dict.fromkeys(keys, State(states.encode(trace)))
+
+    def snapshot(self, tenant: Tenant, conversation: Conversation | None) -> dict[bytes, State]:
         saved = self.tenants.snapshot(tenant)
-        if conversation.requests:
+        if conversation and conversation.requests:
             conversation.saves += 1
             state = State(states.encode(conversation), _progress(conversation))
             saved[_conversation_key(conversation.id)] = state
@@ -170,12 +213,12 @@ class Memory:
         """As the last node to serve it left it."""
         return await self.load(_conversation_key(conversation_id), Conversation)
 
-    async def _by_first_call(self, caller: Caller, prompt: Prompt, tip: bytes) -> Recalled | None:
+    async def _by_first_call(self, caller: Caller, prompt: Prompt, tip: bytes) -> _Found | None:
         answer = prompt.sections[prompt.newest_turn - 1].blocks if prompt.answers == 1 else ()
         call_id = next((block.tool_id for block in answer if block.call), "")
         return await self._follow(caller, self._key(tip.hex(), call_id)) if call_id else None
 
-    async def _follow(self, caller: Caller, key: bytes) -> Recalled | None:
+    async def _follow(self, caller: Caller, key: bytes) -> _Found | None:
         is_shared, trace = self._store.shared, self._traces.get(key)
         if trace is None or is_shared:
             trace = await self.load(key, Trace) or trace
@@ -192,7 +235,7 @@ class Memory:
             return None
         # Also for one in memory, since others' entries may have pushed its own out.
         self.shadow.restore(caller.tenant, conversation)
-        return Recalled(conversation, trace.model)
+        return _Found(conversation, trace.model, trace.is_fork)
 
     def _take_if_later(
         self, caller: Caller, ours: Conversation, stored: Conversation | None
@@ -256,11 +299,6 @@ def _progress(conversation: Conversation) -> int:
 def _overwrite(target: msgspec.Struct, source: msgspec.Struct) -> None:
     for name in target.__struct_fields__:
         setattr(target, name, getattr(source, name))
-
-
-def _fork(conversation: Conversation) -> Conversation:
-    copy = msgspec.msgpack.decode(msgspec.msgpack.encode(conversation), type=Conversation)
-    return msgspec.structs.replace(copy, id=new_id(), leases={}, waiting=None)
 
 
 def _lane_key(lane: str) -> bytes:

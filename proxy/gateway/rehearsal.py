@@ -10,6 +10,7 @@ from msgspec.structs import astuple
 
 from proxy.ledger.record import Usage
 from proxy.offload import offload_if
+from proxy.planning.forks import branch_of
 from proxy.planning.formats import payloads_in, policy_for
 from proxy.planning.keepalive import keepalive_usd
 from proxy.planning.learning import note_arrival
@@ -58,6 +59,8 @@ class Rehearsals:
         tenant = self._tenants.get(tenant_id) or Tenant(tenant_id)
         conversation = self._conversations.get(conversation_id) or Conversation(conversation_id)
         self._tenants[tenant_id], self._conversations[conversation_id] = tenant, conversation
+        if observed.purpose.role == "fork":
+            conversation = branch_of(conversation, conversation_id)
         tenant.scales = dict.fromkeys(observed.ruleset.catalogue.ids, observed.scale)
         return replace(
             observed,

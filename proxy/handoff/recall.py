@@ -75,7 +75,7 @@ def _passages(archive: Archive, matches: dict[str, Match]) -> Iterator[_Passage]
     seen: dict[str, set[int]] = {}
     file: Parts | None = None
     for call, parts in archive.requests():
-        if call.role in ("side_call", "safety_check"):
+        if call.role in ("fork", "side_call", "safety_check"):
             continue  # They only quote other conversations.
         if parts is not file:
             file, seen = parts, {}

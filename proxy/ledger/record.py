@@ -10,7 +10,7 @@ Lever = Literal["cache_markers", "cache_lifetime", "formats", "trimming", "routi
 LEVERS: tuple[Lever, ...] = get_args(Lever)
 """In the order that savings are split: each lever is priced with those before it applied."""
 
-Role = Literal["main", "subagent", "side_call", "compaction", "safety_check"]
+Role = Literal["main", "subagent", "fork", "side_call", "compaction", "safety_check"]
 MissCause = Literal[
     "expired",
     "model_changed",

@@ -44,6 +44,8 @@ def plan_cache(situation: Situation, model: Model) -> CachePlan:
     if raised.forecast.hit >= situation.prompt.starts[FIRST_MESSAGE]:
         reason = "the conversation's entries already live for an hour"
         return raised._replace(lifetime=Decision("cache_lifetime", "1h", reason))
+    if situation.purpose.role != "main":
+        return plain
     if plain.forecast.hit >= situation.prompt.starts[FIRST_MESSAGE] and in_tool_loop(
         situation.prompt
     ):
@@ -82,6 +84,8 @@ def _may_raise(situation: Situation, plain: CachePlan) -> bool:
         return False
     if rules.cache.ttl == "1h":
         return True
+    if situation.purpose.follows_parent or situation.purpose.role == "compaction":
+        return True  # To read entries that its conversation has raised, and for no other reason.
     # A conversation whose prefix keeps changing would pay for the hour and never use it.
     stable = not situation.conversation.is_unstable
     marks_turn = plain.forecast.markers[-1].block >= prompt.starts[prompt.newest_turn]

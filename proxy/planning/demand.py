@@ -26,6 +26,8 @@ class Demand(NamedTuple):
 
 def demand_of(situation: Situation) -> Demand:
     prompt, task = situation.prompt, situation.conversation.task
+    if situation.purpose.follows_parent:
+        return Demand(task, is_new_turn=False)
     typed = typed_now(prompt)
     if not typed and not prompt.is_opening:
         return Demand(task, is_new_turn=False, escalation=_escalation_in_loop(situation))

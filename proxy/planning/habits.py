@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 Wait = Literal["tool", "turn"]
 """What a conversation waits for after an answer: a tool's result, or the person."""
@@ -26,6 +26,12 @@ def gap_bucket(seconds: float) -> int:
 
 def age_bucket(requests: int) -> int:
     return min(max(requests, 1).bit_length(), AGE_BUCKETS) - 1
+
+
+def take_back(counts: list[float], bucket: int) -> None:
+    """Counts fade, so less than a whole one may be left, and that stays."""
+    if counts[bucket] >= 1:
+        counts[bucket] -= 1
 
 
 class Mean(Struct, array_like=True):
@@ -67,6 +73,15 @@ class Waits(Struct):
         (self.resumed if is_resumed else self.broken)[bucket] += min(max(still_open, 0), 1)
         (self.gaps if is_resumed else self.broken_gaps)[gap_bucket(seconds)] += 1
 
+    def reopen(self, age: int, seconds: float) -> None:
+        """Takes back a `close` that resumed."""
+        take_back(self.resumed, age_bucket(age))
+        take_back(self.gaps, gap_bucket(seconds))
+
+    def cancel(self, age: int) -> None:
+        """Takes back an `open`."""
+        take_back(self.opened, age_bucket(age))
+
 
 class Habits(Struct):
     waits: dict[Wait, Waits]
@@ -75,6 +90,9 @@ class Habits(Struct):
     output: Mean
     floors: list[float]
     """User turns by the lowest tier that they allowed."""
+    forks: Mean = field(default_factory=lambda: Mean(0.0, 5.0))
+    compactions: Mean = field(default_factory=lambda: Mean(0.0, 5.0))
+    """Both for each user turn."""
 
 
 def prior(attended: bool) -> Habits:

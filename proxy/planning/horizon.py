@@ -8,6 +8,7 @@ from proxy.planning.lifetime import write_price
 from proxy.planning.prices import usage_usd
 from proxy.planning.situation import Situation
 from proxy.prompt.blocks import ONE_HOUR
+from proxy.prompt.clients import compaction_window
 from routing_rules.catalogue import Model
 from routing_rules.vocabulary import TIERS
 
@@ -34,7 +35,19 @@ def expected_terms(
         terms["catching up other models later"] = sum(
             _catch_up_usd(situation, other, strongest) for other in prospects if other is not chosen
         )
+    if situation.purpose.role == "main":
+        terms["forks"] = _forks_usd(situation, chosen)
+        terms["compaction"] = _compaction_usd(situation, chosen, prospects)
     return terms
+
+
+def compaction_models(situation: Situation, usable: Sequence[Model], floor: int = 0) -> list[Model]:
+    """Of the usable models, weakest first, those that may write a summary."""
+    requested = situation.known(situation.requested)
+    if requested and situation.rules.routing.compaction == "requested":
+        return [requested]
+    lowest = max(floor, TIERS.index("sonnet"))
+    return [model for model in usable if situation.rank(model) >= lowest] or [usable[-1]]
 
 
 def chance_of_needing(situation: Situation, model: Model) -> float:
@@ -89,14 +102,49 @@ def _turn_usd(situation: Situation, prospect: Prospect) -> float:
     return total / len(_SAMPLE_POINTS)
 
 
+def _added_in_turn(situation: Situation) -> float:
+    return (_requests_in_turn(situation) - 1) * situation.outlook.habits.growth.value
+
+
+def _behind_usd(situation: Situation, other: Prospect) -> float:
+    """What a model that does not serve this turn will have to write when it is next used."""
+    behind = other.usage.prompt - other.usage.cache_read + _added_in_turn(situation)
+    return behind * write_price(other.model.prices_at(other.usage.prompt), other.ttl)
+
+
+def _read_after_turn_usd(situation: Situation, prospect: Prospect) -> float:
+    tokens = prospect.usage.prompt + round(_added_in_turn(situation))
+    usage = Usage(cache_read=tokens) if prospect.ttl else Usage(input=tokens)
+    return usage_usd(prospect.model, usage)
+
+
+def _forks_usd(situation: Situation, chosen: Prospect) -> float:
+    """Forks follow this turn's model, and each reads the whole conversation."""
+    return situation.outlook.habits.forks.value * _read_after_turn_usd(situation, chosen)
+
+
+def _compaction_usd(situation: Situation, chosen: Prospect, prospects: Sequence[Prospect]) -> float:
+    """A compaction that comes before any turn has warmed the cache of a model that may write it."""
+    allowed = compaction_models(situation, [prospect.model for prospect in prospects])
+    usd = min(
+        _read_after_turn_usd(situation, prospect)
+        + (_behind_usd(situation, prospect) if prospect is not chosen and prospect.ttl else 0.0)
+        for prospect in prospects
+        if prospect.model in allowed
+    )
+    room = compaction_window(situation.caller, prospects[-1].model) - situation.prompt_tokens
+    fills = _added_in_turn(situation) / max(room, 1)
+    per_turn = min(max(situation.outlook.habits.compactions.value, fills), 1.0)
+    warmed = sum(_floor_share(situation, model) for model in allowed)
+    ends = 1 / (1 + _turns_left(situation))
+    return usd * per_turn / (per_turn + (1 - per_turn) * (warmed + ends))
+
+
 def _catch_up_usd(situation: Situation, other: Prospect, strongest: Prospect) -> float:
     """What it costs later that this turn is not in another model's cache."""
     if not other.ttl:
         return 0.0
-    added = (_requests_in_turn(situation) - 1) * situation.outlook.habits.growth.value
-    behind = other.usage.prompt - other.usage.cache_read + added
-    price = write_price(other.model.prices_at(other.usage.prompt), other.ttl)
-    catching_up = chance_of_needing(situation, other.model) * behind * price
+    catching_up = chance_of_needing(situation, other.model) * _behind_usd(situation, other)
     if other is strongest:
         return catching_up
     # A weaker model is never required, so at worst its savings are forgone.

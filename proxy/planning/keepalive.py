@@ -46,6 +46,8 @@ def due_at(lease: Lease) -> float:
 
 def plan_keepalives(situation: Situation, current: Model, wait: Wait) -> list[Decision]:
     """Sets `planned` on each of the conversation's leases, and drops those that are of no use."""
+    if situation.purpose.role == "fork":
+        return []
     leases = situation.conversation.leases
     reason = never_kept_because(situation)
     if situation.purpose.role == "subagent" and wait == "turn":

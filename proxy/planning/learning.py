@@ -5,12 +5,14 @@ from typing import Literal, get_args
 from xxhash import xxh3_64_intdigest
 
 from proxy.ledger.record import Usage
-from proxy.planning.habits import Wait, gap_bucket
+from proxy.planning.forks import marks_end, note_dropped_opening, opening_of
+from proxy.planning.habits import Wait, gap_bucket, take_back
 from proxy.planning.plan import Plan
 from proxy.planning.situation import Situation
-from proxy.planning.state import Entry, Lease, Outline, View
+from proxy.planning.state import Entry, Lease, Outline, TurnStart, View
 from proxy.prompt.clients import is_headless
 from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM
+from proxy.prompt.turn import typed_before, typed_now
 from routing_rules.vocabulary import TIERS
 
 _ATTENDED_OPENING_TOKENS = 12_000
@@ -27,6 +29,8 @@ def note_arrival(situation: Situation) -> None:
         conversation.attended = _looks_attended(situation)
         conversation.arm = _arm(situation)
         _assume_history_is_warm(situation)
+    if situation.purpose.role == "main":
+        _settle_last_turn(situation)
     if conversation.bet and situation.extends_last:
         situation.sharing.reused(tenant, conversation.bet)
     conversation.bet = b""
@@ -40,6 +44,29 @@ def note_arrival(situation: Situation) -> None:
         else:
             conversation.age = 0
         conversation.attended |= wait == "turn" and gap >= _HUMAN_PAUSE_SECONDS
+
+
+def _settle_last_turn(situation: Situation) -> None:
+    """A turn that the next request leaves out was a fork, and what it taught is taken back."""
+    conversation, tenant, prompt = situation.conversation, situation.tenant, situation.prompt
+    start = conversation.turn_start
+    if start is None or situation.extends_last:
+        return
+    if prompt.answers != start.outline.answers + 1 or not start.outline.is_prefix_of(prompt):
+        return
+    habits = tenant.habits(conversation)
+    if conversation.waiting:
+        habits.waits[conversation.waiting].cancel(conversation.age)
+    habits.waits["turn"].reopen(start.age, start.pause)
+    take_back(conversation.gaps["turn"], gap_bucket(start.pause))
+    take_back(habits.floors, min(conversation.task.floor, len(TIERS) - 1))
+    conversation.outline, conversation.task = start.outline, start.task
+    conversation.model, conversation.age = start.model, start.age
+    conversation.last_at, conversation.waiting = start.last_at, "turn"
+    conversation.turn_start = None
+    # The same opening again is a person who edits their prompt.
+    if start.opening and start.opening != opening_of(typed_now(prompt), tenant):
+        note_dropped_opening(tenant, start.opening)
 
 
 def note_sending(plan: Plan) -> Lease | None:
@@ -58,10 +85,15 @@ def note_reply_begun(plan: Plan, usage: Usage) -> None:
     prompt, conversation, tenant = situation.prompt, situation.conversation, situation.tenant
     habits, last = tenant.habits(conversation), conversation.outline
     estimated = situation.size_as_sent(len(prompt.blocks) - 1)
-    if last and situation.extends_last:
+    role = situation.purpose.role
+    if role == "fork":
+        habits.forks.total += 1
+    elif last and situation.extends_last:
         habits.growth.add(max(0, estimated - last.estimated_tokens) * situation.scale)
-    if plan.demand.is_new_turn and situation.purpose.role == "main":
-        habits.floors[min(plan.demand.task.floor, len(TIERS) - 1)] += 1
+    if role == "compaction":
+        habits.compactions.total += 1
+    if plan.demand.is_new_turn and role == "main":
+        _note_new_turn(plan)
     if plan.model and estimated >= _MIN_TOKENS_TO_CALIBRATE and prompt.thread != "continue":
         measured = usage.prompt / estimated
         known = tenant.scales.get(plan.route.model, measured)
@@ -78,6 +110,8 @@ def note_reply_begun(plan: Plan, usage: Usage) -> None:
         answers=prompt.answers,
         estimated_tokens=estimated,
         billed_tokens=usage.prompt,
+        requested=prompt.model,
+        marks_end=marks_end(prompt),
     )
     conversation.requests += 1
     conversation.age += 1
@@ -89,6 +123,30 @@ def note_reply_begun(plan: Plan, usage: Usage) -> None:
     conversation.ever_routed |= plan.is_routed
     conversation.ever_marked |= bool(plan.cache.placement.added)
     conversation.client_ever_marked |= bool(prompt.client_markers)
+
+
+def _note_new_turn(plan: Plan) -> None:
+    situation = plan.situation
+    prompt, conversation, tenant = situation.prompt, situation.conversation, situation.tenant
+    habits, last = tenant.habits(conversation), conversation.outline
+    habits.floors[min(plan.demand.task.floor, len(TIERS) - 1)] += 1
+    habits.forks.add(0)
+    habits.compactions.add(0)
+    if last is None or not situation.extends_last:
+        conversation.turn_start = None
+    elif prompt.answers > last.answers:
+        if tenant.fork_openings:
+            # The turn before this one has been kept, so turns that open as it did are no forks.
+            tenant.fork_openings.pop(opening_of(next(typed_before(prompt), ""), tenant), None)
+        conversation.turn_start = TurnStart(
+            last,
+            conversation.task,
+            conversation.model,
+            conversation.age,
+            conversation.last_at,
+            pause=situation.arrived - conversation.last_at,
+            opening=opening_of(typed_now(prompt), tenant),
+        )
 
 
 def note_reply_ended(plan: Plan, wait: Wait, output_tokens: int, thinking_tokens: int) -> None:

@@ -7,6 +7,7 @@ from proxy.planning.sharing import BREAK_EVEN
 from proxy.planning.situation import Situation
 from proxy.prompt.blocks import FIVE_MINUTES
 from proxy.prompt.prompt import FIRST_MESSAGE, MAX_MARKERS, SYSTEM, Marker
+from proxy.prompt.turn import in_tool_loop
 from routing_rules.catalogue import Model
 
 _SIZE_DOUBT = 1.25
@@ -80,6 +81,8 @@ def _wanted(
 
 
 def _end_will_be_read(situation: Situation) -> bool:
+    if situation.purpose.role == "fork":
+        return in_tool_loop(situation.prompt)
     if situation.purpose.role not in ("main", "subagent"):
         return False
     if situation.extends_last:

@@ -5,13 +5,15 @@ from typing import NamedTuple
 from proxy.ledger.record import Decision, Option
 from proxy.planning.caching import plan_cache
 from proxy.planning.demand import Demand, Escalation
-from proxy.planning.horizon import Prospect, expected_terms
+from proxy.planning.horizon import Prospect, compaction_models, expected_terms
+from proxy.planning.prices import usage_usd
 from proxy.planning.situation import AS_REQUESTED, Ceiling, Situation
 from proxy.prompt.needs import needs_of
+from proxy.prompt.prompt import FIRST_MESSAGE
 from proxy.prompt.turn import in_tool_loop
 from routing_rules.catalogue import Model
 from routing_rules.compatibility import Needs, refusal
-from routing_rules.vocabulary import AUTO, TIERS
+from routing_rules.vocabulary import AUTO, CLASS_RULES, TIERS
 
 PINS = (*TIERS, "requested")
 
@@ -95,6 +97,10 @@ def _uncapped_route(situation: Situation, demand: Demand) -> Route:
         return Route(current.id if stays else situation.requested, *fixed)
 
     usable, ruled_out = _candidates(situation, requested)
+    if situation.purpose.role == "compaction":
+        return _compaction_route(situation, usable, requested)
+    if situation.purpose.follows_parent and not situation.caller.pin:
+        return _fork_route(situation, usable, requested)
     floor = _floor(situation, demand, situation.rank(current), situation.rank(usable[-1]))
     allowed = [model for model in usable if situation.rank(model) >= floor.rank] or usable[-1:]
     if floor.rank == AS_REQUESTED:
@@ -113,6 +119,33 @@ def _uncapped_route(situation: Situation, demand: Demand) -> Route:
     return Route(name, floor.rule, reason, tuple(options), floor.escalation)
 
 
+def _fork_route(situation: Situation, usable: list[Model], requested: Model) -> Route:
+    """The model with the longest cached prefix, or else the one that the conversation is on."""
+    current = situation.known(situation.conversation.model) or requested
+    hits = {model.id: plan_cache(situation, model).forecast.hit for model in usable}
+    chosen = max(usable, key=lambda model: (hits[model.id], model is current))
+    reason = "a fork goes to the model that has its conversation cached"
+    if hits[chosen.id] < situation.prompt.starts[FIRST_MESSAGE]:
+        as_able = (model for model in usable if situation.rank(model) >= situation.rank(current))
+        chosen, reason = next(as_able, requested), "a fork goes to its conversation's model"
+    return Route(situation.requested if chosen is requested else chosen.id, "fork", reason)
+
+
+def _compaction_route(situation: Situation, usable: list[Model], requested: Model) -> Route:
+    """Prices the prompt alone, so that a warm model beats a cheaper one that is cold."""
+    task, pin = situation.conversation.task, situation.caller.pin
+    # A pin or a rule of the user's own says which models may see this conversation's work.
+    by_user = PINS.index(pin) if pin else 0 if task.rule in CLASS_RULES.values() else task.floor
+    allowed = compaction_models(situation, usable, by_user)
+    costs = {model.id: usage_usd(model, plan_cache(situation, model).usage) for model in allowed}
+    chosen = min(allowed, key=lambda model: costs[model.id])
+    options = tuple(Option(name, usd, {"this request": usd}) for name, usd in costs.items())
+    reason = "the cheapest model from sonnet up, given what each has cached"
+    return Route(
+        situation.requested if chosen is requested else chosen.id, "compaction", reason, options
+    )
+
+
 def _not_routed_because(situation: Situation, demand: Demand) -> tuple[str, str] | None:
     rules, role = situation.rules, situation.purpose.role
     if situation.caller.bypass:
@@ -121,8 +154,8 @@ def _not_routed_because(situation: Situation, demand: Demand) -> tuple[str, str]
         return "holdout", "this conversation goes through unchanged, for comparison"
     if "routing" in situation.barred:
         return "fallback", "upstream did not serve the changed request"
-    if role in ("safety_check", "compaction"):
-        return role.replace("_", "-"), "this kind of call is never routed"
+    if reason := _stays_for_its_role(situation):
+        return role.replace("_", "-"), reason
     if rules.observe:
         return "observe", "the rules make no changes"
     if situation.caller.pin:
@@ -139,6 +172,17 @@ def _not_routed_because(situation: Situation, demand: Demand) -> tuple[str, str]
     if demand.is_new_turn and not situation.may_use("routing"):
         return "resting", "routing has been losing money on this traffic"
     return None
+
+
+def _stays_for_its_role(situation: Situation) -> str | None:
+    if situation.purpose.role == "safety_check":
+        return "this kind of call is never routed"
+    if situation.purpose.role != "compaction":
+        return None
+    if situation.rules.routing.compaction == "requested":
+        return "the rules keep compaction on the requested model"
+    is_known = situation.conversation.outline is not None
+    return None if is_known else "it does not extend a known conversation"
 
 
 def _floor(situation: Situation, demand: Demand, current: int, highest: int) -> _Floor:

@@ -62,15 +62,11 @@ class Situation:
     def outlook(self) -> Outlook:
         return Outlook(self.tenant.habits(self.conversation), self.conversation)
 
-    @cached_property
+    @property
     def extends_last(self) -> bool:
         """Whether the conversation's last request is a prefix of this one, as the cache sees it."""
         outline = self.conversation.outline
-        return (
-            outline is not None
-            and outline.end_block < len(self.prompt.blocks)
-            and self.prompt.prefix_key(outline.end_block) == outline.end_key
-        )
+        return outline is not None and outline.is_prefix_of(self.prompt)
 
     @cached_property
     def scale(self) -> float:

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from proxy.planning.guard import Guard
 from proxy.planning.habits import GAP_EDGES, Habits, Mean, Wait, prior
 from proxy.planning.trail import Trail
+from proxy.prompt.prompt import Prompt
 from routing_rules.vocabulary import TaskClass
 
 DEFAULT_SCALE = 1.5
@@ -54,6 +55,13 @@ class Outline(Struct):
     answers: int
     estimated_tokens: int
     billed_tokens: int
+    requested: str = ""
+    marks_end: bool = False
+    """The client had a cache marker on or after the last thing that the user role said."""
+
+    def is_prefix_of(self, prompt: Prompt) -> bool:
+        end = self.end_block
+        return end < len(prompt.blocks) and prompt.prefix_key(end) == self.end_key
 
 
 class Task(Struct):
@@ -65,6 +73,20 @@ class Task(Struct):
     rules_revision: str = ""
     started: int = 0
     """How many answers came before it. "Go on" continues a task, and starts none."""
+
+
+class TurnStart(Struct):
+    """A conversation as it stood before its latest user turn, in case that turn was a fork."""
+
+    outline: Outline
+    task: Task
+    model: str
+    age: int
+    last_at: float
+    pause: float
+    """How long the person seemed to have taken."""
+    opening: str
+    """A hash of how the turn's text starts."""
 
 
 class Conversation(Struct):
@@ -103,6 +125,7 @@ class Conversation(Struct):
     saves: int = 0
     """With `requests`, it tells which of two processes' copies is the later."""
     trail: Trail = field(default_factory=Trail)
+    turn_start: TurnStart | None = None
 
     @property
     def tools(self) -> bytes:
@@ -118,6 +141,8 @@ class Tenant(Struct):
     """By model: billed tokens per estimated token."""
     ends_reused: Mean = field(default_factory=lambda: Mean(4.0, 4.0))
     guard: Guard = field(default_factory=Guard)
+    fork_openings: dict[str, int] = {}
+    """By the hash of a turn's first words: how often, in a row, such a turn proved to be a fork."""
 
     def habits(self, conversation: Conversation) -> Habits:
         return self.attended if conversation.attended else self.unattended

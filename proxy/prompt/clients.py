@@ -8,6 +8,7 @@ from proxy.http import Headers
 from proxy.ledger.record import Role
 from proxy.prompt.blocks import salted_hash
 from proxy.prompt.prompt import SYSTEM, TOOLS, Prompt
+from routing_rules.catalogue import Model
 from routing_rules.loader import RuleSet
 from routing_rules.vocabulary import TaskClass
 
@@ -36,7 +37,13 @@ _CODEX_REVIEWER = "guardian"
 _TITLE = "You are a title generator"
 _SUMMARIZER = "You are a context summarization agent"
 _COMPACTION_REQUESTS = ("CRITICAL: Respond with TEXT ONLY", "CONTEXT CHECKPOINT COMPACTION")
+_FORK_OPENINGS = (
+    "[SUGGESTION MODE",
+    "The user stepped away",
+    "<system-reminder>This is a side question",
+)
 _USUALLY_DEFERRED = {"NotebookEdit", "WebFetch", "WebSearch"}
+_CLIENT_WINDOWS = {"claude-code": 400_000}
 _OPENING_CHARACTERS = 400
 _MAX_PROJECT_LENGTH = 200
 
@@ -64,12 +71,25 @@ class Caller:
         """A subagent's is its parent's."""
         return self.headers.get("x-parent-session-id") or self.session
 
+    @property
+    def parent_agent(self) -> str:
+        """The subagent that started this one, or nothing if the main agent did."""
+        return self.headers.get("x-claude-code-parent-agent-id", "")
+
 
 @dataclass(frozen=True, slots=True)
 class Purpose:
     role: Role
     task_class: TaskClass | None = None
     """Set where the client's hints settle the class."""
+    is_presumed: bool = False
+    """The call is of no kind that we know, so its conversation may yet show it to be a fork."""
+    inherits: bool = False
+    """This is a subagent's first request, and starts with a copy of its parent's history."""
+
+    @property
+    def follows_parent(self) -> bool:
+        return self.role == "fork" or self.inherits
 
 
 def identify_caller(headers: Headers, salt: bytes) -> Caller:
@@ -100,11 +120,21 @@ def identify_caller(headers: Headers, salt: bytes) -> Caller:
 
 
 def identify_purpose(caller: Caller, prompt: Prompt) -> Purpose:
-    hint = caller.headers.get("x-claude-code-request-class", "")
+    """From the request alone. Most forks are recognised later, beside their conversation."""
+    hint = request_class(caller)
     system = "\n".join(text[:_OPENING_CHARACTERS] for text in prompt.texts(SYSTEM))
-    if _SAFETY_CHECK in system or caller.headers.get("x-openai-subagent") == _CODEX_REVIEWER:
+    turn = [
+        text[:_OPENING_CHARACTERS]
+        for section in range(prompt.newest_turn, len(prompt.sections))
+        for text in prompt.texts(section)
+    ]
+    if (
+        _SAFETY_CHECK in system
+        or any(text.startswith(_SAFETY_CHECK) for text in turn)
+        or caller.headers.get("x-openai-subagent") == _CODEX_REVIEWER
+    ):
         return Purpose("safety_check")
-    if hint == "compaction" or _SUMMARIZER in system or _asks_for_compaction(caller, prompt):
+    if hint == "compaction" or _SUMMARIZER in system or _asks_for_compaction(caller, prompt, turn):
         return Purpose("compaction")
     tools = prompt.sections[TOOLS].blocks
     if not tools and (
@@ -113,9 +143,12 @@ def identify_purpose(caller: Caller, prompt: Prompt) -> Purpose:
         return Purpose("side_call", "summarize")
     if caller.client == "claude-code" and len(tools) == 1 and tools[0].name == "web_search":
         return Purpose("side_call", "lookup")
+    may_be_fork = hint != "main" and not (prompt.is_opening or prompt.thread)
+    if may_be_fork and any(text.startswith(_FORK_OPENINGS) for text in turn):
+        return Purpose("fork")
     if hint == "auxiliary":
         # Permission checks carry this hint too, so one that we cannot name is treated as one.
-        return Purpose("safety_check")
+        return Purpose("safety_check", is_presumed=True)
     if (
         hint == "subagent"
         or caller.agent
@@ -125,6 +158,16 @@ def identify_purpose(caller: Caller, prompt: Prompt) -> Purpose:
         agent_type = caller.headers.get("x-claude-code-agent-type", "").lower()
         return Purpose("subagent", _CLASS_OF_AGENT.get(agent_type))
     return Purpose("main")
+
+
+def request_class(caller: Caller) -> str:
+    """Claude Code's hint of what a request is for, if hints are on."""
+    return caller.headers.get("x-claude-code-request-class", "")
+
+
+def compaction_window(caller: Caller, model: Model) -> int:
+    """The prompt size by which the client will have compacted."""
+    return min(model.window, _CLIENT_WINDOWS.get(caller.client, model.window))
 
 
 def is_headless(caller: Caller) -> bool:
@@ -147,15 +190,10 @@ def _subagent_id(headers: Headers) -> str:
     return headers.get("x-claude-code-agent-id", "")
 
 
-def _asks_for_compaction(caller: Caller, prompt: Prompt) -> bool:
+def _asks_for_compaction(caller: Caller, prompt: Prompt, turn: list[str]) -> bool:
     if prompt.setting("compaction") or "x-claude-code-compaction" in caller.headers:
         return True
-    return any(
-        request in text[:_OPENING_CHARACTERS]
-        for section in range(prompt.newest_turn, len(prompt.sections))
-        for text in prompt.texts(section)
-        for request in _COMPACTION_REQUESTS
-    )
+    return any(request in text for text in turn for request in _COMPACTION_REQUESTS)
 
 
 def _asks_for_title(output_format: Any) -> bool:

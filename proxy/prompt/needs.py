@@ -30,6 +30,7 @@ def needs_of(prompt: Prompt, betas: frozenset[str], prompt_tokens: int) -> Needs
         compaction=any(
             block.kind == "compaction" for message in unusual for block in message.blocks
         )
+        or prompt.setting("compaction") is not None
         or any(edit.startswith("compact_") for edit in edit_types),
         context_edits=edit_types,
         fast=prompt.setting("speed") == "fast",

@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 from proxy.ledger.record import Usage
 from proxy.planning.situation import Situation
+from proxy.prompt.clients import compaction_window
 from proxy.prompt.render import Removed
 from routing_rules.catalogue import Model
 
 _SCALE_LIMITS = (0.8, 2.2)
 """Beyond these, the gap between estimate and bill is something other than text."""
-_CLIENT_WINDOWS = {"claude-code": 400_000}
-"""Where a client compacts before the model's window is full."""
 
 
 class Form(Enum):
@@ -58,7 +57,7 @@ class Sizes:
             if is_ours and not t.is_read
         ]
         self._sent = round(opening.prompt * tokenizers)
-        self._window = min(requested.window, _CLIENT_WINDOWS.get(situation.caller.client, 2**40))
+        self._window = compaction_window(situation.caller, requested)
 
         encoded = [(r.block, round(r.tokens_saved * scale)) for r in situation.rewrites]
         trimmed = [(block, -tokens) for block, tokens in encoded if block in cut_blocks]

@@ -40,10 +40,9 @@ class KeepaliveAccount(CallAccount):
         conversation, lease = keeping.conversation, keeping.lease
         current = ruleset.catalogue.get(conversation.model)
         self._is_detour = current is not self._model
-        self._entries: list[Entry] = conversation.footprints["actual"][keeping.model][-1:]
+        self._entries: list[Entry] = list(conversation.footprints["actual"][keeping.model])
         if not self._is_detour and self._requested:
-            kept = conversation.footprints["kept"].get(self._requested.id, [])
-            self._entries += [entry for entry in kept if entry.block == kept[-1].block]
+            self._entries += conversation.footprints["kept"].get(self._requested.id, [])
         lease.planned, lease.sent, lease.renewed_at = lease.planned - 1, lease.sent + 1, now
         record = self.record
         record.kind, record.conversation, record.rule = "keepalive", conversation.id, "keepalive"

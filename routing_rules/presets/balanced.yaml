@@ -30,6 +30,7 @@ routing:
     haiku: 0.55           # go to Haiku only at this probability or more
     opus: 0.15            # stay on Opus from this probability
   weigh_cache: true       # count the cache that a switch would lose
+  compaction: warm        # the cheapest warm model from Sonnet up; or requested
   escalate_after:
     failed_rounds: 3
     blind_retries: 2

@@ -1,9 +1,5 @@
-import asyncio
 import json
-import os
-import pty
 import sys
-from contextlib import suppress
 
 import pytest
 
@@ -11,8 +7,9 @@ from proxy.prompt.render import as_keepalive
 from proxy.simulator import Reply
 from tests.dialects.harness import text, tool_use
 from tests.dialects.recipes import assert_reads_the_cache, blocks_of, recipe
-from tests.support.gateway import HAIKU, OPUS, SONNET, running, until
+from tests.support.gateway import HAIKU, OPUS, SONNET, running
 from tests.support.sandbox import DUMMY_KEY, Agent, sandboxed
+from tests.support.terminal import at_a_terminal
 
 HINTS = "CLAUDE_CODE_GATEWAY_HINT_HEADERS"
 TASK = "Write a function that greets the user, in a new module, and check it"
@@ -131,7 +128,7 @@ async def test_the_class_comes_from_what_was_typed_and_not_from_reminders(tmp_pa
 
 @sandboxed
 @with_and_without_hints
-async def test_compaction_is_never_routed_and_the_conversation_goes_on(tmp_path, hints):
+async def test_compaction_reads_the_warm_cache_and_the_conversation_goes_on(tmp_path, hints):
     async with running(tmp_path) as rig:
         agent = claude(tmp_path, rig.url, hints)
         rig.simulator.script(
@@ -146,8 +143,9 @@ async def test_compaction_is_never_routed_and_the_conversation_goes_on(tmp_path,
         assert [(record.role, record.model) for record in rig.records] == [
             ("main", SONNET),
             ("main", SONNET),
-            ("compaction", OPUS),
+            ("compaction", SONNET),
         ]
+        assert rig.records[-1].usage.cache_read >= rig.records[0].usage.prompt
         assert rig.refusals == []
 
         # Claude Code puts its last reply, thinking and all, after the summary. The signature no
@@ -200,28 +198,8 @@ async def test_at_a_terminal_the_title_goes_to_haiku_and_the_cache_is_kept_alive
 
     async with running(tmp_path, responder=respond) as rig:
         agent = claude(tmp_path, rig.url, hints)
-        first_run_answers = {
-            "hasCompletedOnboarding": True,
-            "customApiKeyResponses": {"approved": [DUMMY_KEY]},
-            "projects": {str(agent.project): {"hasTrustDialogAccepted": True}},
-        }
-        (agent.home / ".claude.json").write_text(json.dumps(first_run_answers))
-        screen, terminal = pty.openpty()
-        shown = bytearray()
-        asyncio.get_running_loop().add_reader(screen, lambda: shown.extend(os.read(screen, 2**16)))
-        process = await asyncio.create_subprocess_exec(
-            agent.program,
-            TASK,
-            cwd=agent.project,
-            env=agent.environment | {"TERM": "xterm"},
-            **dict.fromkeys(("stdin", "stdout", "stderr"), terminal),
-        )
-        try:
-            await until(lambda: b"written." in shown and len(rig.records) >= 2, seconds=120)
-        finally:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await process.wait()
+        async with at_a_terminal(agent, TASK) as terminal:
+            await terminal.wait_for(lambda: "written." in terminal.text and len(rig.records) >= 2)
 
         assert rig.refusals == []
         routes = {(record.role, record.model) for record in rig.records}

@@ -202,7 +202,7 @@ async def test_the_window_check_follows_the_reported_size(start):
     assert not rig.refusals
 
 
-async def test_safety_checks_and_compactions_are_never_routed(start):
+async def test_safety_checks_and_compactions_of_unknown_conversations_stay(start):
     rig = await start(rules(rules=[{"tier": "haiku"}]))
     hint = "x-claude-code-request-class"
     for agent, prompt in [
