@@ -33,7 +33,11 @@ _CAUSES_SHOWN = 10
     help="Repeat it to compare.  [default: lossless, balanced and aggressive;"
     " with --json or --emit, balanced]",
 )
-@click.option("--model", help="The model that the client asks for.  [default: as recorded]")
+@click.option(
+    "--model",
+    help="The model or tier that the client asks for. Codex rollouts need one."
+    "  [default: as recorded]",
+)
 @click.option(
     "--client-cache",
     type=click.Choice(["none", "5m", "1h"], case_sensitive=False),
@@ -64,8 +68,8 @@ def command(
 ) -> None:
     """Show what the gateway would have saved on recorded traffic.
 
-    PATHS are files or folders of Claude Code transcripts, captures, conversations or timing
-    traces. With none, it reads Claude Code's own folder. It needs no key and no network.
+    PATHS are files or folders of Claude Code transcripts, Codex rollouts, captures, conversations
+    or timing traces. With none, it reads Claude Code's own folder. It needs no key and no network.
 
     Given a bundle from `export` and nothing else, it makes the recorded decisions again, and fails
     if they differ.
@@ -91,7 +95,7 @@ def command(
         period = Period.parse(since, until, time.time())
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    _check_model(model)
+    model = _model_named(model) if model else None
     rule_sets = _load(rules_sources or (("balanced",) if as_json or emit else _COMPARED))
     if bundle and not (rules_sources and (as_json or emit)):
         rule_sets = [*recorded_rules(bundle), *(rule_sets if rules_sources else ())] or rule_sets
@@ -99,6 +103,8 @@ def command(
 
     with progress_bars() as progress:
         library = read_recordings(paths, period, partial(progress.track, description="reading"))
+        if not model:
+            library.leave_out("codex", "Codex requests, which need --model haiku, sonnet or opus")
         _require_recordings(library, paths, period)
         with _emit_file(emit) as file:
             client = Client(model, client_cache)
@@ -113,14 +119,16 @@ def command(
         click.echo(json_text([summary.to_json() for summary in summaries]))
 
 
-def _check_model(model: str | None) -> None:
-    from proxy.replay.runner import in_catalogue
+def _model_named(name: str) -> str:
+    from proxy.replay.models import CURRENT, in_catalogue
     from routing_rules.catalogue import Catalogue
     from routing_rules.errors import did_you_mean, quote
 
-    if model not in (None, "auto") and not in_catalogue(model):
+    model = CURRENT.get(name.lower(), name)
+    if model != "auto" and not in_catalogue(model):
         fix = did_you_mean(model, Catalogue().ids)
         raise click.UsageError(printable(f"--model {quote(model)} is not in the catalogue: {fix}"))
+    return model
 
 
 def _load(sources: Sequence[str]) -> "list[RuleSet]":
@@ -143,6 +151,7 @@ def _require_recordings(library: "Library", paths: Sequence[Path], period: Perio
     if not library.recordings:
         when = "" if period == Period() else " for that period"
         lines = [f"no recorded requests{when} in {', '.join(map(str, paths))}"]
+        lines += [f"  left out: {what}: {count:,}" for what, count in library.left_out.items()]
         lines += [f"  {skipped}" for skipped in library.skipped[:_CAUSES_SHOWN]]
         raise click.ClickException("\n".join(map(printable, lines)))
 

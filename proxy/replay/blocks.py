@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 from msgspec import Raw, Struct
+from xxhash import xxh32_hexdigest
 
+from proxy.simulator import TokenCounter
 from serializers.tokens import estimate_tokens
 
 TOKENS_PER_O200K = 1.5
@@ -29,11 +31,13 @@ class Block(Struct, frozen=True):
 class _Visible(Struct):
     type: str = ""
     text: str = ""
+    thinking: str = ""
     input: Raw = Raw()
     content: Raw = Raw()
 
 
 Content = str | list[Raw]
+_counter = TokenCounter(TOKENS_PER_O200K)
 peek = msgspec.json.Decoder(Block).decode
 
 
@@ -53,6 +57,17 @@ def tool_result(call_id: str, text: str) -> bytes:
 def filler(tokens: int) -> str:
     """Text that the simulator bills as `tokens`, give or take two."""
     return _FILLER * max(round(tokens / TOKENS_PER_O200K / len(_FILLER)), 1)
+
+
+def reminder(tokens: int) -> bytes:
+    """Filler for a user turn, which no one will take for the person's words."""
+    return text_block(f"<system-reminder>{filler(tokens)}</system-reminder>")
+
+
+def revised(filler_block: bytes, revision: str) -> bytes:
+    """Filler of about the same size that the cache holds to be different."""
+    text = msgspec.json.decode(filler_block, type=_Visible).text.rpartition(" ")[2]
+    return text_block(f"{xxh32_hexdigest(revision.encode())} {text}")
 
 
 def stand_in_answer(stop_reason: str, number: int) -> bytes:
@@ -88,6 +103,21 @@ def visible_tokens(blocks: Iterable[bytes | Raw]) -> int:
         elif content.startswith((b"[", b'"')):
             tokens += visible_tokens(as_blocks(msgspec.json.decode(content, type=Content)))
     return tokens
+
+
+def billed_tokens(block: bytes) -> int:
+    """Exactly what the simulator bills for a block, or 0 for one that it would refuse."""
+    return _counter.in_content(block)
+
+
+def tool_tokens(tools: Iterable[bytes]) -> int:
+    return sum(map(_counter.in_tool, tools))
+
+
+def thought(thinking: Iterable[bytes]) -> int:
+    """The size of the text that thinking blocks show, which is often none."""
+    texts = (msgspec.json.decode(block, type=_Visible).thinking for block in thinking)
+    return round(sum(map(estimate_tokens, texts)) * TOKENS_PER_O200K)
 
 
 def unmarked(json: bytes) -> bytes:

@@ -23,8 +23,10 @@ def request_body(exchange: Exchange, model: str, client_cache: ClientCache | Non
     system = prompt.system
     messages = [message.json for message in prompt.messages]
     if marker := _MARKERS.get(client_cache or exchange.client_cache or "none"):
-        system = _marked(system, marker)
-        for index in reversed(range(len(messages))):
+        system = _marked(system, marker, prompt.system_markers)
+        # A fork or a compaction leaves its own question out of the cache.
+        end = len(messages) - (exchange.kind != "step" and len(messages) > 1)
+        for index in reversed(range(end)):
             if (last := prompt.messages[index]).blocks:
                 messages[index] = last.json_with(_marked(last.blocks, marker))
                 break
@@ -41,8 +43,8 @@ def members(fields: Mapping[str, Raw]) -> bytes:
     return b"," + msgspec.json.encode(fields)[1:-1] if fields else b""
 
 
-def _marked(content: Sequence[bytes], marker: bytes) -> Sequence[bytes]:
-    return [*content[:-1], content[-1][:-1] + marker] if content else content
+def _marked(content: Sequence[bytes], marker: bytes, count: int = 1) -> Sequence[bytes]:
+    return [*content[:-count], *(block[:-1] + marker for block in content[-count:])]
 
 
 def _without_markers(prompt: Prompt) -> Prompt:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import BinaryIO
 
@@ -11,6 +12,7 @@ from rich.console import Console
 from rich.progress import Progress, TaskID, TextColumn
 
 from proxy.ledger.period import Period
+from proxy.replay.baseline import RUNS, Baseline, measure
 from proxy.replay.reading import Library
 from proxy.replay.runner import Client, UpstreamCall, replay
 from proxy.replay.summary import Summary
@@ -44,12 +46,21 @@ async def compare(
             emit.write(msgspec.json.encode(line | {"body": msgspec.Raw(body)}) + b"\n")
 
     requests = sum(len(recording.times) for recording in library.recordings)
+    direct_task = progress.add_task("without the gateway", total=requests * RUNS)
     tasks = [progress.add_task(printable(rules.name), total=requests) for rules in rule_sets]
+    baselines: dict[Client, Baseline] = {}
     summaries = []
     for rules, task in zip(rule_sets, tasks, strict=True):
+        # Only the gateway knows the model `auto`, and its rules say what that is compared with.
+        alone = replace(client, model=client.model and rules.rules.baseline_model(client.model))
+        if alone not in baselines:
+            advance = partial(progress.advance, direct_task)
+            baselines[alone] = await measure(library.recordings, alone, advance)
         with _only_errors_logged():
             result = await replay(library.recordings, rules, client, partial(on_call, task))
-        summaries.append(await Summary.of(rules.name, result, library, period, maps))
+        baseline = baselines[alone]
+        baseline.apply_to(result, rules.catalogue)
+        summaries.append(await Summary.of(rules.name, result, baseline, library, period, maps))
     return summaries
 
 

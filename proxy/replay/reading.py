@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -13,7 +13,7 @@ from msgspec import Raw
 
 from proxy.jsonl import LINE_ERRORS, Skip, Skipped, parse_line, read_lines
 from proxy.ledger.period import Period
-from proxy.replay.formats import capture, conversation, timing, transcript
+from proxy.replay.formats import capture, codex, conversation, timing, transcript
 from proxy.replay.recording import Format, Recording
 
 _LINES_TO_DETECT = 50
@@ -22,6 +22,7 @@ _SIGNS: tuple[tuple[Format, set[str]], ...] = (
     ("transcript", {"type", "sessionId"}),
     ("transcript", {"type", "leafUuid"}),
     ("transcript", {"type", "messageId", "snapshot"}),
+    ("codex", {"type", "payload"}),
     ("conversation", {"id", "messages"}),
 )
 
@@ -32,6 +33,13 @@ class Library:
     skipped: list[Skipped] = field(default_factory=list)
     shadowed_traces: int = 0
     """Timing traces left out because the same session is there as a conversation."""
+    left_out: Counter[str] = field(default_factory=Counter)
+    """What the files show to have happened, and replay cannot play."""
+
+    def leave_out(self, recorded: Format, why: str) -> None:
+        requests = sum(len(each.times) for each in self.recordings if each.format == recorded)
+        self.recordings = [each for each in self.recordings if each.format != recorded]
+        self.left_out += Counter({why: requests})
 
 
 def read_recordings(
@@ -47,7 +55,8 @@ def read_recordings(
         if detected := _detect(path, named, skip):
             files[detected].append(path)
     for recording in (
-        *transcript.read(track(files["transcript"]), skip),
+        *transcript.read(files["transcript"], skip, library.left_out, track),
+        *codex.read(files["codex"], skip, library.left_out),
         *capture.read(files["capture"], skip),
     ):
         if (part := _during(period or Period(), recording)).times:
@@ -98,7 +107,7 @@ def _detect(path: Path, named: bool, skip: Skip) -> Format | None:
     # Folders hold other files too. Those are no fault, unless they look like damaged recordings.
     if named or (faults and not objects and ".jsonl" in path.name.lower()):
         first = faults[0] if faults else Skipped(str(path), 1, "" if objects else "it is empty")
-        cause = "not a transcript, capture, conversation or timing file with one object a line"
+        cause = "not a transcript, rollout, capture, conversation or timing file in JSON Lines"
         skip(replace(first, cause=f"{cause}: {first.cause}" if first.cause else cause))
     return None
 

@@ -1,12 +1,12 @@
 """Plays recordings through the gateway that `serve` runs, with the simulator as its upstream."""
 
 import copy
-import functools
 import math
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -16,17 +16,25 @@ from proxy.http import Headers, Request, Transport
 from proxy.ledger.record import CallRecord, Usage
 from proxy.planning.situation import Situation
 from proxy.planning.state import Tenant
-from proxy.replay import blocks
+from proxy.replay import billing, blocks
+from proxy.replay.billing import Sending
 from proxy.replay.bodies import request_body
 from proxy.replay.formats.usage import RecordedUsage, usage_of
-from proxy.replay.recording import Answer, ClientCache, Recording
+from proxy.replay.models import described, replayed_as
+from proxy.replay.models import in_catalogue as in_catalogue
+from proxy.replay.recording import Calibration, ClientCache, Exchange, Message, Recording
 from proxy.replay.timeline import Turn, timeline
-from proxy.simulator import ParsedRequest, Reply, Simulator
+from proxy.simulator import (
+    Adjustment,
+    Assumptions,
+    ParsedRequest,
+    Reply,
+    Simulator,
+    hidden_thinking,
+)
 from proxy.storage.opening import memory_store
-from routing_rules.catalogue import Catalogue
 from routing_rules.loader import RuleSet
 
-FALLBACK_MODEL = "claude-opus-5-6"
 Kind = Literal["request", "keepalive"]
 
 # The gateway passes on headers that it does not know, and repeats them in a keep-alive.
@@ -39,6 +47,14 @@ class Client:
 
     model: str | None = None
     cache: ClientCache | None = None
+    at_most: str | None = None
+    """A model that it asks for in place of any that ranks higher."""
+
+    def asks_for(self, recorded: str) -> str:
+        model = self.model or replayed_as(recorded)
+        if self.at_most and (described(model).rank or 0) > (described(self.at_most).rank or 0):
+            return self.at_most
+        return model
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +67,11 @@ class UpstreamCall:
     kind: Kind
     usage: Usage
     usd: float
+    request: int = 0
+    """The place of the recorded request that led to it, from 0."""
+    model: str = ""
+    reported: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The whole of its `usage`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +94,8 @@ class Played:
     """The gateway's books."""
     calls: list[UpstreamCall] = field(default_factory=list)
     """The simulator's, kept apart from the gateway's."""
+    answers: dict[int, CallRecord] = field(default_factory=dict)
+    """By the place of each recorded request, the record of the call that answered it."""
 
     @property
     def billed_usd(self) -> float:
@@ -84,7 +107,7 @@ class Result:
     played: list[Played]
     refused: list[Refused] = field(default_factory=list)
     unknown_models: set[str] = field(default_factory=set)
-    """Recorded models that were asked for as `FALLBACK_MODEL`."""
+    """Recorded models that were asked for under another name."""
 
     @property
     def records(self) -> list[CallRecord]:
@@ -106,11 +129,13 @@ async def replay(
     rules: RuleSet | None,
     client: Client | None = None,
     on_call: Callable[[UpstreamCall, bytes], None] = lambda call, body: None,
+    on_exchange: Callable[[Turn], None] = lambda turn: None,
 ) -> Result:
     """With no rules there is no gateway: the client talks to the simulator itself."""
     run = _Run(recordings, client or Client(), on_call)
     if rules is None:
         for turn in timeline(recordings):
+            on_exchange(turn)
             await run.request(run.simulator, turn)
         return run.result
     async with (
@@ -128,10 +153,20 @@ async def replay(
         ) as gateway,
     ):
         for turn in timeline(recordings):
+            on_exchange(turn)
             await run.idle(gateway, until=turn.at)
             await run.request(gateway, turn)
         await run.idle(gateway, until=math.inf)
     return run.result
+
+
+class _Latest(NamedTuple):
+    """Of a recording's latest request, what its keep-alives and its next request need."""
+
+    number: int
+    requested: str
+    model: str | None
+    calibration: Calibration | None
 
 
 class _Run(Witness):
@@ -143,13 +178,21 @@ class _Run(Witness):
     ) -> None:
         self.result = Result([Played(recording) for recording in recordings])
         self.simulator = Simulator(
-            self.clock, responder=self._respond, tokens_per_o200k=blocks.TOKENS_PER_O200K
+            self.clock,
+            responder=self._respond,
+            assumptions=Assumptions(opus_5_6_has_fast_mode=True),
+            tokens_per_o200k=blocks.TOKENS_PER_O200K,
+            adjust=self._adjust,
         )
         self._client = client
         self._on_call = on_call
         self._numbers = {id(recording): number for number, recording in enumerate(recordings)}
         self._now = 0.0
-        self._answer = Answer([], "end_turn")
+        self._sending: Sending | None = None
+        self._latest: dict[int, _Latest] = {}
+        self._authors: dict[str, str] = {}
+        """By answer, the model that gave it in this replay."""
+        self._with_thinking: WeakKeyDictionary[Message, Message] = WeakKeyDictionary()
         self._records: list[CallRecord] = []
         self._owners: dict[tuple[str, str], Played] = {}
         self._starts: dict[str, float] = {}
@@ -177,56 +220,80 @@ class _Run(Witness):
     async def request(self, transport: Transport, turn: Turn) -> None:
         recording, exchange = turn.recording, turn.exchange
         number = self._numbers[id(recording)]
+        played, last = self.result.played[number], self._latest.get(number)
+        requested = self._client.asks_for(exchange.model)
+        if not self._client.model and replayed_as(exchange.model) != exchange.model:
+            self.result.unknown_models.add(exchange.model)
+        last_model = last.model if last else None
+        self._sending = sending = Sending(exchange, requested, self._client.cache, last_model)
+        self._latest[number] = _Latest(turn.number, requested, last_model, exchange.calibration)
+        self._now, self._learned = turn.at, exchange.learned
+        self._starts.setdefault(recording.id, turn.at)
+
         headers = Headers({"content-type": "application/json", "anthropic-version": "2023-06-01"})
         headers.update(exchange.headers)
         headers["x-api-key"] = f"replay-{recording.source}"
         headers[_RECORDING_HEADER] = str(number)
-        body = request_body(exchange, self._model(exchange.model), self._client.cache)
-        self._now, self._answer, self._learned = turn.at, exchange.answer, exchange.learned
-        self._starts.setdefault(recording.id, turn.at)
+        body = request_body(self._as_sent(sending), requested, self._client.cache)
         response = await transport.send(Request("POST", "/v1/messages", headers, body))
         reply = await response.read()
+        self._sending = None
+
         if response.status != 200:
             cause = f"{response.status}: {msgspec.json.decode(reply)['error']['message']}"
             self.result.refused.append(Refused(recording.id, turn.number + 1, cause))
+        elif model := self.simulator.calls[-1].model:
+            self._latest[number] = self._latest[number]._replace(model=model)
+            if exchange.answer.thinking_tokens:
+                self._authors[exchange.answer.id] = model
         for record in self._records:
-            if record.kind == "request":
-                self._owners[record.tenant, record.conversation] = self.result.played[number]
+            self._owners[record.tenant, record.conversation] = played
+            played.answers[turn.number] = record
         self._collect("request")
+
+    def _as_sent(self, sending: Sending) -> Exchange:
+        exchange, prompt = sending.exchange, sending.exchange.prompt
+        if exchange.calibration:
+            messages = [
+                self._thought_by(message, sending.requested) if message.thinking_tokens else message
+                for message in prompt.messages
+            ]
+            prompt = replace(prompt, messages=messages)
+        if sending.is_fast:
+            prompt = replace(prompt, fields=prompt.fields + b',"speed":"fast"')
+        return replace(exchange, prompt=prompt)
+
+    def _thought_by(self, answer: Message, usual_model: str) -> Message:
+        """With thinking that other models can read, or cannot, as they could its author's."""
+        if (known := self._with_thinking.get(answer)) is None:
+            model = self._authors.get(answer.answer_id) or described(usual_model).id
+            thinking = hidden_thinking(model, answer.thinking_tokens)
+            known = self._with_thinking[answer] = Message(answer.role, [thinking, *answer.blocks])
+        return known
 
     def _collect(self, kind: Kind) -> None:
         for record in self._records:
             self._owners[record.tenant, record.conversation].records.append(record)
         for call in self.simulator.calls:
-            played = self.result.played[int(call.headers[_RECORDING_HEADER])]
-            name = played.recording.id
+            number = int(call.headers[_RECORDING_HEADER])
+            played = self.result.played[number]
+            name, request = played.recording.id, self._latest[number].number
             usage = usage_of(msgspec.convert(call.usage, RecordedUsage)) or Usage()
             t = round(call.time - self._starts[name], 3)
-            played.calls.append(UpstreamCall(name, t, kind, usage, call.usd))
-            self._on_call(played.calls[-1], call.body or b"")
+            made = UpstreamCall(
+                name, t, kind, usage, call.usd, request, call.model or "", call.usage
+            )
+            played.calls.append(made)
+            self._on_call(made, call.body or b"")
         self._records.clear()
         self.simulator.calls.clear()
 
-    def _model(self, recorded: str) -> str:
-        if self._client.model:
-            return self._client.model
-        if in_catalogue(recorded):
-            return recorded
-        self.result.unknown_models.add(recorded)
-        return FALLBACK_MODEL
+    def _adjust(self, request: ParsedRequest) -> Adjustment:
+        if self._sending:
+            return billing.adjustment(self._sending, request.model)
+        kept = self._latest[int(request.headers[_RECORDING_HEADER])]
+        return Adjustment(billing.token_scale(kept.calibration, kept.requested, request.model))
 
     def _respond(self, _: ParsedRequest) -> Reply:
-        answer = self._answer
-        has_more = answer.output_tokens > blocks.visible_tokens(answer.blocks)
-        return Reply(
-            [msgspec.json.decode(block) for block in answer.blocks],
-            stop_reason=answer.stop_reason,
-            output_tokens=answer.output_tokens if has_more else None,
-        )
-
-
-@functools.lru_cache(maxsize=256)
-def in_catalogue(model: str) -> bool:
-    catalogue = Catalogue()
-    found = catalogue.get(model)
-    return found is not None and found.id in catalogue.ids
+        assert self._sending is not None
+        return billing.reply(self._sending)

@@ -12,9 +12,11 @@ from proxy.jsonl import Skipped
 from proxy.ledger.period import Period
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Totals
+from proxy.replay.baseline import Baseline
+from proxy.replay.models import replayed_as
 from proxy.replay.reading import Library
 from proxy.replay.recording import ASSUMED_GAP_SECONDS
-from proxy.replay.runner import FALLBACK_MODEL, Played, Refused, Result
+from proxy.replay.runner import Played, Refused, Result
 from proxy.reports.display import counted
 from proxy.reports.report import Report
 from proxy.storage.opening import memory_store
@@ -46,10 +48,18 @@ class Summary:
     skipped: list[Skipped]
     refused: list[Refused]
     notes: list[str]
+    baseline: Baseline
+    left_out: dict[str, int]
 
     @classmethod
     async def of(
-        cls, rules: str, result: Result, library: Library, period: Period, maps: bool = False
+        cls,
+        rules: str,
+        result: Result,
+        baseline: Baseline,
+        library: Library,
+        period: Period,
+        maps: bool = False,
     ) -> Self:
         async with aclosing(memory_store()) as store:
             await store.commit(list(_records(result)), {}, now=0)
@@ -63,7 +73,9 @@ class Summary:
             simulator_usd=result.billed_usd,
             skipped=library.skipped,
             refused=result.refused,
-            notes=list(_notes(result, library, period, maps)),
+            notes=[*_recorded_notes(baseline), *_notes(result, library, period, maps)],
+            baseline=baseline,
+            left_out=dict(library.left_out.most_common()),
         )
 
     @property
@@ -77,14 +89,24 @@ class Summary:
         }
 
     def to_json(self) -> dict[str, Any]:
+        recorded, direct_usd = self.baseline.recorded, self.baseline.direct.billed_usd
         return self.report.to_json() | {
             "rules": self.rules,
+            "recorded_usd": recorded.usd,
+            "recorded_misses": {cause: asdict(each) for cause, each in recorded.misses.items()},
+            "unlogged": {kind: asdict(each) for kind, each in self.baseline.assumed.items()},
+            "alternatives": {
+                name: {"actual_usd": usd, "saved_usd": direct_usd - usd}
+                for name, usd in self.baseline.alternatives.items()
+            },
+            "left_out": self.left_out,
             "by_source": {
                 name: {
                     "requests": source.requests,
                     "keepalives": source.keepalives,
                     "actual_usd": source.actual_usd,
                     "baseline_usd": source.baseline_usd,
+                    "recorded_usd": recorded.usd_by_source.get(name),
                     "saved_usd": source.saved_usd,
                     "by_lever": source.by_lever,
                 }
@@ -129,6 +151,27 @@ def _share_saved(part: Totals) -> float:
     return part.saved_usd / part.baseline_usd if part.baseline_usd else 0.0
 
 
+def _recorded_notes(baseline: Baseline) -> Iterator[str]:
+    recorded = baseline.recorded
+    if "fork" in recorded.assumed.values():
+        yield (
+            "A fork is assumed for each logged recap, and after each turn whose answer was in the"
+            " cache before the next request. Where no request can show that, the turn before does."
+        )
+    if recorded.unpriced and recorded.usd is not None:
+        yield f"The recorded cost leaves out {counted(recorded.unpriced, 'request')} with no price."
+    if recorded.relayed:
+        yield (
+            f"{counted(recorded.relayed, 'request')} went through a gateway. Their recorded cost is"
+            " at the requested model's prices, and their cache misses are not replayed."
+        )
+    if recorded.fast_at_usual_price:
+        yield (
+            f"{counted(recorded.fast_at_usual_price, 'request')} used fast mode on a model that no"
+            " longer has it, and so cost the usual price here."
+        )
+
+
 def _notes(result: Result, library: Library, period: Period, maps: bool) -> Iterator[str]:
     formats = Counter(recording.format for recording in library.recordings)
     if formats["transcript"]:
@@ -156,7 +199,12 @@ def _notes(result: Result, library: Library, period: Period, maps: bool) -> Iter
     if maps and formats["conversation"]:
         yield "Conversation files have no dates, so their days of last use are made up."
     if maps and formats["transcript"]:
-        yield "Transcripts leave out tool schemas, whose tokens count as system prompt."
+        yield "Older transcripts leave out tool schemas, whose tokens count as system prompt."
+    if formats["codex"]:
+        yield (
+            "Codex sets no cache markers, so its baseline is uncached. --client-cache 5m compares"
+            " with a bridge that adds them."
+        )
     if result.unknown_models:
-        names = ", ".join(sorted(name or "(none)" for name in result.unknown_models))
-        yield f"Not in the catalogue, so asked for as {FALLBACK_MODEL}: {names}."
+        names = (f"{name or '(none)'} as {replayed_as(name)}" for name in result.unknown_models)
+        yield f"Not in the catalogue, and so replayed: {', '.join(sorted(names))}."

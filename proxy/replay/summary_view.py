@@ -8,6 +8,7 @@ from rich.text import Text
 
 from proxy.ledger.period import timestamp
 from proxy.ledger.record import LEVERS
+from proxy.replay.baseline import Baseline, Recorded
 from proxy.replay.recording import Recording
 from proxy.replay.summary import Summary
 from proxy.reports.context_view import context_blocks
@@ -15,6 +16,7 @@ from proxy.reports.display import counted, dollars, plain, saving, share, table
 from proxy.reports.report import ASSUMPTION
 
 _PROBLEMS_SHOWN = 10
+_ALTERNATIVES = {"one_hour_ttl": "The client's 1-hour TTL", "always_sonnet": "Always Sonnet"}
 _SIMULATED = "The bills are the simulator's, at today's prices. No call was made."
 
 
@@ -23,7 +25,9 @@ def render(recordings: Sequence[Recording], summaries: Sequence[Summary]) -> Ren
     blocks: list[RenderableType] = [Text(_heading(recordings), style="bold"), _bills(summaries)]
     if len(first.by_source) > 1:
         blocks.append(_sources(summaries))
-    blocks.append(_models(summaries))
+    blocks += [_alternatives(first.baseline), _models(summaries)]
+    if first.baseline.recorded.misses:
+        blocks.append(_misses(first.baseline.recorded))
     last = summaries[-1]
     for account, billing in ((last.report.billed, ""), (last.report.subscription, ", notional")):
         blocks += context_blocks(account.context, f"Context, under {last.rules}{billing}")
@@ -54,7 +58,13 @@ def _bills(summaries: Sequence[Summary]) -> Table:
     bills = _columns("", summaries)
     sums = [summary.report.billed.totals for summary in summaries]
     places = 4 if sums[0].baseline_usd < 10 else 2
+    if (recorded := summaries[0].baseline.recorded.usd) is not None:
+        bills.add_row("Recorded, at list prices", *[dollars(recorded, places)] * len(sums))
     bills.add_row("Without the gateway", *[dollars(each.baseline_usd, places) for each in sums])
+    for kind in summaries[0].baseline.assumed:
+        tallies = [summary.baseline.assumed[kind] for summary in summaries]
+        label = f"  {counted(tallies[0].calls, f'unlogged {kind}')}"
+        bills.add_row(label, *[dollars(each.usd, places) for each in tallies])
     bills.add_row("With it", *[dollars(each.actual_usd, places) for each in sums])
     bills.add_row("Saved", *[saving(each.saved_usd, places) for each in sums], style="bold")
     bills.add_row("", *[share(each.saved_usd, each.baseline_usd) for each in sums], style="bold")
@@ -68,6 +78,22 @@ def _bills(summaries: Sequence[Summary]) -> Table:
         bills.add_row("Subscription, notional", *[dollars(each.baseline_usd) for each in notional])
         bills.add_row("  saved", *[saving(each.saved_usd) for each in notional])
     return bills
+
+
+def _alternatives(baseline: Baseline) -> Table:
+    options = table("For free, with no gateway", figures=("Bill", "Saved"))
+    direct = baseline.direct.billed_usd
+    for name, usd in baseline.alternatives.items():
+        options.add_row(_ALTERNATIVES[name], dollars(usd), share(direct - usd, direct))
+    return options
+
+
+def _misses(recorded: Recorded) -> Table:
+    misses = table("The client's own cache misses", figures=("Misses", "Cost", "Of recorded"))
+    for cause, each in sorted(recorded.misses.items(), key=lambda pair: -pair[1].usd):
+        figures = f"{each.calls:,}", dollars(each.usd, 2), share(each.usd, recorded.usd or 0.0)
+        misses.add_row(cause.replace("_", " "), *figures)
+    return misses
 
 
 def _sources(summaries: Sequence[Summary]) -> Table:
@@ -98,6 +124,9 @@ def _dominance(summaries: Sequence[Summary]) -> Iterator[str]:
 
 
 def _problems(summaries: Sequence[Summary]) -> Iterator[str]:
+    if left_out := summaries[0].left_out:
+        yield "Left out:"
+        yield from (f"  {what}: {count:,}" for what, count in left_out.items())
     skipped = [str(each) for each in summaries[0].skipped]
     refused = list(dict.fromkeys(str(each) for summary in summaries for each in summary.refused))
     for lines, noun, verb in ((skipped, "line", "skipped"), (refused, "request", "refused")):

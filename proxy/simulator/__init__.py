@@ -6,18 +6,22 @@ It is what the gateway is tested against, so it shares no model table, price or 
 from proxy.simulator.app import create_app
 from proxy.simulator.assumptions import Assumptions
 from proxy.simulator.books import Call
+from proxy.simulator.calibration import Adjustment, TokenCounter, hidden_thinking
 from proxy.simulator.faults import Fault
 from proxy.simulator.provider import Simulator
 from proxy.simulator.replies import Reply, default_responder
 from proxy.simulator.request import ParsedRequest
 
 __all__ = [
+    "Adjustment",
     "Assumptions",
     "Call",
     "Fault",
     "ParsedRequest",
     "Reply",
     "Simulator",
+    "TokenCounter",
     "create_app",
     "default_responder",
+    "hidden_thinking",
 ]

@@ -28,6 +28,14 @@ class CacheUse:
     writes: list[tuple[int, int]]
     """The key and lifetime of each entry to publish once the reply has begun."""
 
+    def reading(self, tokens: int, ttl: int) -> "CacheUse":
+        """With more or fewer of its cached tokens read. Any that it loses are written for `ttl`."""
+        hour_end = self.read + self.written_1h
+        end = hour_end + self.written_5m
+        read = min(tokens, end)
+        hour_end = max(hour_end, read) if self.written_1h or ttl == HOUR else read
+        return CacheUse(self.started, read, hour_end - read, end - hour_end, self.writes)
+
 
 class PromptCache:
     def __init__(self) -> None:

@@ -44,6 +44,11 @@ class Prompt:
         """Block index and lifetime, in prompt order."""
         _check_images(request, messages)
 
+    def rescale(self, factor: float) -> None:
+        if factor != 1 and self.ends:
+            self.ends = [round(end * factor) for end in self.ends]
+            self.tokens = self.ends[-1]
+
     def key(self, index: int) -> int:
         """Identifies the prefix that ends with this block."""
         level = (index >= self._system_start) + (index >= self._messages_start)

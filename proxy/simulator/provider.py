@@ -12,6 +12,7 @@ from proxy.simulator.assumptions import Assumptions
 from proxy.simulator.blocks import BlockReader
 from proxy.simulator.books import Call, price
 from proxy.simulator.cache import CacheUse, PromptCache
+from proxy.simulator.calibration import Adjustment
 from proxy.simulator.faults import Fault, Faults
 from proxy.simulator.models import Models
 from proxy.simulator.parameters import check_max_tokens, check_parameters
@@ -52,7 +53,9 @@ class Simulator:
         extra_fields: Iterable[str] = (),
         organizations: Mapping[str, str] | None = None,
         keep_bodies: bool = True,
+        adjust: Callable[[ParsedRequest], Adjustment] = lambda request: Adjustment(),
     ) -> None:
+        self._adjust = adjust
         self.responder = responder
         self.assumptions = assumptions or Assumptions()
         self.calls: list[Call] = []
@@ -152,13 +155,16 @@ class Simulator:
             return failure
         request, binder, prompt = self._check(body, call)
         check_max_tokens(request)
-        model = request.spec
+        model, adjustment = request.spec, self._adjust(request)
+        prompt.rescale(adjustment.scale)
         if prompt.tokens > model.window:
             raise Refusal(f"prompt is too long: {prompt.tokens} tokens > {model.window} maximum")
 
         is_prewarm = body.params["max_tokens"] == 0
         renew = self.assumptions.prewarm_renews or not is_prewarm
         use = self._cache.use(prompt, call.time, model.min_cacheable, self.assumptions, renew=renew)
+        if prompt.markers:
+            use = use.reading(adjustment.cache_read(use.read), prompt.markers[-1][1])
         reply = _PREWARM if is_prewarm else self._next_reply(request)
         # Even with no delay this lets requests sent together look before any of them has written.
         await asyncio.sleep(fault.delay)
@@ -189,6 +195,8 @@ class Simulator:
         usage = {**opening_usage, "output_tokens": output.tokens}
         if output.thinking_tokens:
             usage["output_tokens_details"] = {"thinking_tokens": output.thinking_tokens}
+        if reply.more_iterations:
+            usage["iterations"] = [{**usage, "type": "message"}, *reply.more_iterations]
         message = {
             "id": new_id("msg"),
             "type": "message",

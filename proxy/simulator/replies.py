@@ -28,6 +28,8 @@ class Reply:
     """The same, but absent from `message_start`, as when a server tool runs during the reply."""
     extra: Mapping[str, Any] = field(default_factory=dict)
     """More top-level fields for the message."""
+    more_iterations: Sequence[Json] = ()
+    """Entries of `usage.iterations` after the message's own, such as an advisor's."""
 
 
 def default_responder(request: ParsedRequest) -> Reply:

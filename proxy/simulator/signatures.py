@@ -9,6 +9,9 @@ import msgspec
 _PERSON = b"simulator.v1"
 _CHECKSUM_BYTES = 8
 
+UNBOUND = b""
+"""In place of a prefix, for thinking that replay puts back into a recorded conversation."""
+
 
 class Seal(msgspec.Struct, frozen=True, array_like=True, gc=False):
     model: str

@@ -6,7 +6,7 @@ from proxy.simulator.assumptions import Assumptions
 from proxy.simulator.blocks import Block, digest
 from proxy.simulator.models import Models
 from proxy.simulator.request import ParsedRequest
-from proxy.simulator.signatures import Seal, sign
+from proxy.simulator.signatures import UNBOUND, Seal, sign
 from proxy.simulator.wire import Json, Refusal
 
 
@@ -19,7 +19,7 @@ class Binder:
         self.transformations: list[Json] = []
         self._request = request
         self._organization = digest(organization)
-        self._models = models.by_id
+        self._models = models
         self._assumptions = assumptions
         self._prefix = xxh3_64()
         self._previous = b""
@@ -73,14 +73,13 @@ class Binder:
         return max((i for i, m in messages if m.role == "user" and not m.results), default=0)
 
     def _admit(self, block: Block, seal: Seal, index: int) -> bool:
-        target, producer = self._request.spec, self._models[seal.model]
+        target, producer = self._request.spec, self._models.find(seal.model)
         # Leaving out the oldest blocks is allowed; a gap or a restored block is not.
         in_sequence = self._depth == 0 or (
             seal.previous == self._previous and self._depth <= seal.depth
         )
-        intact = producer.prefix_check == "none" or (
-            in_sequence and seal.prefix == self._prefix.digest()
-        )
+        is_checked = producer.prefix_check != "none" and seal.prefix != UNBOUND
+        intact = not is_checked or (in_sequence and seal.prefix == self._prefix.digest())
         if intact:
             self._previous = block.binding
             self._depth += 1

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from proxy.replay.reading import read_recordings
@@ -25,12 +27,12 @@ async def test_claude_codes_own_transcript_gives_back_the_calls_that_it_made(tmp
         for prompt in ("Start", "Go on", "/compact", "Finish"):
             resume = () if prompt == "Start" else ("--continue",)
             await claude.run("-p", prompt, *resume, "--allowedTools", "Bash,Agent")
-    # The call that writes a compaction's summary is not in the transcript.
-    made = [call for call in simulator.calls if call.usage and b"with TEXT ONLY" not in call.body]
+    made = [call for call in simulator.calls if call.usage]
 
     library = read_recordings([claude.home / ".claude" / "projects"])
-    replayed = []
-    outcome = await replay(library.recordings, None, on_call=lambda call, _: replayed.append(call))
+    sent = []
+    outcome = await replay(library.recordings, None, on_call=lambda *both: sent.append(both))
+    replayed, bodies = zip(*sent, strict=True)
 
     assert (library.skipped, outcome.refused) == ([], [])
     assert ["/" in call.conversation for call in replayed] == [
@@ -39,5 +41,9 @@ async def test_claude_codes_own_transcript_gives_back_the_calls_that_it_made(tmp
     assert len(library.recordings) == 2
     classes = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     assert [call.usage.prompt for call in replayed] == pytest.approx(
-        [sum(call.usage[name] for name in classes) for call in made], rel=0.1
+        [sum(call.usage[name] for name in classes) for call in made], rel=0.02
     )
+    assert outcome.billed_usd == pytest.approx(simulator.total_usd, rel=0.03)
+    assert [tool["name"] for tool in json.loads(bodies[0])["tools"]] == [
+        tool["name"] for tool in json.loads(made[0].body)["tools"]
+    ]

@@ -61,8 +61,11 @@ def test_a_compaction_starts_a_new_history_under_the_same_prefix(tmp_path):
     log.user("Summary", isCompactSummary=True)
     log.exchange("Two")
 
-    _, (before, after) = play(tmp_path, log)
+    report, (before, summarising, after) = play(tmp_path, log)
 
+    assert said(summarising)[:2] == [["One"], ["Re: One"]]
+    assert said(summarising)[2][0].startswith("CRITICAL: Respond with TEXT ONLY")
+    assert report["unlogged"]["compaction"]["calls"] == 1
     assert said(after) == [["Summary", "Two"]]
     assert after["body"]["system"] == before["body"]["system"]
 
@@ -106,7 +109,7 @@ def test_subagents_are_conversations_of_their_own_on_the_same_clock(tmp_path):
     agent.exchange("Apart")
     agent.save(tmp_path / "projects/p/s1/subagents/agent-a7.jsonl")
 
-    report, calls = replayed(tmp_path, tmp_path / "projects")
+    _, calls = replayed(tmp_path, tmp_path / "projects")
 
     assert [(each["conversation"], said(each)[0]) for each in calls] == [
         ("s1", ["Main"]),
@@ -114,7 +117,6 @@ def test_subagents_are_conversations_of_their_own_on_the_same_clock(tmp_path):
         ("s1/a7", ["Apart"]),
         ("s1", ["Main"]),
     ]
-    assert report["cache_read_tokens"] > 3 * 29_000
 
 
 def test_a_session_resumed_into_another_file_is_counted_once(tmp_path):

@@ -129,6 +129,10 @@ def replayed(scratch, *arguments, rules="observe"):
 def said(emitted):
     """Each message of a call, as its texts and tool IDs."""
     return [
-        [block.get("text") or block.get("id") or block["tool_use_id"] for block in each["content"]]
+        [
+            block.get("text") or block.get("id") or block["tool_use_id"]
+            for block in each["content"]
+            if block["type"] != "thinking"
+        ]
         for each in emitted["body"]["messages"]
     ]

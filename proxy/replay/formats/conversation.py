@@ -127,4 +127,5 @@ def _exchanges(
             headers={SESSION_HEADER: conversation.id, PROJECT_HEADER: conversation.source},
             client_cache=caching[index],
             usage=usage,
+            billed=conversation.usage[index] if conversation.usage else None,
         )

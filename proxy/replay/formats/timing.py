@@ -115,6 +115,7 @@ def _exchanges(trace: _Trace, times: Sequence[float]) -> Iterator[Exchange]:
             headers=headers,
             client_cache=caching[number],
             usage=usage,
+            billed=request.usage,
         )
 
 
