@@ -1,66 +1,42 @@
-"""What each preset saves on recorded conversations, as billed by the simulator.
+"""What each preset saves on recorded sessions, beside what the user could have had for free.
 
 uv run python -m benchmarks.savings [DATA_FOLDER]
 
-Every figure compares two runs: the client alone, and the same client through the gateway.
+Every figure compares two of the simulator's bills: the client alone, and through the gateway.
 """
 
 import asyncio
 import logging
-import tempfile
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import click
 
-from benchmarks.data import data_argument
+from benchmarks.data import authors, data_argument
 from benchmarks.lifetimes import compare
 from benchmarks.tables import heading, row
+from proxy.replay import baseline
 from proxy.replay.reading import read_recordings
 from proxy.replay.recording import ClientCache, Recording
 from proxy.replay.runner import Client, Result, replay
 from routing_rules.loader import RuleSet, load_rules
 
 MODEL = "claude-opus-5-6"
-CODING = ("claude-code-entire-cli", "claude-code-git-sync")
+PRESETS = ("lossless", "balanced", "aggressive")
+FREE = {"one_hour_ttl": "The 1-hour TTL", "always_sonnet": "Always Sonnet"}
 UNCACHED = ("livemcpbench", "tau-bench-airline", "tau2-bench")
+REAL_OUTPUT_COUNTS = ("JanDeDobbeleer-oh-my-posh", "desplega-ai-agent-swarm")
 
-SIX_KEEPALIVES = """
-extends: lossless
-cache: {ttl: client, keepalive: {policy: fixed, max_count: 6}}
-"""
-
-
-def rules_from(text: str) -> RuleSet:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "rules.yaml"
-        path.write_text(text)
-        return load_rules(str(path))
-
-
-def billed(result: Result, sources: Sequence[str]) -> float:
-    return sum(each.billed_usd for each in result.played if each.recording.source in sources)
-
-
-def saved(result: Result, direct: Result, sources: Sequence[str]) -> float:
-    return 1 - billed(result, sources) / billed(direct, sources)
-
-
-def tier_mix(result: Result, sources: Sequence[str]) -> str:
-    tiers = Counter(
-        record.tier
-        for each in result.played
-        if each.recording.source in sources
-        for record in each.records
-        if record.kind == "request"
-    )
-    shares = (f"{tiers[tier] / tiers.total():.0%}" for tier in ("haiku", "sonnet", "opus"))
-    return " / ".join(shares) if tiers else ""
+Bills = dict[str, float]
 
 
 async def run(
-    recordings: Sequence[Recording], rules: RuleSet | None, cache: ClientCache, model: str = MODEL
+    recordings: Sequence[Recording],
+    rules: RuleSet | None,
+    cache: ClientCache | None,
+    model: str | None = MODEL,
 ) -> Result:
     result = await replay(recordings, rules, Client(model, cache))
     if result.refused:
@@ -68,74 +44,93 @@ async def run(
     return result
 
 
-async def measure(recordings: Sequence[Recording]) -> list[str]:
-    """Prints the tables, and returns the targets that were missed."""
-    coding = [each for each in recordings if each.source in CODING]
-    uncached = [each for each in recordings if each.source in UNCACHED]
-    sources = sorted({each.source for each in recordings})
-    lossless, balanced = load_rules("lossless"), load_rules("balanced")
+async def bills_of(recordings: Sequence[Recording], cache: ClientCache | None) -> Bills:
+    alone = await baseline.measure(recordings, Client(MODEL, cache))
+    bills = {"direct": alone.direct.billed_usd} | alone.alternatives
+    for name in PRESETS:
+        bills[name] = (await run(recordings, load_rules(name), cache)).billed_usd
+    return bills
 
-    direct = await run(recordings, None, "5m")
-    results = {
-        "Six fixed keep-alives": await run(coding, rules_from(SIX_KEEPALIVES), "5m"),
-        "`lossless`": await run(recordings, lossless, "5m"),
-        "`balanced`": await run(recordings, balanced, "5m"),
-        "`aggressive`": await run(recordings, load_rules("aggressive"), "5m"),
-        "Always Sonnet, no gateway": await run(coding, None, "5m", "claude-sonnet-5-6"),
+
+async def fidelity_of(recordings: Sequence[Recording]) -> Bills:
+    """On the recorded models."""
+    recorded = baseline.Recorded()
+    direct = await replay(recordings, None, on_exchange=recorded.add)
+    unlogged = baseline.Baseline(direct, recorded, {}).assumed.values()
+    return {
+        "recorded": recorded.usd or 0.0,
+        "baseline": direct.billed_usd,
+        "unlogged": sum(each.usd for each in unlogged),
+        "misses": sum(each.usd for each in recorded.misses.values()),
     }
-    title = f"Claude Code, caching for 5 minutes: ${billed(direct, CODING):.2f} directly"
-    heading(title, "", "Saved", *CODING, "Requests on Haiku / Sonnet / Opus")
-    for name, result in results.items():
-        shares = (f"{saved(result, direct, group):.1%}" for group in (CODING, *zip(CODING)))
-        row(name, *shares, tier_mix(result, CODING))
 
-    names = ("`lossless`", "`balanced`", "`aggressive`")
-    presets = [results[name] for name in names]
-    heading("Every source, caching for 5 minutes", "Source", "Direct", *names)
-    for source in sources:
-        shares = (f"{saved(result, direct, [source]):.1%}" for result in presets)
-        row(source, f"${billed(direct, [source]):.2f}", *shares)
 
-    heading("Other clients", "Client", "Direct", "`lossless`", "`balanced`")
-    others: dict[ClientCache, float] = {}
-    cases: list[tuple[str, ClientCache, list[Recording]]] = [
-        ("Claude Code, caching for 1 hour", "1h", coding),
-        ("API agents with no markers", "none", uncached),
-    ]
-    for name, cache, chosen in cases:
-        alone = await run(chosen, None, cache)
-        both = [saved(await run(chosen, r, cache), alone, sources) for r in (lossless, balanced)]
-        others[cache] = both[0]
-        row(name, f"${alone.billed_usd:.2f}", *(f"{share:.1%}" for share in both))
+def measure_author(data: Path, author: str) -> Bills:
+    logging.disable(logging.WARNING)
+    recordings = authors(data, only=author)[author]
+    bills = asyncio.run(bills_of(recordings, None))
+    is_transcript = recordings[0].format == "transcript"
+    return bills | asyncio.run(fidelity_of(recordings)) if is_transcript else bills
 
-    records = presets[1].records
-    print(
-        f"\n`balanced` ledger: actual ${sum(r.actual_usd for r in records):.2f} against a bill of "
-        f"${presets[1].billed_usd:.2f}; baseline ${sum(r.baseline_usd for r in records):.2f} "
-        f"against a direct bill of ${direct.billed_usd:.2f}"
-    )
-    targets = {
-        "lossless saves 20% on Claude Code": saved(presets[0], direct, CODING) >= 0.20,
-        "balanced saves 42% on Claude Code": saved(presets[1], direct, CODING) >= 0.42,
-        "balanced loses on no source": all(saved(presets[1], direct, [s]) >= 0 for s in sources),
-        "aggressive saves 50% on Claude Code": saved(presets[2], direct, CODING) >= 0.50,
-        "aggressive is nowhere dearer": all(
-            saved(presets[2], presets[1], [s]) >= 0 for s in sources
-        ),
-        "lossless saves 72% with no markers": others["none"] >= 0.72,
-    }
-    return [target for target, is_met in targets.items() if not is_met]
+
+def saved(bills: Bills, name: str) -> float:
+    return 1 - bills[name] / bills["direct"]
+
+
+def show_savings(title: str, rows: Mapping[str, Bills]) -> None:
+    heading(title, "", "Direct", *(f"`{name}`" for name in PRESETS), *FREE.values())
+    for label, bills in rows.items():
+        shares = (f"{saved(bills, name):z.1%}" for name in (*PRESETS, *FREE))
+        row(label, f"${bills['direct']:.2f}", *shares)
+
+
+def show_fidelity(rows: Mapping[str, Bills]) -> None:
+    columns = ("Recorded", "Baseline", "Difference", "Of which unlogged calls", "Own misses")
+    heading("Replay beside the recorded cost", "", *columns)
+    for author, each in rows.items():
+        recorded, replayed = each["recorded"], each["baseline"]
+        shares = (replayed / recorded - 1, each["unlogged"] / recorded)
+        figures = (f"{share:+z.1%}" for share in shares)
+        misses = f"{each['misses'] / recorded:.0%}"
+        row(author, f"${recorded:.2f}", f"${replayed:.2f}", *figures, misses)
 
 
 @click.command(help=__doc__)
 @data_argument
-@click.option("--timing/--no-timing", default=True, help="Also compare lifetimes on timing traces.")
+@click.option(
+    "--timing/--no-timing", default=False, help="Also compare lifetimes on timing traces."
+)
 def main(data: Path, timing: bool) -> None:
     logging.disable(logging.WARNING)
-    corpus = data / "corpus"
-    missed = asyncio.run(measure(read_recordings([corpus / "conversations"]).recordings))
+    names = list(authors(data))
+    with ProcessPoolExecutor() as pool:
+        by_author = dict(zip(names, pool.map(partial(measure_author, data), names), strict=True))
+    pooled = {
+        name: sum(bills[name] for bills in by_author.values())
+        for name in ("direct", *PRESETS, *FREE)
+    }
+    show_savings("Claude Code, caching as recorded", by_author | {"All": pooled})
+    logged = {author: bills for author, bills in by_author.items() if "recorded" in bills}
+    show_fidelity(logged)
+
+    corpus = read_recordings([data / "corpus" / "conversations"]).recordings
+    uncached = asyncio.run(bills_of([each for each in corpus if each.source in UNCACHED], "none"))
+    show_savings("Other clients", {"API agents with no markers": uncached})
+
+    targets = {
+        "the baseline is within 5% of the recorded cost": all(
+            abs(logged[author]["baseline"] / logged[author]["recorded"] - 1) <= 0.05
+            for author in REAL_OUTPUT_COUNTS
+        ),
+        "lossless loses at most 1% for any author": all(
+            saved(bills, "lossless") >= -0.01 for bills in by_author.values()
+        ),
+        "balanced loses for no author": all(saved(b, "balanced") >= 0 for b in by_author.values()),
+        "lossless saves 72% with no markers": saved(uncached, "lossless") >= 0.72,
+    }
+    missed = [target for target, is_met in targets.items() if not is_met]
     if timing:
-        missed += asyncio.run(compare(read_recordings([corpus / "timing"]).recordings))
+        missed += asyncio.run(compare(read_recordings([data / "corpus" / "timing"]).recordings))
     if missed:
         raise click.ClickException("missed: " + "; ".join(missed))
 

@@ -12,6 +12,7 @@ from proxy.gateway.call import Call
 from proxy.gateway.memory import Memory, Succession
 from proxy.http import Clock, Request, Transport
 from proxy.offload import offload_if
+from proxy.planning.keepalive import affordable, keepalive_usd
 from proxy.planning.situation import Situation
 from proxy.prompt.render import as_keepalive
 from proxy.settling.upkeep import KeepaliveAccount, Keeping
@@ -165,8 +166,11 @@ class Keepalives:
 def _still_wanted(keeping: Keeping, ruleset: RuleSet, now: float) -> bool:
     """The rules may have been edited since the plan, and the machine may have slept."""
     caps, lease = ruleset.rules.cache.keepalive, keeping.lease
+    model = ruleset.catalogue.get(keeping.model)
+    read_usd = keepalive_usd(model, lease) if model else 0.0
     return (
         caps.enabled
+        and (caps.policy == "fixed" or affordable(keeping.tenant, lease, read_usd) > 0)
         and not ruleset.rules.observe
         and lease.sent < caps.max_count
         and lease.spent_usd < caps.max_usd

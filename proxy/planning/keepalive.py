@@ -1,12 +1,14 @@
 """Which of a conversation's entries to keep alive through the pause that has just begun."""
 
+import sys
+
 from proxy.ledger.record import Decision, Option, Usage
 from proxy.planning.habits import Wait
 from proxy.planning.horizon import chance_of_needing, requests_until_needed
 from proxy.planning.lifetime import KEEPALIVE_INTERVAL, best_vigil, write_price
 from proxy.planning.prices import usage_usd
 from proxy.planning.situation import Situation
-from proxy.planning.state import Lease
+from proxy.planning.state import Lease, Tenant
 from proxy.prompt.needs import keepalive_obstacle
 from routing_rules.catalogue import Model
 from routing_rules.schema import Rules
@@ -14,6 +16,8 @@ from routing_rules.vocabulary import AUTO
 
 _SECONDS_PER_REQUEST = 30
 """While a conversation is busy; it prices the keep-alives of a detour."""
+_HOURLY_ALLOWANCE_USD = 0.02
+_HOURLY_LOSS_SHARE = 0.005
 
 
 def never_kept_because(situation: Situation) -> str | None:
@@ -34,6 +38,18 @@ def keepalive_limit(rules: Rules, read_usd: float, lease: Lease | None = None) -
     count = caps.max_count - (lease.sent if lease else 0)
     dollars = caps.max_usd - (lease.spent_usd if lease else 0.0)
     return max(0, min(count, int(dollars / read_usd) if read_usd else 0))
+
+
+def affordable(tenant: Tenant, lease: Lease, read_usd: float) -> int:
+    """How many more the loss limit allows. It binds only where the client caches for an hour.
+
+    Few pauses outlast the hour, and some people never come back after one.
+    """
+    if not lease.is_clients_hour or not read_usd:
+        return sys.maxsize
+    upkeep = tenant.hourly_upkeep
+    allowed = _HOURLY_ALLOWANCE_USD + _HOURLY_LOSS_SHARE * upkeep.baseline_usd + upkeep.spared_usd
+    return max(0, int((allowed - upkeep.spent_usd) / read_usd))
 
 
 def keepalive_usd(model: Model, lease: Lease) -> float:
@@ -85,6 +101,7 @@ def _plan_one(
     lease.planned = limit = keepalive_limit(situation.rules, read_usd, lease)
     if situation.rules.cache.keepalive.policy == "fixed":
         return Decision("keepalive", f"up to {limit} on {model.id}", "the rules fix it")
+    limit = min(limit, affordable(situation.tenant, lease, read_usd))
     prices = model.prices_at(lease.tokens)
     rewrite_usd = lease.tokens * (write_price(prices, lease.ttl) - prices.cache_read)
     if is_detour:

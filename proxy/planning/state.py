@@ -41,6 +41,8 @@ class Lease(Struct):
     """Keep-alives still to send, unless the conversation moves on."""
     sent: int = 0
     spent_usd: float = 0.0
+    is_clients_hour: bool = False
+    """The client asked for the hour itself."""
 
 
 class Outline(Struct):
@@ -133,6 +135,16 @@ class Conversation(Struct):
         return self.outline.fingerprints[:4] if self.outline else b""
 
 
+class HourlyUpkeep(Struct):
+    """Running totals for the conversations whose client itself caches for an hour."""
+
+    baseline_usd: float = 0.0
+    spent_usd: float = 0.0
+    """On keep-alives."""
+    spared_usd: float = 0.0
+    """The rewrites that those made unnecessary."""
+
+
 class Tenant(Struct):
     id: str
     attended: Habits = field(default_factory=lambda: prior(attended=True))
@@ -141,6 +153,7 @@ class Tenant(Struct):
     """By model: billed tokens per estimated token."""
     ends_reused: Mean = field(default_factory=lambda: Mean(4.0, 4.0))
     guard: Guard = field(default_factory=Guard)
+    hourly_upkeep: HourlyUpkeep = field(default_factory=HourlyUpkeep)
     fork_openings: dict[str, int] = {}
     """By the hash of a turn's first words: how often, in a row, such a turn proved to be a fork."""
 

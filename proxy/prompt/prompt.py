@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from proxy.prompt.blocks import (
     DIGEST_SIZE,
+    ONE_HOUR,
     THINKING,
     UNKNOWN_TTL,
     Block,
@@ -143,6 +144,10 @@ class Prompt:
             last = self.markable_at_or_before(len(self.blocks) - 1)
             markers.append(Marker(last or 0, self.top_level_ttl))
         return tuple(markers)
+
+    @property
+    def caches_for_an_hour(self) -> bool:
+        return bool(self.client_markers) and self.client_markers[-1].ttl == ONE_HOUR
 
     @property
     def markers_understood(self) -> bool:

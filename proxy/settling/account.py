@@ -173,11 +173,19 @@ class PlannedAccount(CallAccount):
         cached = opening.cache_read + opening.cache_write
         if model.keepalive and entries and cached and not situation.conversation.is_unstable:
             situation.conversation.leases[model.id] = Lease(
-                cached, opening.input, entries[-1].ttl, situation.now, situation.now
+                cached,
+                opening.input,
+                entries[-1].ttl,
+                situation.now,
+                situation.now,
+                is_clients_hour=situation.prompt.caches_for_an_hour,
             )
 
     def _tally(self, now: float) -> None:
         situation, savings = self.plan.situation, self.record.savings
+        if situation.prompt.caches_for_an_hour:
+            situation.tenant.hourly_upkeep.baseline_usd += self.record.baseline_usd
+            situation.tenant.hourly_upkeep.spared_usd += self.record.keepalive_return_usd
         for lever, usd in savings.items():
             weight = 1.0
             if lever == "cache_markers":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from proxy.ledger.record import CallRecord, Decision, Lever, Outcome
-from proxy.planning.keepalive import due_at
+from proxy.planning.keepalive import due_at, keepalive_usd
 from proxy.planning.state import Conversation, Entry, Lease, Tenant
 from proxy.prompt.clients import Caller
 from proxy.settling.account import CallAccount
@@ -44,6 +44,10 @@ class KeepaliveAccount(CallAccount):
         if not self._is_detour and self._requested:
             self._entries += conversation.footprints["kept"].get(self._requested.id, [])
         lease.planned, lease.sent, lease.renewed_at = lease.planned - 1, lease.sent + 1, now
+        self._expected_usd = keepalive_usd(self._model, lease) if self._model else 0.0
+        if lease.is_clients_hour:
+            # Counted now, or all that fall due together would pass the limit.
+            keeping.tenant.hourly_upkeep.spent_usd += self._expected_usd
         record = self.record
         record.kind, record.conversation, record.rule = "keepalive", conversation.id, "keepalive"
         record.requested_model = keeping.requested
@@ -58,6 +62,8 @@ class KeepaliveAccount(CallAccount):
         record = super().close(outcome, status, now)
         keeping, cost = self._keeping, record.actual_usd
         keeping.lease.spent_usd += cost
+        if keeping.lease.is_clients_hour:
+            keeping.tenant.hourly_upkeep.spent_usd += cost - self._expected_usd
         if record.usage.cache_read < keeping.lease.tokens * _COUNTS_AS_HIT:
             keeping.lease.planned = 0
             record.decisions += (Decision("keepalive", "stop", "this one did not read the entry"),)

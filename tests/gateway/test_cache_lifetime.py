@@ -5,7 +5,7 @@ import pytest
 from proxy.simulator import Fault
 from tests.support.agent import CLAUDE_CODE, DESIGN, Agent, markers_in, rules
 from tests.support.gateway import until
-from tests.support.simulated_api import SHORT
+from tests.support.simulated_api import HOUR, SHORT
 
 NEVER = {"enabled": False}
 
@@ -59,6 +59,26 @@ async def test_the_default_rules_carry_a_persons_cache_through_a_pause(lossless)
         await lossless.idle(480)
     assert agent.read > 60_000
     assert lossless.total("actual_usd") < lossless.total("baseline_usd")
+
+
+@pytest.mark.parametrize("together", [1, 10])
+async def test_an_hour_client_that_never_comes_back_loses_little(lossless, together):
+    for number in range(40):
+        agent = Agent(lossless, size=60_000, marker=HOUR, headers=CLAUDE_CODE)
+        agent.fields["system"][0]["text"] += str(number)
+        await agent.say(DESIGN)
+        if number % together == together - 1:
+            await lossless.idle(86_400)
+    assert lossless.keepalives
+    assert lossless.total("actual_usd") <= lossless.total("baseline_usd") * 1.005 + 0.02
+
+
+async def test_an_hour_client_that_does_come_back_earns_its_keepalives(lossless):
+    agent = Agent(lossless, size=60_000, marker=HOUR, headers=CLAUDE_CODE)
+    for _ in range(8):
+        await agent.say(DESIGN)
+        await lossless.idle(5400)
+    assert lossless.total("actual_usd") < lossless.total("baseline_usd") / 3
 
 
 def in_parallel(rig, count, **options):
