@@ -91,12 +91,12 @@ class Memory:
         lane = (
             self._key(caller.tenant, caller.session, caller.agent).hex() if caller.session else ""
         )
-        sought = Purpose("fork") if purpose.is_presumed else purpose
+        sought = Purpose("main") if purpose.is_presumed else purpose
         found = await self._find(caller, sought, prompt)
-        if found and sought.role in ("main", "subagent", "fork"):
-            tenant, parent = await self.tenant(caller.tenant), found.conversation
-            if purpose.role == "fork" or is_fork(caller, prompt, parent, tenant, found.after_fork):
-                return Recalled(branch_of(parent, parent.id), found.answered_by, Purpose("fork"))
+        may_be_fork = sought.role in ("main", "subagent")
+        if found and may_be_fork and is_fork(caller, prompt, found.conversation, found.after_fork):
+            copy = branch_of(found.conversation, found.conversation.id)
+            return Recalled(copy, found.answered_by, Purpose("fork"))
         if purpose.is_presumed:
             return await self.recall(caller, Purpose(purpose.role), prompt)
         if found:
@@ -105,7 +105,9 @@ class Memory:
         if purpose.role == "subagent" and (found := await self._find_parent(caller, prompt)):
             own = branch_of(found.conversation, new_id())
             own.lane, own.attended, own.trail = lane, False, Trail()
-            return Recalled(own, found.answered_by, Purpose("subagent", inherits=True))
+            return Recalled(
+                own, found.answered_by, Purpose("subagent", parent=found.conversation.id)
+            )
         return Recalled(Conversation(new_id(), lane), "", purpose)
 
     async def _find(self, caller: Caller, purpose: Purpose, prompt: Prompt) -> _Found | None:
@@ -150,7 +152,7 @@ class Memory:
         keys = [self._reply_key(caller, reply_id)] if prompt.thread else []
         if prompt.thread != "continue":
             keys.append(conversation.tip)
-            if conversation.requests == 1 or purpose.inherits:
+            if conversation.requests == 1 or purpose.parent:
                 keys.append(self._opening_key(caller, purpose, prompt))
         self._conversations[conversation.id] = conversation
         traces = self._trace(keys, Trace(conversation.id, conversation.model))

@@ -58,6 +58,10 @@ class Rehearsals:
         conversation_id = f"{observed.conversation.id}/{preset.name}"
         tenant = self._tenants.get(tenant_id) or Tenant(tenant_id)
         conversation = self._conversations.get(conversation_id) or Conversation(conversation_id)
+        parent_id = f"{observed.purpose.parent}/{preset.name}"
+        if parent := self._conversations.get(parent_id):
+            conversation = branch_of(parent, conversation_id)
+            self._trims[conversation_id] = self._trims.get(parent_id) or ()
         self._tenants[tenant_id], self._conversations[conversation_id] = tenant, conversation
         if observed.purpose.role == "fork":
             conversation = branch_of(conversation, conversation_id)

@@ -7,34 +7,43 @@ is told apart by what else it shows, and one that shows nothing is found out by 
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from proxy.planning.state import Conversation, Outline, Tenant
+from proxy.planning.state import Conversation, Outline
 from proxy.prompt.clients import Caller, request_class
 from proxy.prompt.prompt import FIRST_MESSAGE, Prompt
-from proxy.prompt.turn import in_tool_loop, typed_now
+from proxy.prompt.turn import in_tool_loop, trouble_in, typed_now
 
 _OWN_STEPS = ("main", "subagent", "workflow")
 """The values of Claude Code's hint header for requests that a conversation keeps."""
 _HEAD_FINGERPRINTS = 4 * FIRST_MESSAGE
 _OPENING_CHARACTERS = 48
 _SIGHTINGS_TO_LEARN = 2
-_MAX_OPENINGS = 32
+_MAX_OPENINGS = 8
+_STUCK_AFTER_ROUNDS = 2
+_KNOWN_OPENINGS = (
+    b'"[SUGGESTION MODE',
+    b'"The user stepped away',
+    b'"<system-reminder>This is a side question',
+)
 
 
-def is_fork(
-    caller: Caller, prompt: Prompt, conversation: Conversation, tenant: Tenant, after_fork: bool
-) -> bool:
+def is_fork(caller: Caller, prompt: Prompt, conversation: Conversation, after_fork: bool) -> bool:
     """`after_fork` says that the last answer in the request was given to a fork."""
-    last, hint = conversation.outline, request_class(caller)
+    last = conversation.outline
     if last is None or not shares_prefix(prompt, last):
         return False
-    if hint and hint not in _OWN_STEPS:
+    if hint := request_class(caller):
+        return hint not in _OWN_STEPS
+    if _has_known_opening(prompt):
         return True
     if after_fork:
-        # A fork may call tools. If the person answers it, it was a turn after all.
-        return not hint and in_tool_loop(prompt)
-    if last.marks_end and _leaves_question_unmarked(prompt, last):
+        # A fork may call tools. If the person answers it, or it is stuck, it was a turn after all.
+        return in_tool_loop(prompt) and trouble_in(prompt).failed_rounds < _STUCK_AFTER_ROUNDS
+    if last.marks_end and _caches_nothing_new(prompt, last):
         return True
-    return not hint and _has_learned_opening(prompt, tenant)
+    if not conversation.fork_openings or in_tool_loop(prompt):
+        return False
+    opening = opening_of(typed_now(prompt), caller)
+    return conversation.fork_openings.get(opening, 0) >= _SIGHTINGS_TO_LEARN
 
 
 def branch_of(conversation: Conversation, new_id: str) -> Conversation:
@@ -60,38 +69,45 @@ def marks_end(prompt: Prompt) -> bool:
     return bool(markers) and markers[-1].block >= next(said, 0)
 
 
-def opening_of(typed: str, tenant: Tenant) -> str:
+def opening_of(typed: str, caller: Caller) -> str:
     """A hash of how a text starts. Short texts have none, since people repeat those."""
     words = typed[:_OPENING_CHARACTERS]
     if len(words) < _OPENING_CHARACTERS:
         return ""
-    return xxh3_64_hexdigest(f"{tenant.id}\0{words}".encode(errors="replace"))
+    return xxh3_64_hexdigest(f"{caller.tenant}\0{words}".encode(errors="replace"))
 
 
-def note_dropped_opening(tenant: Tenant, opening: str) -> None:
+def note_dropped_opening(conversation: Conversation, opening: str) -> None:
     """A turn that started like this was left out of the conversation's next request."""
-    tenant.fork_openings[opening] = tenant.fork_openings.pop(opening, 0) + 1
-    while len(tenant.fork_openings) > _MAX_OPENINGS:
-        del tenant.fork_openings[next(iter(tenant.fork_openings))]
+    counts = conversation.fork_openings
+    counts[opening] = counts.pop(opening, 0) + 1
+    while len(counts) > _MAX_OPENINGS:
+        del counts[next(iter(counts))]
 
 
-def _has_learned_opening(prompt: Prompt, tenant: Tenant) -> bool:
-    if not tenant.fork_openings or in_tool_loop(prompt):
-        return False
-    opening = opening_of(typed_now(prompt), tenant)
-    return tenant.fork_openings.get(opening, 0) >= _SIGHTINGS_TO_LEARN
+def _has_known_opening(prompt: Prompt) -> bool:
+    turn = range(prompt.starts[prompt.newest_turn], len(prompt.blocks))
+    return any(
+        prompt.body.startswith(_KNOWN_OPENINGS, prompt.in_body(number, span)[0])
+        for number in turn
+        if (span := prompt.blocks[number].text_span)
+    )
 
 
-def _leaves_question_unmarked(prompt: Prompt, last: Outline) -> bool:
-    """A client does not pay to cache text that it will never send again."""
+def _caches_nothing_new(prompt: Prompt, last: Outline) -> bool:
+    """A client does not pay to cache a question that it will never send again."""
     if not prompt.client_markers:
         return False
-    marked = prompt.client_markers[-1].block
-    # After a new answer, a marker that has not moved is a fixed one, as on a shared document.
-    if marked < last.end_block + (prompt.answers > last.answers):
-        return False
-    unmarked = range(max(marked + 1, prompt.starts[prompt.newest_turn]), len(prompt.blocks))
-    return any(prompt.blocks[n].kind == "text" and _is_from_user(prompt, n) for n in unmarked)
+    marked, turn = prompt.client_markers[-1].block, prompt.starts[prompt.newest_turn]
+    if prompt.answers > last.answers:
+        # A marker that has not moved on to the answer is a fixed one, as on a shared document.
+        is_on_old_text = last.end_block < marked < turn
+    else:
+        is_on_old_text = marked == last.end_block or (prompt.previous_end < marked < turn)
+    rest = range(max(marked + 1, turn), len(prompt.blocks))
+    return is_on_old_text and any(
+        prompt.blocks[n].kind == "text" and _is_from_user(prompt, n) for n in rest
+    )
 
 
 def _is_from_user(prompt: Prompt, block: int) -> bool:

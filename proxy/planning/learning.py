@@ -65,8 +65,8 @@ def _settle_last_turn(situation: Situation) -> None:
     conversation.last_at, conversation.waiting = start.last_at, "turn"
     conversation.turn_start = None
     # The same opening again is a person who edits their prompt.
-    if start.opening and start.opening != opening_of(typed_now(prompt), tenant):
-        note_dropped_opening(tenant, start.opening)
+    if start.opening and start.opening != opening_of(typed_now(prompt), situation.caller):
+        note_dropped_opening(conversation, start.opening)
 
 
 def note_sending(plan: Plan) -> Lease | None:
@@ -99,20 +99,9 @@ def note_reply_begun(plan: Plan, usage: Usage) -> None:
         known = tenant.scales.get(plan.route.model, measured)
         tenant.scales[plan.route.model] = known + (measured - known) * _SCALE_STEP
 
-    end = prompt.markable_at_or_before(len(prompt.blocks) - 1) or 0
-    conversation.outline = Outline(
-        end_block=end,
-        end_key=prompt.prefix_key(end),
-        fingerprints=prompt.fingerprints,
-        system_digests=prompt.sections[SYSTEM].digests,
-        settings=prompt.settings_digests,
-        betas=tuple(sorted(situation.caller.betas)),
-        answers=prompt.answers,
-        estimated_tokens=estimated,
-        billed_tokens=usage.prompt,
-        requested=prompt.model,
-        marks_end=marks_end(prompt),
-    )
+    # If the person cancels a compaction, the conversation goes on from the request before it.
+    if last is None or role != "compaction":
+        conversation.outline = _outline(situation, estimated, usage)
     conversation.requests += 1
     conversation.age += 1
     conversation.last_at = situation.now
@@ -125,6 +114,24 @@ def note_reply_begun(plan: Plan, usage: Usage) -> None:
     conversation.client_ever_marked |= bool(prompt.client_markers)
 
 
+def _outline(situation: Situation, estimated_tokens: int, usage: Usage) -> Outline:
+    prompt = situation.prompt
+    end = prompt.markable_at_or_before(len(prompt.blocks) - 1) or 0
+    return Outline(
+        end_block=end,
+        end_key=prompt.prefix_key(end),
+        fingerprints=prompt.fingerprints,
+        system_digests=prompt.sections[SYSTEM].digests,
+        settings=prompt.settings_digests,
+        betas=tuple(sorted(situation.caller.betas)),
+        answers=prompt.answers,
+        estimated_tokens=estimated_tokens,
+        billed_tokens=usage.prompt,
+        requested=prompt.model,
+        marks_end=marks_end(prompt),
+    )
+
+
 def _note_new_turn(plan: Plan) -> None:
     situation = plan.situation
     prompt, conversation, tenant = situation.prompt, situation.conversation, situation.tenant
@@ -135,9 +142,10 @@ def _note_new_turn(plan: Plan) -> None:
     if last is None or not situation.extends_last:
         conversation.turn_start = None
     elif prompt.answers > last.answers:
-        if tenant.fork_openings:
+        if conversation.fork_openings:
             # The turn before this one has been kept, so turns that open as it did are no forks.
-            tenant.fork_openings.pop(opening_of(next(typed_before(prompt), ""), tenant), None)
+            kept = opening_of(next(typed_before(prompt), ""), situation.caller)
+            conversation.fork_openings.pop(kept, None)
         conversation.turn_start = TurnStart(
             last,
             conversation.task,
@@ -145,7 +153,7 @@ def _note_new_turn(plan: Plan) -> None:
             conversation.age,
             conversation.last_at,
             pause=situation.arrived - conversation.last_at,
-            opening=opening_of(typed_now(prompt), tenant),
+            opening=opening_of(typed_now(prompt), situation.caller),
         )
 
 

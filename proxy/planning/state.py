@@ -128,6 +128,8 @@ class Conversation(Struct):
     """With `requests`, it tells which of two processes' copies is the later."""
     trail: Trail = field(default_factory=Trail)
     turn_start: TurnStart | None = None
+    fork_openings: dict[str, int] = {}
+    """By the hash of a turn's first words: how often, in a row, such a turn proved to be a fork."""
 
     @property
     def tools(self) -> bytes:
@@ -154,8 +156,6 @@ class Tenant(Struct):
     ends_reused: Mean = field(default_factory=lambda: Mean(4.0, 4.0))
     guard: Guard = field(default_factory=Guard)
     hourly_upkeep: HourlyUpkeep = field(default_factory=HourlyUpkeep)
-    fork_openings: dict[str, int] = {}
-    """By the hash of a turn's first words: how often, in a row, such a turn proved to be a fork."""
 
     def habits(self, conversation: Conversation) -> Habits:
         return self.attended if conversation.attended else self.unattended

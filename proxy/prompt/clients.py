@@ -37,11 +37,6 @@ _CODEX_REVIEWER = "guardian"
 _TITLE = "You are a title generator"
 _SUMMARIZER = "You are a context summarization agent"
 _COMPACTION_REQUESTS = ("CRITICAL: Respond with TEXT ONLY", "CONTEXT CHECKPOINT COMPACTION")
-_FORK_OPENINGS = (
-    "[SUGGESTION MODE",
-    "The user stepped away",
-    "<system-reminder>This is a side question",
-)
 _USUALLY_DEFERRED = {"NotebookEdit", "WebFetch", "WebSearch"}
 _CLIENT_WINDOWS = {"claude-code": 400_000}
 _OPENING_CHARACTERS = 400
@@ -84,12 +79,12 @@ class Purpose:
     """Set where the client's hints settle the class."""
     is_presumed: bool = False
     """The call is of no kind that we know, so its conversation may yet show it to be a fork."""
-    inherits: bool = False
-    """This is a subagent's first request, and starts with a copy of its parent's history."""
+    parent: str = ""
+    """For the first request of a subagent that starts with a copy of a history: whose that is."""
 
     @property
     def follows_parent(self) -> bool:
-        return self.role == "fork" or self.inherits
+        return self.role == "fork" or bool(self.parent)
 
 
 def identify_caller(headers: Headers, salt: bytes) -> Caller:
@@ -120,7 +115,7 @@ def identify_caller(headers: Headers, salt: bytes) -> Caller:
 
 
 def identify_purpose(caller: Caller, prompt: Prompt) -> Purpose:
-    """From the request alone. Most forks are recognised later, beside their conversation."""
+    """From the request alone. Forks are recognised later, beside their conversation."""
     hint = request_class(caller)
     system = "\n".join(text[:_OPENING_CHARACTERS] for text in prompt.texts(SYSTEM))
     turn = [
@@ -143,9 +138,6 @@ def identify_purpose(caller: Caller, prompt: Prompt) -> Purpose:
         return Purpose("side_call", "summarize")
     if caller.client == "claude-code" and len(tools) == 1 and tools[0].name == "web_search":
         return Purpose("side_call", "lookup")
-    may_be_fork = hint != "main" and not (prompt.is_opening or prompt.thread)
-    if may_be_fork and any(text.startswith(_FORK_OPENINGS) for text in turn):
-        return Purpose("fork")
     if hint == "auxiliary":
         # Permission checks carry this hint too, so one that we cannot name is treated as one.
         return Purpose("safety_check", is_presumed=True)

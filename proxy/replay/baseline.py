@@ -34,6 +34,7 @@ class Recorded:
     """Logged requests with no recorded cost on a Claude model."""
     relayed: int = 0
     fast_at_usual_price: int = 0
+    placeholder_outputs: int = 0
     misses: dict[MissCause, Tally] = field(default_factory=dict)
     assumed: dict[tuple[int, int], CallKind] = field(default_factory=dict)
     """By the `id` of a recording, and a request's place in it."""
@@ -55,6 +56,7 @@ class Recorded:
         usd = _usd(msgspec.to_builtins(billed), self.catalogue, model)
         self.usd_by_source[source] = self.usd_by_source.get(source, 0.0) + usd
         self.fast_at_usual_price += billed.speed == "fast" and model.fast_multiplier == 1
+        self.placeholder_outputs += exchange.answer.is_estimated
         if (miss := exchange.miss) and exchange.usage:
             prices = model.prices_at(exchange.usage.prompt)
             write = write_price(prices, ONE_HOUR if exchange.client_cache == "1h" else FIVE_MINUTES)
@@ -84,12 +86,20 @@ class Baseline:
         return tallies
 
     def apply_to(self, result: Result, catalogue: Catalogue) -> None:
-        """Puts the direct run's bill in place of the ledger's estimate of it."""
+        """Puts the direct run's bill in place of the ledger's estimate of it.
+
+        A request that was refused directly has no baseline, and so counts in no column.
+        """
+        result.refused += [each for each in self.direct.refused if each not in result.refused]
         for played, direct in zip(result.played, self.direct.played, strict=True):
             for call in direct.calls:
                 record, model = played.answers.get(call.request), catalogue.get(call.model)
                 if record and model and call.reported:
                     _set_baseline(record, _usd(call.reported, catalogue, model))
+                elif record and record.outcome == "ok" and not call.reported:
+                    played.records.remove(record)
+                    served = ("request", call.request)
+                    played.calls[:] = [c for c in played.calls if (c.kind, c.request) != served]
 
 
 RUNS = 3

@@ -54,6 +54,8 @@ def read_recordings(
     for path, named in _files(paths, skip):
         if detected := _detect(path, named, skip):
             files[detected].append(path)
+        elif not named and ".jsonl" in path.name.lower() and path.name != conversation.MANIFEST:
+            library.left_out["JSON Lines files with no recording of a known format"] += 1
     for recording in (
         *transcript.read(files["transcript"], skip, library.left_out, track),
         *codex.read(files["codex"], skip, library.left_out),

@@ -66,6 +66,8 @@ class Answer:
     """As recorded. Clients often log a placeholder, so the visible answer is the floor."""
     id: str = ""
     thinking_tokens: int = 0
+    is_estimated: bool = False
+    """Its logged count was a placeholder, and `output_tokens` is from its text."""
 
 
 class Calibration(NamedTuple):

@@ -156,10 +156,16 @@ def _recorded_notes(baseline: Baseline) -> Iterator[str]:
     if "fork" in recorded.assumed.values():
         yield (
             "A fork is assumed for each logged recap, and after each turn whose answer was in the"
-            " cache before the next request. Where no request can show that, the turn before does."
+            " cache before the next request. A turn that cannot show this is treated like the last."
         )
     if recorded.unpriced and recorded.usd is not None:
         yield f"The recorded cost leaves out {counted(recorded.unpriced, 'request')} with no price."
+    if recorded.placeholder_outputs:
+        calls = counted(recorded.placeholder_outputs, "call")
+        yield (
+            f"The recorded cost is too low, because the output count of {calls} is a placeholder."
+            " The baseline counts the answers themselves."
+        )
     if recorded.relayed:
         yield (
             f"{counted(recorded.relayed, 'request')} went through a gateway. Their recorded cost is"

@@ -184,11 +184,59 @@ async def test_a_client_that_marks_only_its_first_message_is_not_forking(start):
     assert (await agent.say(DESIGN)).model == OPUS
 
 
+@pytest.mark.parametrize("marked", [0, 1])
+async def test_a_turn_with_a_marker_on_any_of_its_own_text_is_no_fork(start, marked):
+    agent = coder(await start(BY_CLASS))
+    await agent.say(LOOKUP)
+    agent.marker = None
+    parts = [{"type": "text", "text": text} for text in (words(900), DESIGN, "Today is Monday.")]
+    parts[marked]["cache_control"] = SHORT
+    agent.messages.append({"role": "user", "content": parts})
+    await agent.send()
+    assert agent.record.role == "main"
+
+
+async def test_a_client_that_says_it_is_a_turn_is_believed(start):
+    agent = coder(await start(BY_CLASS))
+    await agent.say(LOOKUP)
+    assert (await aside(agent, DESIGN, headers={HINT: "main"})).answer.model == OPUS
+
+
+async def test_a_supposed_fork_whose_tools_keep_failing_is_escalated(rig):
+    agent = coder(rig)
+    await agent.say(LOOKUP)
+    fork = await aside(agent, calls="Bash")
+    fork.marker = None
+    for _ in range(3):
+        await fork.give("No such file", failed=True, calls="Bash")
+    assert (fork.record.escalation, fork.answer.model) == ("failing_tools", SONNET)
+
+
+async def test_a_fork_is_still_recognised_after_a_compaction_was_cancelled(rig):
+    agent = coder(rig)
+    await agent.say(CODE)
+    await aside(agent, SUMMARISE)
+    assert (await aside(agent)).record.role == "fork"
+
+
+async def test_observe_prices_a_forked_subagent_on_its_parents_cache(start):
+    async def second_record(preset):
+        agent = coder(await start(preset))
+        await agent.say(CODE, calls="Bash")
+        agent.headers["x-claude-code-agent-id"] = "a1"
+        await agent.give("Forked.")
+        return agent.record
+
+    routed, observed = await second_record("balanced"), await second_record("observe")
+    # It also charges the keep-alives that it would plan, which a finished subagent has none of.
+    assert observed.would_save["balanced"] == pytest.approx(sum(routed.savings.values()), rel=0.1)
+
+
 @pytest.mark.parametrize("difference", ["system", "model", "words"])
 async def test_a_safety_check_that_quotes_the_conversation_is_never_routed(rig, difference):
     agent = coder(rig)
     await agent.say(LOOKUP)
-    check, question = agent.fork(), "Is that safe?"
+    check, question = agent.fork(), "The user stepped away. Is that safe?"
     if difference == "system":
         check.fields["system"] = [{"type": "text", "text": "Judge the last action."}]
     elif difference == "model":

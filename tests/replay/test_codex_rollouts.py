@@ -72,6 +72,27 @@ def test_a_rollout_without_token_counts_is_cut_at_each_tool_result(tmp_path):
     assert (report["requests"], report["refused"]) == (3, [])
 
 
+def test_like_sessions_count_apart_and_a_forks_copy_does_not(tmp_path):
+    for name, origin in (("r1", None), ("r2", None), ("r3", "r1")):
+        meta = line("session_meta", id=name, forked_from_id=origin)
+        write_lines(tmp_path / f"logs/{name}.jsonl", [meta, *ROLLOUT[1:]])
+    write_lines(tmp_path / "logs/old.jsonl", [{"record_type": "state"}])
+    report, _ = replayed(tmp_path, tmp_path / "logs", "--model", "opus")
+    assert report["requests"] == 4
+    assert report["left_out"]["JSON Lines files with no recording of a known format"] == 1
+
+
+def test_a_turn_that_was_rolled_back_is_not_sent_again(tmp_path):
+    def turn(question):
+        asked = [message("user", question), line("event_msg", type="user_message")]
+        return [*asked, message("assistant", "Done")]
+
+    back = line("event_msg", type="thread_rolled_back", num_turns=1)
+    lines = [ROLLOUT[0], *turn("One"), *turn("Wrong"), back, *turn("Right")]
+    _, calls = replayed(tmp_path, write_lines(tmp_path / "r.jsonl", lines), "--model", "opus")
+    assert said(calls[-1]) == [["One"], ["Done"], ["Right"]]
+
+
 def test_a_real_rollout_plays_whole(tmp_path):
     path = min(shared_data("transcripts/jdx-mise").iterdir(), key=lambda each: each.stat().st_size)
     report, _ = replayed(tmp_path, path, "--model", "sonnet")

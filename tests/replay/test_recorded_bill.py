@@ -339,8 +339,27 @@ def test_answers_that_share_one_id_are_told_apart(tmp_path):
         log = Session(name)
         for number in range(3):
             log.turn(f"{name} {number}", id="relay")
+            log.lines[-1]["requestId"] = "relay"
         log.save(tmp_path / f"p/{name}.jsonl")
     assert replayed(tmp_path, tmp_path / "p")[0]["requests"] == 6
+
+
+def test_a_request_that_only_a_routed_model_would_take_counts_in_no_column(tmp_path):
+    log = Session(model="claude-opus-4-5", size=190_000)
+    log.turn(LOOKUP)
+    log.turn(LOOKUP, grows=20_000)
+    path = log.save(tmp_path / "s1.jsonl")
+    plain, routed = json.loads(run(path, "--json", "--rules=observe", "--rules=balanced").stdout)
+    assert plain["baseline_usd"] == pytest.approx(routed["baseline_usd"])
+    assert [each["request"] for each in routed["refused"]] == [2]
+
+
+def test_placeholder_output_counts_are_pointed_out(tmp_path):
+    log = Session()
+    log.turn(usage={"output_tokens": 1})
+    report, _ = play(tmp_path, log)
+    assert report["output_tokens"] == 300
+    assert "placeholder" in str(report["notes"])
 
 
 def test_the_logged_system_prompt_and_tools_are_sent(tmp_path):

@@ -56,6 +56,8 @@ class _Item(Struct):
     cwd: Any = None
     message: Any = None
     base_instructions: Any = None
+    forked_from_id: Any = None
+    num_turns: Tokens = 0
 
 
 class _Line(Struct):
@@ -108,6 +110,9 @@ class _Rollout:
         self._results: dict[str, bytes] = {}
         self._asked_at: float | None = None
         self._total: Any = None
+        self._origin = ""
+        """The session that the calls were first made in, which a fork's copies share."""
+        self._before_turns: list[LoggedCall | None] = []
         lines = [line for _, line in parse_lines(path, _decode, skip)]
         self._has_counts = any(line.payload.info for line in lines)
         for line in lines:
@@ -116,6 +121,7 @@ class _Rollout:
     def _add(self, kind: str, item: _Item, at: float | None) -> None:
         if kind == "session_meta" and self._head is None:
             self._session = str(item.id or self._session)
+            self._origin = str(item.forked_from_id or self._session)
             self.project = PureWindowsPath(str(item.cwd or "")).name
             given = item.base_instructions
             text = given.get("text") if isinstance(given, dict) else given
@@ -128,6 +134,12 @@ class _Rollout:
             self._said, self._asked_at = blocks.as_blocks(str(item.message or "")), at
         elif kind == "response_item":
             self._add_item(item, at)
+        elif item.type == "user_message":
+            self._before_turns.append(self._previous)
+        elif item.type == "thread_rolled_back" and item.num_turns and self._before_turns:
+            self._previous = self._before_turns[-min(item.num_turns, len(self._before_turns))]
+            del self._before_turns[-item.num_turns :]
+            self._open, self._said = None, []
         elif item.info and item.info.last_token_usage:
             self._count(item.info.last_token_usage, item.info.total_token_usage)
 
@@ -156,7 +168,7 @@ class _Rollout:
             turn = turn_after(self._previous, self._results, self._said)
             name, asked_at = f"{self._session}/{len(self.calls)}", self._asked_at or at
             call = LoggedCall(name, self._session, "", asked_at, self._model, self._previous, turn)
-            call.head = self._head
+            call.head, call.reply_id = self._head, (self._origin, "")
             self.calls.append(call)
             self._open = self._previous = call
             self._said, self._results = [], {}

@@ -60,8 +60,8 @@ class LoggedCall:
     @property
     def fingerprint(self) -> int:
         """Equal for a call and its copy in another log. A relay may give all answers one ID."""
-        known = (self.reply_id, self.usage.prompt if self.usage else 0)
-        return hash(known if self.reply_id[1] else (known, *self.turn, *self.answer))
+        size = self.usage.prompt if self.usage else 0
+        return hash((self.reply_id, size, *self.turn, *self.answer[:1]))
 
 
 def turn_after(

@@ -66,6 +66,7 @@ class Rebuilder:
     def exchange(self, call: LoggedCall, at: float, headers: Mapping[str, str]) -> Exchange:
         built, lifetime = self._built[call], self._lifetimes[call]
         thinking = built.answer.thinking_tokens if built.answer else 0
+        counted = self._counted_output(call, thinking)
         read = self._simulated(call, call.usage.cache_read) if call.usage else None
         return Exchange(
             at=at,
@@ -74,9 +75,10 @@ class Rebuilder:
             answer=Answer(
                 call.answer,
                 call.stop_reason or blocks.stop_reason_of(call.answer),
-                self._output(call, thinking),
+                self._size(call.answer) + thinking if counted is None else counted,
                 call.id,
                 thinking,
+                is_estimated=counted is None,
             ),
             headers=headers,
             client_cache=lifetime,
@@ -231,13 +233,13 @@ class Rebuilder:
         output = self._simulated(call, call.usage.output) if call.usage else 0
         return output - visible if output > visible else call.thinking_tokens
 
-    def _output(self, call: LoggedCall, thinking: int) -> int:
-        """A count far below what the answer shows is a placeholder from the start of its stream."""
-        visible = self._size(call.answer)
-        if call.usage is None and (apart := own_usage(call.billed)):
-            return self._simulated(call, apart.output)
-        recorded = self._simulated(call, call.usage.output) if call.usage else 0
-        return recorded if 2 * recorded >= visible + thinking else visible + thinking
+    def _counted_output(self, call: LoggedCall, thinking: int) -> int | None:
+        """None for a count far below what the answer shows, which is a placeholder."""
+        if call.usage is None:
+            apart = own_usage(call.billed)
+            return self._simulated(call, apart.output) if apart else None
+        recorded = self._simulated(call, call.usage.output)
+        return recorded if 2 * recorded >= self._size(call.answer) + thinking else None
 
 
 def _head_size(head: Head, size: Callable[[Sequence[bytes]], int]) -> int:

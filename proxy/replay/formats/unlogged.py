@@ -45,16 +45,17 @@ def suggestions(
 
     Where no later request can tell, a turn is taken to be like the nearest one that shows.
     """
-    following = {call.previous: call for call in reversed(logged) if call.kind == "step"}
+    following = {call.previous: call for call in reversed(logged) if not call.agent}
     ends = [call for call in logged if call.kind == "step" and not (call.agent or call.awaited)]
     shown = [_was_forked(call, following.get(call)) for call in ends]
     recapped = {call.previous for call in assumed if call.kind == "fork"}
     # A recap explains a cached answer too, and so says nothing of suggestions.
     shown = [None if call in recapped else each for call, each in zip(ends, shown, strict=True)]
+    logged_forks = {call.previous for call in logged if call.agent and call.kind == "step"}
     is_forked = next((each for each in shown if each is not None), False)
     for call, each in zip(ends, shown, strict=True):
         is_forked = is_forked if each is None else each
-        if is_forked:
+        if is_forked and call not in logged_forks:
             yield fork_of(call, "suggestion", None)
 
 
