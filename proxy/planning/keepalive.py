@@ -1,11 +1,13 @@
 """Which of a conversation's entries to keep alive through the pause that has just begun."""
 
 import sys
+from dataclasses import replace
 
 from proxy.ledger.record import Decision, Option, Usage
 from proxy.planning.habits import Wait
 from proxy.planning.horizon import chance_of_needing, requests_until_needed
 from proxy.planning.lifetime import KEEPALIVE_INTERVAL, best_vigil, write_price
+from proxy.planning.outlook import Outlook
 from proxy.planning.prices import usage_usd
 from proxy.planning.situation import Situation
 from proxy.planning.state import Lease, Tenant
@@ -71,6 +73,11 @@ def plan_keepalives(situation: Situation, current: Model, wait: Wait) -> list[De
     if reason:
         leases.clear()
         return [Decision("keepalive", "none", reason)] if situation.conversation.attended else []
+    # The plan's own outlook is from before the reply, and only partly worked out.
+    situation, conversation = replace(situation), situation.conversation
+    situation.outlook = Outlook(
+        situation.tenant.habits(conversation), conversation, conversation.age
+    )
     decisions = []
     for model_id, lease in list(leases.items()):
         model = situation.known(model_id)

@@ -37,10 +37,11 @@ class Survival(NamedTuple):
 
 
 class Outlook:
-    def __init__(self, habits: Habits, conversation: Conversation) -> None:
+    def __init__(self, habits: Habits, conversation: Conversation, age: int) -> None:
+        """`age` is the conversation's once the current request has been counted."""
         self.habits = habits
         self._conversation = conversation
-        self._age = conversation.age + 1
+        self._age = age
         self._survivals: dict[Wait, Survival] = {}
 
     def survival(self, wait: Wait) -> Survival:

@@ -60,7 +60,8 @@ class Situation:
 
     @cached_property
     def outlook(self) -> Outlook:
-        return Outlook(self.tenant.habits(self.conversation), self.conversation)
+        conversation = self.conversation
+        return Outlook(self.tenant.habits(conversation), conversation, conversation.age + 1)
 
     @property
     def extends_last(self) -> bool:
