@@ -18,9 +18,9 @@ import click
 from benchmarks.data import data_argument
 from benchmarks.tables import heading, row
 from proxy.ledger.record import Usage
-from proxy.replay.reading import read_recordings
-from proxy.replay.recording import Recording
-from proxy.replay.runner import replay
+from proxy.recordings.replay.reading import read_recordings
+from proxy.recordings.replay.recording import Recording
+from proxy.recordings.replay.runner import replay
 
 TARGET = 0.95
 HIT_SHARE = 0.9

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from proxy.replay.reading import read_recordings
-from proxy.replay.recording import Recording
+from proxy.recordings.replay.reading import read_recordings
+from proxy.recordings.replay.recording import Recording
 
 CORPUS_AUTHORS = ("claude-code-entire-cli", "claude-code-git-sync")
 DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"

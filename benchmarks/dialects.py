@@ -13,9 +13,9 @@ import click
 
 from benchmarks.data import data_argument
 from benchmarks.tables import heading, row
-from proxy.dialects import Edge
 from proxy.gateway import Gateway
 from proxy.http import Headers, Request, Transport
+from proxy.server.dialects import Edge
 from proxy.simulator import Reply, Simulator
 from proxy.storage.opening import memory_store
 from routing_rules.loader import RuleSet, load_rules

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.data import DEFAULT_DATA, authors
-from proxy.planning.habits import AGE_BUCKETS, GAP_EDGES, age_bucket, gap_bucket
-from proxy.replay.recording import Recording
+from proxy.planning.traffic_stats import AGE_BUCKETS, GAP_EDGES, age_bucket, gap_bucket
+from proxy.recordings.replay.recording import Recording
 
 # How many of a tenant's own observations count as much as the prior.
 GAP_WEIGHT = {"tool": 400, "turn": 40}

@@ -18,13 +18,13 @@ from benchmarks.data import authors, data_argument
 from benchmarks.fit_prior import Counts, attended, counts_by_author
 from benchmarks.savings import Bills, run
 from benchmarks.tables import heading, row
-from proxy.planning.habits import Habits
 from proxy.planning.state import Tenant
-from proxy.replay.recording import Exchange, Recording
+from proxy.planning.traffic_stats import TrafficStats
+from proxy.recordings.replay.recording import Exchange, Recording
 from routing_rules.loader import load_rules
 
 
-def starting_from(prior: Habits, recordings: list[Recording]) -> list[Recording]:
+def starting_from(prior: TrafficStats, recordings: list[Recording]) -> list[Recording]:
     """The tenant's very first request brings the prior with it."""
     first = recordings[0]
     if first.dated:
@@ -41,7 +41,9 @@ def starting_from(prior: Habits, recordings: list[Recording]) -> list[Recording]
 def measure_author(data: Path, counts: dict[str, Counts], author: str) -> Bills:
     logging.disable(logging.WARNING)
     others = attended(each for name, each in counts.items() if name != author)
-    recordings = starting_from(msgspec.convert(others, Habits), authors(data, only=author)[author])
+    recordings = starting_from(
+        msgspec.convert(others, TrafficStats), authors(data, only=author)[author]
+    )
     return {
         f"{name} {cache}": asyncio.run(run(recordings, rules, cache)).billed_usd
         for name, rules in (("direct", None), ("lossless", load_rules("lossless")))

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from benchmarks.tables import heading, row
 from proxy.ledger.record import Usage
 from proxy.planning.lifetime import KEEPALIVE_INTERVAL, write_price
-from proxy.replay.recording import ClientCache, Exchange, Recording
-from proxy.replay.runner import Client, Played, replay
+from proxy.recordings.replay.recording import ClientCache, Exchange, Recording
+from proxy.recordings.replay.runner import Client, Played, replay
 from routing_rules.loader import load_rules
 
 MODEL = "claude-opus-5-6"

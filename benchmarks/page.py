@@ -16,7 +16,7 @@ import click
 from msgspec.structs import replace
 
 from benchmarks.ledger import START, TARGET_SECONDS, calls, fill
-from proxy.demo import DemoClock, staged
+from proxy.cli.demo import DemoClock, staged
 from proxy.ledger.period import DAY, timestamp
 
 DAYS = 30

@@ -22,11 +22,11 @@ from benchmarks.data import data_argument
 from benchmarks.savings import CODING, MODEL, rules_from
 from benchmarks.tables import heading, row
 from proxy.ledger.observation import Observation, Parts, Work
-from proxy.planning.trail import COMPARED_ROUNDS
-from proxy.replay.reading import read_recordings
-from proxy.replay.runner import Client, Played, replay
-from proxy.reports.display import dollars, share
-from proxy.reports.wording import LABELS, figure
+from proxy.planning.context_history import COMPARED_ROUNDS
+from proxy.recordings.replay.reading import read_recordings
+from proxy.recordings.replay.runner import Client, Played, replay
+from proxy.reporting.display import dollars, share
+from proxy.reporting.wording import LABELS, figure
 
 UNCHANGED = "extends: lossless\nholdout: 1\n"
 Json = dict[str, Any]

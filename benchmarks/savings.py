@@ -17,10 +17,10 @@ import click
 from benchmarks.data import authors, data_argument
 from benchmarks.lifetimes import compare
 from benchmarks.tables import heading, row
-from proxy.replay import baseline
-from proxy.replay.reading import read_recordings
-from proxy.replay.recording import ClientCache, Recording
-from proxy.replay.runner import Client, Result, replay
+from proxy.recordings.replay import baseline
+from proxy.recordings.replay.reading import read_recordings
+from proxy.recordings.replay.recording import ClientCache, Recording
+from proxy.recordings.replay.runner import Client, Result, replay
 from routing_rules.loader import RuleSet, load_rules
 
 MODEL = "claude-opus-5-6"

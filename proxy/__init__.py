@@ -1,1 +1,7 @@
-"""The gateway: read, identify, classify, plan, render, relay, settle."""
+"""The gateway. docs/architecture.md follows a request through it."""
+
+import sys
+
+from proxy._aliases import AliasImporter
+
+sys.meta_path.insert(0, AliasImporter())

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from proxy.prompt.oddities import MAX_VALUES, has_too_many_values
+from proxy.prompt.irregular_json import MAX_VALUES, has_too_many_values
 from proxy.prompt.spans import pause_after
 
 Json = dict[str, Any]

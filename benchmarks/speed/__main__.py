@@ -11,7 +11,7 @@ import uvloop
 from benchmarks.data import data_argument
 from benchmarks.speed import bills, chart, isolation, profile, report, systems, timing
 from benchmarks.speed.targets import targets
-from proxy.replay.reading import read_recordings
+from proxy.recordings.replay.reading import read_recordings
 
 
 @click.command(help=__doc__)

@@ -15,7 +15,7 @@ from benchmarks.speed.running import CORES, FailedRequestError, started
 from benchmarks.speed.systems import RELAY, System
 from benchmarks.speed.workloads import recorded
 from benchmarks.tables import heading, row
-from proxy.replay.recording import ClientCache, Recording
+from proxy.recordings.replay.recording import ClientCache, Recording
 
 _CLIENTS_THAT_CACHE = ("claude-code", "pi-coding-agent")
 

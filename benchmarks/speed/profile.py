@@ -18,7 +18,7 @@ from benchmarks.speed.systems import RELAY, TOKENTHRIFT, Place, System
 from benchmarks.speed.timing import CODING, first_of_each_source
 from benchmarks.speed.workloads import Step, recorded
 from benchmarks.tables import heading, row
-from proxy.replay.recording import Recording
+from proxy.recordings.replay.recording import Recording
 
 _LARGE_TURN_BYTES = 8_000
 _SMALL_SHARE = 0.02

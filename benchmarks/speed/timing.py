@@ -15,7 +15,7 @@ from benchmarks.speed.loads import Cell, Throughput
 from benchmarks.speed.running import CORES, Endpoint, Running, direct, started
 from benchmarks.speed.systems import TOKENTHRIFT, TWO_WORKERS, System
 from benchmarks.speed.workloads import SIZES, recorded, synthetic
-from proxy.replay.recording import Recording
+from proxy.recordings.replay.recording import Recording
 
 CODING = ("claude-code-entire-cli", "claude-code-git-sync", "pi-coding-agent")
 

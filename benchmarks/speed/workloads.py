@@ -10,8 +10,15 @@ import msgspec
 
 from benchmarks.speed.systems import MODEL
 from benchmarks.speed.upstream import WORDS
-from proxy.replay.bodies import request_body
-from proxy.replay.recording import Answer, ClientCache, Exchange, Message, Prompt, Recording
+from proxy.recordings.replay.bodies import request_body
+from proxy.recordings.replay.recording import (
+    Answer,
+    ClientCache,
+    Exchange,
+    Message,
+    Prompt,
+    Recording,
+)
 from proxy.simulator import Reply
 
 SIZES = {"1 KB": (0, 0, 0), "200 KB": (20, 60, 3_000), "2 MB": (20, 200, 9_400)}

@@ -17,7 +17,7 @@ from grafana.generator.panels import (
     ranking,
 )
 from grafana.generator.queries import RANGE, STEP, count, month_projection, net_usd, ratio, usd
-from proxy.reports.report import ASSUMPTION
+from proxy.reporting.report import ASSUMPTION
 
 _BASELINE = "What the same requests would have cost if sent directly."
 _THIS_MONTH = "now/M"

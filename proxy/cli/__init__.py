@@ -1,4 +1,4 @@
-"""The `tokenthrift` command. Each subcommand is the `command` of the module with its name."""
+"""The `tokenthrift` command. A subcommand is the `command` of its module in `commands`."""
 
 import importlib
 
@@ -34,7 +34,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        command: click.Command = importlib.import_module(f"{__name__}.commands.{cmd_name}").command
         return command
 
 

@@ -1,12 +1,12 @@
-"""Where budgets and gates meet a request. proxy/budgets has the kinds that can say no."""
+"""Where budgets and gates meet a request. proxy/server/budgets has the kinds that can say no."""
 
 import msgspec
 
+from proxy.accounting.keepalive import KeepaliveTarget
 from proxy.http import Headers, Response, WholeResponse
 from proxy.ledger.record import CallRecord
-from proxy.planning.situation import Ceiling, Situation
+from proxy.planning.context import Ceiling, RequestContext
 from proxy.prompt.clients import Caller
-from proxy.settling.upkeep import Keeping
 
 
 class NotAdmittedError(Exception):
@@ -26,17 +26,17 @@ def thread_not_found() -> WholeResponse:
     return WholeResponse(404, Headers({"content-type": "application/json"}), body)
 
 
-class Ticket:
+class Reservation:
     """One request's leave to spend, from its arrival until it is booked. This one has no limits."""
 
-    async def admit(self, situation: Situation) -> Ceiling | None:
+    async def admit(self, context: RequestContext) -> Ceiling | None:
         """Raises `NotAdmittedError`."""
         return None
 
     async def admit_unread(self, body: bytes) -> None:
         """For a request that has no plan. Does nothing if it has been admitted already."""
 
-    async def admit_keepalive(self, keeping: Keeping) -> bool:
+    async def admit_keepalive(self, target: KeepaliveTarget) -> bool:
         return True
 
     def annotate(self, response: Response) -> Response:
@@ -56,5 +56,5 @@ class Admission:
         """Adds what the gateway knows of the caller, and the headers cannot say."""
         return caller
 
-    def ticket(self, caller: Caller) -> Ticket:
-        return Ticket()
+    def reservation(self, caller: Caller) -> Reservation:
+        return Reservation()

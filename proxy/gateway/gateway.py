@@ -8,35 +8,35 @@ from dataclasses import replace
 from functools import partial
 from urllib.parse import unquote
 
-from proxy.gateway.admission import Admission, NotAdmittedError, Ticket
-from proxy.gateway.bookkeeper import Bookkeeper
-from proxy.gateway.call import Call, unreachable, without_controls
-from proxy.gateway.exchange import Exchange, Services, planned, with_drop_block_beta
-from proxy.gateway.gate import WriteGate
+from proxy.accounting.account import CallAccount
+from proxy.gateway.admission import Admission, NotAdmittedError, Reservation
+from proxy.gateway.attempt import Call, unreachable, without_controls
+from proxy.gateway.context_tracker import ContextTracker
+from proxy.gateway.conversations import ConversationStore
+from proxy.gateway.dry_run import DryRun
+from proxy.gateway.handler import Exchange, Services, planned, with_drop_block_beta
+from proxy.gateway.hooks import CaptureHooks
 from proxy.gateway.housekeeping import Housekeeping
 from proxy.gateway.keepalives import Keepalives
-from proxy.gateway.lookout import Lookout
-from proxy.gateway.memory import Memory
+from proxy.gateway.ledger_writer import LedgerWriter
 from proxy.gateway.monitor import Monitor, Unmonitored
-from proxy.gateway.overloads import Overloads
-from proxy.gateway.rehearsal import Rehearsals
+from proxy.gateway.overload_tracker import OverloadTracker
 from proxy.gateway.rewriter import Rewriter
 from proxy.gateway.trim_log import TrimLog
-from proxy.gateway.witness import Witness
+from proxy.gateway.write_lock import CacheWriteLock
 from proxy.http import Clock, Request, Response, Transport, TransportError, error_response
 from proxy.ledger.record import CallRecord
 from proxy.offload import offload_if
-from proxy.planning.learning import note_arrival
+from proxy.planning.context import RequestContext
 from proxy.planning.routing import PINS
-from proxy.planning.situation import Situation
+from proxy.planning.updates import note_arrival
 from proxy.prompt.clients import Caller, Purpose, identify_caller, identify_purpose
 from proxy.prompt.prompt import Prompt
 from proxy.prompt.reader import LongReadError, PromptReader
 from proxy.prompt.render import can_drop_block, render
 from proxy.prompt.spans import UnreadableError, model_named_in
 from proxy.prompt.trims import Trimmed, as_sent
-from proxy.settling.account import CallAccount
-from proxy.storage.base import Store
+from proxy.storage.store import SqlStore
 from routing_rules.loader import RuleSet
 
 log = logging.getLogger(__name__)
@@ -56,23 +56,23 @@ class Gateway:
     def __init__(
         self,
         upstream: Transport,
-        store: Store,
+        store: SqlStore,
         rules: Callable[[], RuleSet],
         clock: Clock,
         on_record: Callable[[CallRecord], None],
         monitor: Monitor | None = None,
         admission: Admission | None = None,
         keeps_paths: bool = False,
-        witness: Witness | None = None,
+        witness: CaptureHooks | None = None,
     ) -> None:
         self._admission = admission or Admission()
         monitor = monitor or Unmonitored()
-        bookkeeper = Bookkeeper(store, clock, on_record, monitor)
-        memory = Memory(store, monitor)
+        ledger_writer = LedgerWriter(store, clock, on_record, monitor)
+        memory = ConversationStore(store, monitor)
         self._salt = store.salt
         self._rules = rules
         self._reader = PromptReader(store.salt)
-        self.housekeeping = Housekeeping(store, bookkeeper, memory.tenants, clock, monitor)
+        self.housekeeping = Housekeeping(store, ledger_writer, memory.tenants, clock, monitor)
         self._services = Services(
             upstream=upstream,
             clock=clock,
@@ -80,13 +80,13 @@ class Gateway:
             memory=memory,
             rewriter=Rewriter(store, monitor),
             trims=TrimLog(store, monitor),
-            gate=WriteGate(),
-            bookkeeper=bookkeeper,
-            keepalives=Keepalives(upstream, bookkeeper, memory, rules, clock, self._admission),
-            rehearsals=Rehearsals(),
-            overloads=Overloads(),
-            lookout=Lookout(memory, store.salt, keeps_paths),
-            witness=witness or Witness(),
+            gate=CacheWriteLock(),
+            ledger_writer=ledger_writer,
+            keepalives=Keepalives(upstream, ledger_writer, memory, rules, clock, self._admission),
+            rehearsals=DryRun(),
+            overloads=OverloadTracker(),
+            lookout=ContextTracker(memory, store.salt, keeps_paths),
+            witness=witness or CaptureHooks(),
         )
 
     async def send(self, request: Request) -> Response:
@@ -126,30 +126,37 @@ class Gateway:
         if caller.pin and caller.pin not in PINS:
             problem = f"the x-tokenthrift-tier header must be one of {', '.join(PINS)}"
             return error_response(400, "invalid_request_error", problem)
-        ticket = self._admission.ticket(caller)
+        reservation = self._admission.reservation(caller)
         try:
-            return ticket.annotate(await self._serve(request, body, caller, ticket, arrived))
+            return reservation.annotate(
+                await self._serve(request, body, caller, reservation, arrived)
+            )
         except BaseException as error:
-            ticket.release()
+            reservation.release()
             if isinstance(error, NotAdmittedError):
                 return error.response
             raise
 
     async def _serve(
-        self, request: Request, body: bytes, caller: Caller, ticket: Ticket, arrived: float
+        self,
+        request: Request,
+        body: bytes,
+        caller: Caller,
+        reservation: Reservation,
+        arrived: float,
     ) -> Response:
         prompt = await self._read(body, caller)
         if prompt is None:
-            return await self._send_unplanned(request, body, caller, ticket)
+            return await self._send_unplanned(request, body, caller, reservation)
         try:
-            exchange = await self._prepare(request, prompt, caller, ticket, arrived)
+            exchange = await self._prepare(request, prompt, caller, reservation, arrived)
         except NotAdmittedError:
             raise
         except Exception:
             log.exception("planning failed, so the request goes with no new changes")
             request = await self._as_it_would_be_sent(request, body)
             assert isinstance(request.body, bytes)
-            return await self._send_unplanned(request, request.body, caller, ticket)
+            return await self._send_unplanned(request, request.body, caller, reservation)
         return await exchange.run()
 
     async def _read(self, body: bytes, caller: Caller) -> Prompt | None:
@@ -162,13 +169,18 @@ class Gateway:
             return None
 
     async def _prepare(
-        self, request: Request, prompt: Prompt, caller: Caller, ticket: Ticket, arrived: float
+        self,
+        request: Request,
+        prompt: Prompt,
+        caller: Caller,
+        reservation: Reservation,
+        arrived: float,
     ) -> Exchange:
         services, memory = self._services, self._services.memory
         purpose = await _purpose(caller, prompt)
         tenant = await memory.tenant(caller.tenant)
         conversation, answered_by, purpose = await memory.recall(caller, purpose, prompt)
-        situation = Situation(
+        context = RequestContext(
             prompt=prompt,
             caller=caller,
             purpose=purpose,
@@ -181,18 +193,18 @@ class Gateway:
             arrived=arrived,
             now=services.clock(),
         )
-        situation.ceiling = await ticket.admit(situation)
-        await memory.learn_of_shared_prefix(situation)
-        situation = services.witness.arrives(situation)
-        note_arrival(situation)
-        rewritten = await services.rewriter.settle(situation)
-        trims = await services.trims.read(prompt, situation.now)
-        situation = replace(situation, rewrites=rewritten.all, trims=trims, now=services.clock())
-        situation, rewritten = services.witness.inherits(situation, rewritten)
-        first = await planned(situation)
+        context.ceiling = await reservation.admit(context)
+        await memory.learn_of_shared_prefix(context)
+        context = services.witness.arrives(context)
+        note_arrival(context)
+        rewritten = await services.rewriter.settle(context)
+        trims = await services.trims.read(prompt, context.now)
+        context = replace(context, rewrites=rewritten.all, trims=trims, now=services.clock())
+        context, rewritten = services.witness.inherits(context, rewritten)
+        first = await planned(context)
         if await services.gate.wait_for_writer(first):
-            first = await planned(replace(situation, now=services.clock()))
-        return Exchange(services, request, first, rewritten, ticket)
+            first = await planned(replace(context, now=services.clock()))
+        return Exchange(services, request, first, rewritten, reservation)
 
     async def _as_it_would_be_sent(self, request: Request, body: bytes) -> Request:
         """With what earlier requests have settled, and nothing new."""
@@ -214,17 +226,17 @@ class Gateway:
         return replace(request, headers=headers, body=body)
 
     async def _send_unplanned(
-        self, request: Request, body: bytes, caller: Caller, ticket: Ticket
+        self, request: Request, body: bytes, caller: Caller, reservation: Reservation
     ) -> Response:
-        await ticket.admit_unread(body)
+        await reservation.admit_unread(body)
         services, ruleset = self._services, self._rules_of(caller)
         account = CallAccount(caller, ruleset, model_named_in(body), services.clock())
 
         async def closed() -> None:
-            ticket.settle(account.record)
-            await services.bookkeeper.book(account, {})
+            reservation.settle(account.record)
+            await services.ledger_writer.book(account, {})
 
-        call = Call(account, services.clock, services.bookkeeper.note, closed)
+        call = Call(account, services.clock, services.ledger_writer.note, closed)
         forwarded = replace(request, headers=without_controls(request.headers))
         services.witness.sends(call, forwarded)
         await call.start(services.upstream, forwarded, None)

@@ -4,11 +4,12 @@ import asyncio
 import itertools
 from contextlib import suppress
 
-from proxy.gateway.bookkeeper import Bookkeeper
+from proxy.gateway.ledger_writer import LedgerWriter
 from proxy.gateway.monitor import Monitor
 from proxy.gateway.tenants import Tenants
 from proxy.http import Clock
-from proxy.storage.base import StorageError, Store
+from proxy.storage.base import StorageError
+from proxy.storage.store import SqlStore
 
 TICK_SECONDS = 0.2
 """Also the longest that a node goes without hearing of another's rewrite."""
@@ -17,10 +18,15 @@ _TICKS_PER_ROUND = 25
 
 class Housekeeping:
     def __init__(
-        self, store: Store, bookkeeper: Bookkeeper, tenants: Tenants, clock: Clock, monitor: Monitor
+        self,
+        store: SqlStore,
+        ledger_writer: LedgerWriter,
+        tenants: Tenants,
+        clock: Clock,
+        monitor: Monitor,
     ) -> None:
         self._store = store
-        self._bookkeeper = bookkeeper
+        self._ledger_writer = ledger_writer
         self._tenants = tenants
         self._clock = clock
         self._monitor = monitor
@@ -30,14 +36,14 @@ class Housekeeping:
             try:
                 await self._store.catch_up()
                 if tick % _TICKS_PER_ROUND == 0:
-                    self._bookkeeper.look_for_spooled()
+                    self._ledger_writer.look_for_spooled()
                     await self._tenants.merge(self._clock())
             except StorageError:
                 self._monitor.storage_failed()
             await asyncio.sleep(TICK_SECONDS)
 
     async def finish(self) -> None:
-        await self._bookkeeper.flush()
+        await self._ledger_writer.flush()
         with suppress(StorageError):
             await self._store.catch_up()
             await self._tenants.merge(self._clock())

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from proxy.gateway.admission import Admission, Ticket
-from proxy.gateway.bookkeeper import Bookkeeper
-from proxy.gateway.call import Call
-from proxy.gateway.memory import Memory, Succession
+from proxy.accounting.keepalive import KeepaliveAccount, KeepaliveTarget
+from proxy.gateway.admission import Admission, Reservation
+from proxy.gateway.attempt import Call
+from proxy.gateway.conversations import ConversationStore, Succession
+from proxy.gateway.ledger_writer import LedgerWriter
 from proxy.http import Clock, Request, Transport
 from proxy.offload import offload_if
+from proxy.planning.context import RequestContext
 from proxy.planning.keepalive import affordable, keepalive_usd
-from proxy.planning.situation import Situation
 from proxy.prompt.render import as_keepalive
-from proxy.settling.upkeep import KeepaliveAccount, Keeping
 from routing_rules.loader import RuleSet
 
 _TIMEOUT_SECONDS = 60
@@ -26,7 +26,7 @@ _INLINE_BYTES = 2**20
 
 
 class _Held(NamedTuple):
-    keeping: Keeping
+    target: KeepaliveTarget
     request: Request
     size: int
 
@@ -35,15 +35,15 @@ class Keepalives:
     def __init__(
         self,
         upstream: Transport,
-        bookkeeper: Bookkeeper,
-        memory: Memory,
+        ledger_writer: LedgerWriter,
+        memory: ConversationStore,
         rules: Callable[[], RuleSet],
         clock: Clock,
         admission: Admission,
     ) -> None:
         self._admission = admission
         self._upstream = upstream
-        self._bookkeeper = bookkeeper
+        self._ledger_writer = ledger_writer
         self._memory = memory
         self._rules = rules
         self._clock = clock
@@ -53,20 +53,20 @@ class Keepalives:
         self._queue: list[tuple[float, str, str]] = []
         self._slots = asyncio.Semaphore(_AT_ONCE)
 
-    def follow(self, situation: Situation, model: str, sent: Request) -> None:
+    def follow(self, context: RequestContext, model: str, sent: Request) -> None:
         """Take over the plan that an answered request has left on its conversation's leases."""
-        conversation = situation.conversation
-        if succession := Succession.of(situation):
+        conversation = context.conversation
+        if succession := Succession.of(context):
             self._drop_superseded(succession)
         candidates = list(self._release(conversation.id).values())
         if (lease := conversation.leases.get(model)) and isinstance(sent.body, bytes):
-            keeping = Keeping(
-                situation.caller, situation.tenant, conversation, situation.requested, model, lease
+            target = KeepaliveTarget(
+                context.caller, context.tenant, conversation, context.requested, model, lease
             )
-            candidates.append(_Held(keeping, sent, len(sent.body) + _STATE_BYTES))
+            candidates.append(_Held(target, sent, len(sent.body) + _STATE_BYTES))
         for held in candidates:
             self._hold(held)
-        budget = situation.rules.cache.keepalive.max_memory_mb * 2**20
+        budget = context.rules.cache.keepalive.max_memory_mb * 2**20
         while self._held_bytes > budget:
             self._release(next(iter(self._held)))
 
@@ -74,10 +74,10 @@ class Keepalives:
         while self._queue:
             due, conversation, model = self._queue[0]
             held = self._held.get(conversation, {}).get(model)
-            if held and held.keeping.due == due:
+            if held and held.target.due == due:
                 return due
             heapq.heappop(self._queue)
-            if held and held.keeping.due is None:
+            if held and held.target.due is None:
                 self._forget(held)
         return None
 
@@ -92,27 +92,27 @@ class Keepalives:
 
     async def _send(self, held: _Held) -> None:
         async with self._slots:
-            keeping, request = held.keeping, held.request
+            target, request = held.target, held.request
             assert isinstance(request.body, bytes)
             body = await offload_if(held.size > _INLINE_BYTES, partial(as_keepalive, request.body))
-            is_ours, now = await self._memory.is_still_ours(keeping), self._clock()
+            is_ours, now = await self._memory.is_still_ours(target), self._clock()
             if not is_ours:
                 self._forget(held)
                 return
-            ruleset = (keeping.caller.own_rules or self._rules)()
-            if keeping.due is None or keeping.due > now:
+            ruleset = (target.caller.own_rules or self._rules)()
+            if target.due is None or target.due > now:
                 return
-            ticket = self._admission.ticket(keeping.caller)
-            is_wanted = _still_wanted(keeping, ruleset, now)
+            reservation = self._admission.reservation(target.caller)
+            is_wanted = _still_wanted(target, ruleset, now)
             # The conversation may move on while the budget is being asked.
-            if not (is_wanted and await ticket.admit_keepalive(keeping)) or keeping.due is None:
-                ticket.release()
-                keeping.lease.planned = 0
+            if not (is_wanted and await reservation.admit_keepalive(target)) or target.due is None:
+                reservation.release()
+                target.lease.planned = 0
                 self._forget(held)
                 return
-            account = KeepaliveAccount(keeping, ruleset, now)
-            closed = partial(self._closed, held, account, ticket)
-            call = Call(account, self._clock, self._bookkeeper.note, closed)
+            account = KeepaliveAccount(target, ruleset, now)
+            closed = partial(self._closed, held, account, reservation)
+            call = Call(account, self._clock, self._ledger_writer.note, closed)
             try:
                 async with asyncio.timeout(_TIMEOUT_SECONDS):
                     await call.start(
@@ -122,29 +122,31 @@ class Keepalives:
             except TimeoutError:
                 pass  # It has been booked as incomplete, which stops the rest.
 
-    async def _closed(self, held: _Held, account: KeepaliveAccount, ticket: Ticket) -> None:
-        ticket.settle(account.record)
-        keeping = held.keeping
-        if (due := keeping.due) is not None:
-            heapq.heappush(self._queue, (due, keeping.conversation.id, keeping.model))
+    async def _closed(
+        self, held: _Held, account: KeepaliveAccount, reservation: Reservation
+    ) -> None:
+        reservation.settle(account.record)
+        target = held.target
+        if (due := target.due) is not None:
+            heapq.heappush(self._queue, (due, target.conversation.id, target.model))
         else:
             self._forget(held)
-        await self._bookkeeper.book(
-            account, self._memory.snapshot(keeping.tenant, keeping.conversation)
+        await self._ledger_writer.book(
+            account, self._memory.snapshot(target.tenant, target.conversation)
         )
 
     def _hold(self, held: _Held) -> None:
-        keeping = held.keeping
-        if (due := keeping.due) is not None:
-            by_model = self._held.setdefault(keeping.conversation.id, {})
-            if earlier := by_model.get(keeping.model):
+        target = held.target
+        if (due := target.due) is not None:
+            by_model = self._held.setdefault(target.conversation.id, {})
+            if earlier := by_model.get(target.model):
                 self._held_bytes -= earlier.size
-            by_model[keeping.model] = held
+            by_model[target.model] = held
             self._held_bytes += held.size
-            heapq.heappush(self._queue, (due, keeping.conversation.id, keeping.model))
+            heapq.heappush(self._queue, (due, target.conversation.id, target.model))
 
     def _forget(self, held: _Held) -> None:
-        conversation, model = held.keeping.conversation.id, held.keeping.model
+        conversation, model = held.target.conversation.id, held.target.model
         by_model = self._held.get(conversation, {})
         if by_model.get(model) is held:
             self._held_bytes -= by_model.pop(model).size
@@ -158,22 +160,22 @@ class Keepalives:
 
     def _drop_superseded(self, succession: Succession) -> None:
         for by_model in list(self._held.values()):
-            other = next(iter(by_model.values())).keeping.conversation
+            other = next(iter(by_model.values())).target.conversation
             if succession.leaves_behind(other):
                 self._release(other.id)
 
 
-def _still_wanted(keeping: Keeping, ruleset: RuleSet, now: float) -> bool:
+def _still_wanted(target: KeepaliveTarget, ruleset: RuleSet, now: float) -> bool:
     """The rules may have been edited since the plan, and the machine may have slept."""
-    caps, lease = ruleset.rules.cache.keepalive, keeping.lease
-    model = ruleset.catalogue.get(keeping.model)
+    caps, lease = ruleset.rules.cache.keepalive, target.lease
+    model = ruleset.catalogue.get(target.model)
     read_usd = keepalive_usd(model, lease) if model else 0.0
     return (
         caps.enabled
-        and (caps.policy == "fixed" or affordable(keeping.tenant, lease, read_usd) > 0)
+        and (caps.policy == "fixed" or affordable(target.tenant, lease, read_usd) > 0)
         and not ruleset.rules.observe
         and lease.sent < caps.max_count
         and lease.spent_usd < caps.max_usd
         and now < lease.renewed_at + lease.ttl
-        and not keeping.tenant.guard.is_resting("cache_lifetime", keeping.requested, now)
+        and not target.tenant.guard.is_cooling_down("cache_lifetime", target.requested, now)
     )

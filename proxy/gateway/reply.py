@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
+from proxy.accounting.receipt import Receipt
 from proxy.http import Response, TransportError, error_body
 from proxy.ledger.record import Usage
 from proxy.limits import MAX_BODY_BYTES
 from proxy.prompt.spans import Splice, UnreadableError, members, readable, spliced
-from proxy.settling.receipt import Receipt
 
 _EVENT_OF_INTEREST = re.compile(rb"event: ?(message_start|message_delta|message_stop|error)\r?\n")
 _DATA = re.compile(rb"data: ?([^\r\n]*)")

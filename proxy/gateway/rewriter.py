@@ -11,12 +11,13 @@ from lru import LRU
 
 from proxy.gateway.monitor import Monitor
 from proxy.offload import Turns, offload_if
+from proxy.planning.context import RequestContext
 from proxy.planning.formats import Found, payloads_in, policy_for
-from proxy.planning.situation import Situation
 from proxy.prompt.blocks import salted_hash
 from proxy.prompt.prompt import Prompt
 from proxy.prompt.render import Rewrite
-from proxy.storage.base import RewriteRecord, StorageError, Store
+from proxy.storage.base import RewriteRecord, StorageError
+from proxy.storage.store import SqlStore
 from serializers import choose, reencode
 from serializers.tokens import estimate_tokens
 
@@ -58,7 +59,7 @@ class Rewritten(NamedTuple):
 
 
 class Rewriter:
-    def __init__(self, store: Store, monitor: Monitor) -> None:
+    def __init__(self, store: SqlStore, monitor: Monitor) -> None:
         self._store = store
         self._monitor = monitor
         self._records: LRU[bytes, _Known] = LRU(_REMEMBERED_RECORDS)
@@ -74,13 +75,13 @@ class Rewriter:
         await self._look_up(prompt, found, now, held)
         return [rewrite for _, rewrite in await self._apply(prompt, found, held)]
 
-    async def settle(self, situation: Situation) -> Rewritten:
+    async def settle(self, context: RequestContext) -> Rewritten:
         """Apply the records that exist, and decide for every payload that has none."""
-        prompt = situation.prompt
+        prompt = context.prompt
         found = list(payloads_in(prompt))
         held: _Held = {}
-        undecided = await self._look_up(prompt, found, situation.now, held)
-        won = await self._decide(situation, undecided, held) if undecided else set()
+        undecided = await self._look_up(prompt, found, context.now, held)
+        won = await self._decide(context, undecided, held) if undecided else set()
         rewritten = Rewritten([], {})
         for key, rewrite in await self._apply(prompt, found, held):
             is_retried = (
@@ -145,7 +146,7 @@ class Rewriter:
                 self._records[payload.key] = known
 
     async def _decide(
-        self, situation: Situation, undecided: list[Found], held: _Held
+        self, context: RequestContext, undecided: list[Found], held: _Held
     ) -> set[bytes]:
         """Returns the keys for which our proposal stands."""
         proposed: dict[bytes, RewriteRecord] = {}
@@ -157,9 +158,9 @@ class Rewriter:
                 continue
             proposed[payload.key] = _AS_IT_CAME
             size = payload.span[1] - payload.span[0]
-            if size <= room and (policy := policy_for(situation, block)):
+            if size <= room and (policy := policy_for(context, block)):
                 room -= size
-                text = situation.prompt.string_at(block, payload.span)
+                text = context.prompt.string_at(block, payload.span)
                 encoding = await offload_if(
                     len(text) > _INLINE_BYTES, partial(choose, text, policy)
                 )
@@ -170,12 +171,12 @@ class Rewriter:
                     literal = msgspec.json.encode(encoding.text)
                     outputs[payload.key] = _Output(literal, encoding.format, saved)
         try:
-            standing = await self._store.claim_rewrites(proposed, situation.now)
+            standing = await self._store.claim_rewrites(proposed, context.now)
         except StorageError as error:
             self._failed(error)
             standing = dict.fromkeys(proposed, _AS_IT_CAME)
         held.update(standing)
-        self._learn(situation.prompt, undecided, standing, situation.now)
+        self._learn(context.prompt, undecided, standing, context.now)
         won = {key for key in outputs if standing[key] == proposed[key]}
         self._outputs.update({key: outputs[key] for key in won})
         return won

@@ -7,7 +7,8 @@ from typing import TypeVar
 import msgspec
 
 from proxy.gateway.monitor import Monitor
-from proxy.storage.base import StorageError, Store
+from proxy.storage.base import StorageError
+from proxy.storage.store import SqlStore
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +16,9 @@ _VERSION = b"\x01"
 _Kind = TypeVar("_Kind")
 
 
-async def load(store: Store, monitor: Monitor, keys: Sequence[bytes]) -> dict[bytes, bytes] | None:
+async def load(
+    store: SqlStore, monitor: Monitor, keys: Sequence[bytes]
+) -> dict[bytes, bytes] | None:
     """None if the store could not be asked."""
     try:
         return await store.load_states(keys)

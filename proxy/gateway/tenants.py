@@ -15,7 +15,8 @@ from lru import LRU
 from proxy.gateway import states
 from proxy.gateway.monitor import Monitor
 from proxy.planning.state import Tenant
-from proxy.storage.base import State, Store
+from proxy.storage.base import State
+from proxy.storage.store import SqlStore
 
 REMEMBERED_TENANTS = 2_000
 
@@ -32,7 +33,7 @@ class _Known:
 
 
 class Tenants:
-    def __init__(self, store: Store, monitor: Monitor) -> None:
+    def __init__(self, store: SqlStore, monitor: Monitor) -> None:
         self._store = store
         self._monitor = monitor
         self._known: LRU[str, _Known] = LRU(REMEMBERED_TENANTS)

@@ -10,7 +10,8 @@ from proxy.gateway.monitor import Monitor
 from proxy.prompt.blocks import salted_hash
 from proxy.prompt.prompt import Prompt
 from proxy.prompt.trims import ENCODER, Trim, log_key
-from proxy.storage.base import RewriteRecord, StorageError, Store
+from proxy.storage.base import RewriteRecord, StorageError
+from proxy.storage.store import SqlStore
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ class _Log(NamedTuple):
 
 
 class TrimLog:
-    def __init__(self, store: Store, monitor: Monitor) -> None:
+    def __init__(self, store: SqlStore, monitor: Monitor) -> None:
         self._store = store
         self._monitor = monitor
         self._logs: LRU[str, _Log] = LRU(5_000)

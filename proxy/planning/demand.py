@@ -4,7 +4,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from proxy.ledger.record import Decision
-from proxy.planning.situation import AS_REQUESTED, Situation
+from proxy.planning.context import AS_REQUESTED, RequestContext
 from proxy.planning.state import Task
 from proxy.prompt.turn import in_tool_loop, trouble_in, typed_before, typed_now
 from routing_rules.classifier import Classification, classify
@@ -24,21 +24,21 @@ class Demand(NamedTuple):
     decision: Decision | None = None
 
 
-def demand_of(situation: Situation) -> Demand:
-    prompt, task = situation.prompt, situation.conversation.task
-    if situation.purpose.follows_parent:
+def demand_of(context: RequestContext) -> Demand:
+    prompt, task = context.prompt, context.conversation.task
+    if context.purpose.follows_parent:
         return Demand(task, is_new_turn=False)
     typed = typed_now(prompt)
     if not typed and not prompt.is_opening:
-        return Demand(task, is_new_turn=False, escalation=_escalation_in_loop(situation))
+        return Demand(task, is_new_turn=False, escalation=_escalation_in_loop(context))
 
-    rules, revision = situation.rules, situation.ruleset.revision
-    hinted = situation.purpose.task_class
+    rules, revision = context.rules, context.ruleset.revision
+    hinted = context.purpose.task_class
     if hinted:
         found = Classification(hinted, {hinted: 1.0}, "the client's hint", False, False)
     else:
-        found = classify(typed, typed_before(prompt), situation.ruleset.classifier)
-    floor = floor_for(rules, found, partial(facts_of, situation, typed=typed))
+        found = classify(typed, typed_before(prompt), context.ruleset.classifier)
+    floor = floor_for(rules, found, partial(facts_of, context, typed=typed))
     rank = AS_REQUESTED if floor.tier == "requested" else TIERS.index(floor.tier)
     name = floor.rule or CLASS_RULES[floor.task_class]
     if (
@@ -61,17 +61,15 @@ def demand_of(situation: Situation) -> Demand:
     )
 
 
-def facts_of(situation: Situation, task_class: TaskClass, typed: str) -> Facts:
-    prompt, headers = situation.prompt, situation.caller.headers
-    return Facts(
-        task_class, typed, headers, prompt.model, prompt.tool_names, situation.prompt_tokens
-    )
+def facts_of(context: RequestContext, task_class: TaskClass, typed: str) -> Facts:
+    prompt, headers = context.prompt, context.caller.headers
+    return Facts(task_class, typed, headers, prompt.model, prompt.tool_names, context.prompt_tokens)
 
 
-def _escalation_in_loop(situation: Situation) -> Escalation:
+def _escalation_in_loop(context: RequestContext) -> Escalation:
     """Once for each run of failures of the stated length, so each model gets its own tries."""
-    limits = situation.rules.routing.escalate_after
-    trouble = trouble_in(situation.prompt)
+    limits = context.rules.routing.escalate_after
+    trouble = trouble_in(context.prompt)
     if trouble.failed_rounds and trouble.failed_rounds % limits.failed_rounds == 0:
         blind = trouble.blind_retries >= limits.blind_retries
         return "blind_retry" if blind else "failing_tools"

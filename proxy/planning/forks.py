@@ -7,7 +7,7 @@ is told apart by what else it shows, and one that shows nothing is found out by 
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from proxy.planning.state import Conversation, Outline
+from proxy.planning.state import Conversation, PromptSummary
 from proxy.prompt.clients import Caller, request_class
 from proxy.prompt.prompt import FIRST_MESSAGE, Prompt
 from proxy.prompt.turn import in_tool_loop, trouble_in, typed_now
@@ -53,7 +53,7 @@ def branch_of(conversation: Conversation, new_id: str) -> Conversation:
     return copy
 
 
-def shares_prefix(prompt: Prompt, last: Outline) -> bool:
+def shares_prefix(prompt: Prompt, last: PromptSummary) -> bool:
     """Whether a request with a conversation's history can also read that conversation's cache."""
     return (
         not prompt.thread
@@ -94,7 +94,7 @@ def _has_known_opening(prompt: Prompt) -> bool:
     )
 
 
-def _caches_nothing_new(prompt: Prompt, last: Outline) -> bool:
+def _caches_nothing_new(prompt: Prompt, last: PromptSummary) -> bool:
     """A client does not pay to cache a question that it will never send again."""
     if not prompt.client_markers:
         return False

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from proxy.planning.situation import Situation
+from proxy.planning.context import RequestContext
 from proxy.prompt.blocks import Payload
 from proxy.prompt.prompt import Prompt
 from proxy.prompt.turn import tool_called
@@ -21,16 +21,16 @@ def payloads_in(prompt: Prompt) -> Iterator[Found]:
             yield Found(number, payload)
 
 
-def policy_for(situation: Situation, block: int) -> Policy | None:
+def policy_for(context: RequestContext, block: int) -> Policy | None:
     """None leaves it as it is, for good."""
-    prompt, formats = situation.prompt, situation.rules.formats
+    prompt, formats = context.prompt, context.rules.formats
     if (
-        not (formats.enabled and situation.rules.rewrites)
-        or situation.rules.observe
+        not (formats.enabled and context.rules.rewrites)
+        or context.rules.observe
         or block < prompt.starts[prompt.newest_turn]  # It has been upstream in this form.
-        or situation.purpose.role == "safety_check"
-        or situation.known(situation.requested) is None
-        or not situation.may_use("formats")
+        or context.purpose.role == "safety_check"
+        or context.known(context.requested) is None
+        or not context.may_use("formats")
     ):
         return None
     if prompt.blocks[block].kind == "text":

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from proxy.ledger.record import Usage
+from proxy.planning.context import RequestContext
 from proxy.planning.lifetime import write_price
 from proxy.planning.prices import usage_usd
-from proxy.planning.situation import Situation
 from proxy.prompt.blocks import ONE_HOUR
 from proxy.prompt.clients import compaction_window
 from routing_rules.catalogue import Model
@@ -25,69 +25,69 @@ class Prospect(NamedTuple):
 
 
 def expected_terms(
-    situation: Situation, chosen: Prospect, prospects: Sequence[Prospect]
+    context: RequestContext, chosen: Prospect, prospects: Sequence[Prospect]
 ) -> dict[str, float]:
     """`prospects` are all the models that a later turn might use, weakest first."""
     terms = {"this request": usage_usd(chosen.model, chosen.usage)}
-    terms["rest of the turn"] = _turn_usd(situation, chosen)
-    if _turns_left(situation):
+    terms["rest of the turn"] = _turn_usd(context, chosen)
+    if _turns_left(context):
         strongest = prospects[-1]
         terms["catching up other models later"] = sum(
-            _catch_up_usd(situation, other, strongest) for other in prospects if other is not chosen
+            _catch_up_usd(context, other, strongest) for other in prospects if other is not chosen
         )
-    if situation.purpose.role == "main":
-        terms["forks"] = _forks_usd(situation, chosen)
-        terms["compaction"] = _compaction_usd(situation, chosen, prospects)
+    if context.purpose.role == "main":
+        terms["forks"] = _forks_usd(context, chosen)
+        terms["compaction"] = _compaction_usd(context, chosen, prospects)
     return terms
 
 
-def compaction_models(situation: Situation, usable: Sequence[Model], floor: int = 0) -> list[Model]:
+def compaction_models(
+    context: RequestContext, usable: Sequence[Model], floor: int = 0
+) -> list[Model]:
     """Of the usable models, weakest first, those that may write a summary."""
-    requested = situation.known(situation.requested)
-    if requested and situation.rules.routing.compaction == "requested":
+    requested = context.known(context.requested)
+    if requested and context.rules.routing.compaction == "requested":
         return [requested]
     lowest = max(floor, TIERS.index("sonnet"))
-    return [model for model in usable if situation.rank(model) >= lowest] or [usable[-1]]
+    return [model for model in usable if context.rank(model) >= lowest] or [usable[-1]]
 
 
-def chance_of_needing(situation: Situation, model: Model) -> float:
+def chance_of_needing(context: RequestContext, model: Model) -> float:
     """That some later turn has this model's tier as its floor."""
-    expected = _turns_left(situation) * _floor_share(situation, model)
+    expected = _turns_left(context) * _floor_share(context, model)
     return expected / (1 + expected)
 
 
-def requests_until_needed(situation: Situation, model: Model) -> float:
-    outlook = situation.outlook
-    turns = 1 / (_floor_share(situation, model) + 1 / (1 + _turns_left(situation)))
-    return turns * outlook.requests_per_turn
+def requests_until_needed(context: RequestContext, model: Model) -> float:
+    projection = context.projection
+    turns = 1 / (_floor_share(context, model) + 1 / (1 + _turns_left(context)))
+    return turns * projection.requests_per_turn
 
 
-def _floor_share(situation: Situation, model: Model) -> float:
-    rank = situation.rank(model)
+def _floor_share(context: RequestContext, model: Model) -> float:
+    rank = context.rank(model)
     # A turn that needs more than the client asked for gets what it asked for.
-    last = len(TIERS) if model is situation.known(situation.requested) else rank + 1
-    return sum(situation.outlook.floor_share(floor) for floor in range(rank, last))
+    last = len(TIERS) if model is context.known(context.requested) else rank + 1
+    return sum(context.projection.floor_share(floor) for floor in range(rank, last))
 
 
-def _turns_left(situation: Situation) -> float:
-    return situation.outlook.turns_left if situation.purpose.role == "main" else 0.0
+def _turns_left(context: RequestContext) -> float:
+    return context.projection.turns_left if context.purpose.role == "main" else 0.0
 
 
-def _requests_in_turn(situation: Situation) -> float:
-    conversation = situation.conversation
+def _requests_in_turn(context: RequestContext) -> float:
+    conversation = context.conversation
     # Recordings often hold tool calls without the tools' definitions.
-    has_tools = (
-        situation.prompt.tool_names or conversation.attended or any(conversation.gaps["tool"])
-    )
-    is_loop = has_tools and situation.purpose.role != "side_call"
-    return situation.outlook.requests_per_turn if is_loop else 1.0
+    has_tools = context.prompt.tool_names or conversation.attended or any(conversation.gaps["tool"])
+    is_loop = has_tools and context.purpose.role != "side_call"
+    return context.projection.requests_per_turn if is_loop else 1.0
 
 
-def _turn_usd(situation: Situation, prospect: Prospect) -> float:
+def _turn_usd(context: RequestContext, prospect: Prospect) -> float:
     """The turn's output, and its requests after the first."""
-    habits = situation.outlook.habits
-    requests = _requests_in_turn(situation)
-    growth, output = round(habits.growth.value), round(habits.output.value)
+    stats = context.projection.stats
+    requests = _requests_in_turn(context)
+    growth, output = round(stats.growth.value), round(stats.output.value)
     total = 0.0
     for point in _SAMPLE_POINTS:
         history = prospect.usage.prompt + round(growth * (requests - 1) * point)
@@ -102,52 +102,54 @@ def _turn_usd(situation: Situation, prospect: Prospect) -> float:
     return total / len(_SAMPLE_POINTS)
 
 
-def _added_in_turn(situation: Situation) -> float:
-    return (_requests_in_turn(situation) - 1) * situation.outlook.habits.growth.value
+def _added_in_turn(context: RequestContext) -> float:
+    return (_requests_in_turn(context) - 1) * context.projection.stats.growth.value
 
 
-def _behind_usd(situation: Situation, other: Prospect) -> float:
+def _behind_usd(context: RequestContext, other: Prospect) -> float:
     """What a model that does not serve this turn will have to write when it is next used."""
-    behind = other.usage.prompt - other.usage.cache_read + _added_in_turn(situation)
+    behind = other.usage.prompt - other.usage.cache_read + _added_in_turn(context)
     return behind * write_price(other.model.prices_at(other.usage.prompt), other.ttl)
 
 
-def _read_after_turn_usd(situation: Situation, prospect: Prospect) -> float:
-    tokens = prospect.usage.prompt + round(_added_in_turn(situation))
+def _read_after_turn_usd(context: RequestContext, prospect: Prospect) -> float:
+    tokens = prospect.usage.prompt + round(_added_in_turn(context))
     usage = Usage(cache_read=tokens) if prospect.ttl else Usage(input=tokens)
     return usage_usd(prospect.model, usage)
 
 
-def _forks_usd(situation: Situation, chosen: Prospect) -> float:
+def _forks_usd(context: RequestContext, chosen: Prospect) -> float:
     """Forks follow this turn's model, and each reads the whole conversation."""
-    return situation.outlook.habits.forks.value * _read_after_turn_usd(situation, chosen)
+    return context.projection.stats.forks.value * _read_after_turn_usd(context, chosen)
 
 
-def _compaction_usd(situation: Situation, chosen: Prospect, prospects: Sequence[Prospect]) -> float:
+def _compaction_usd(
+    context: RequestContext, chosen: Prospect, prospects: Sequence[Prospect]
+) -> float:
     """A compaction that comes before any turn has warmed the cache of a model that may write it."""
-    allowed = compaction_models(situation, [prospect.model for prospect in prospects])
+    allowed = compaction_models(context, [prospect.model for prospect in prospects])
     usd = min(
-        _read_after_turn_usd(situation, prospect)
-        + (_behind_usd(situation, prospect) if prospect is not chosen and prospect.ttl else 0.0)
+        _read_after_turn_usd(context, prospect)
+        + (_behind_usd(context, prospect) if prospect is not chosen and prospect.ttl else 0.0)
         for prospect in prospects
         if prospect.model in allowed
     )
-    room = compaction_window(situation.caller, prospects[-1].model) - situation.prompt_tokens
-    fills = _added_in_turn(situation) / max(room, 1)
-    per_turn = min(max(situation.outlook.habits.compactions.value, fills), 1.0)
-    warmed = sum(_floor_share(situation, model) for model in allowed)
-    ends = 1 / (1 + _turns_left(situation))
+    room = compaction_window(context.caller, prospects[-1].model) - context.prompt_tokens
+    fills = _added_in_turn(context) / max(room, 1)
+    per_turn = min(max(context.projection.stats.compactions.value, fills), 1.0)
+    warmed = sum(_floor_share(context, model) for model in allowed)
+    ends = 1 / (1 + _turns_left(context))
     return usd * per_turn / (per_turn + (1 - per_turn) * (warmed + ends))
 
 
-def _catch_up_usd(situation: Situation, other: Prospect, strongest: Prospect) -> float:
+def _catch_up_usd(context: RequestContext, other: Prospect, strongest: Prospect) -> float:
     """What it costs later that this turn is not in another model's cache."""
     if not other.ttl:
         return 0.0
-    catching_up = chance_of_needing(situation, other.model) * _behind_usd(situation, other)
+    catching_up = chance_of_needing(context, other.model) * _behind_usd(context, other)
     if other is strongest:
         return catching_up
     # A weaker model is never required, so at worst its savings are forgone.
-    turns = _turns_left(situation) * _floor_share(situation, other.model)
-    forgone = turns * (_turn_usd(situation, strongest) - _turn_usd(situation, other))
+    turns = _turns_left(context) * _floor_share(context, other.model)
+    forgone = turns * (_turn_usd(context, strongest) - _turn_usd(context, other))
     return min(catching_up, max(forgone, 0.0))

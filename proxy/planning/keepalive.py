@@ -4,13 +4,13 @@ import sys
 from dataclasses import replace
 
 from proxy.ledger.record import Decision, Option, Usage
-from proxy.planning.habits import Wait
+from proxy.planning.context import RequestContext
 from proxy.planning.horizon import chance_of_needing, requests_until_needed
-from proxy.planning.lifetime import KEEPALIVE_INTERVAL, best_vigil, write_price
-from proxy.planning.outlook import Outlook
+from proxy.planning.lifetime import KEEPALIVE_INTERVAL, best_keepalive_plan, write_price
 from proxy.planning.prices import usage_usd
-from proxy.planning.situation import Situation
+from proxy.planning.projection import Projection
 from proxy.planning.state import Lease, Tenant
+from proxy.planning.traffic_stats import Wait
 from proxy.prompt.needs import keepalive_obstacle
 from routing_rules.catalogue import Model
 from routing_rules.schema import Rules
@@ -22,16 +22,16 @@ _HOURLY_ALLOWANCE_USD = 0.02
 _HOURLY_LOSS_SHARE = 0.005
 
 
-def never_kept_because(situation: Situation) -> str | None:
-    if situation.rules.observe or not situation.rules.cache.keepalive.enabled:
+def never_kept_because(context: RequestContext) -> str | None:
+    if context.rules.observe or not context.rules.cache.keepalive.enabled:
         return "the rules turn them off"
-    if situation.caller.subscription:
+    if context.caller.subscription:
         return "a subscription login"
-    if situation.purpose.role not in ("main", "subagent"):
+    if context.purpose.role not in ("main", "subagent"):
         return "a call that nothing follows"
-    if not situation.may_use("cache_lifetime"):
+    if not context.may_use("cache_lifetime"):
         return "bypassed or resting"
-    return keepalive_obstacle(situation.prompt)
+    return keepalive_obstacle(context.prompt)
 
 
 def keepalive_limit(rules: Rules, read_usd: float, lease: Lease | None = None) -> int:
@@ -62,67 +62,67 @@ def due_at(lease: Lease) -> float:
     return lease.renewed_at + KEEPALIVE_INTERVAL[lease.ttl]
 
 
-def plan_keepalives(situation: Situation, current: Model, wait: Wait) -> list[Decision]:
+def plan_keepalives(context: RequestContext, current: Model, wait: Wait) -> list[Decision]:
     """Sets `planned` on each of the conversation's leases, and drops those that are of no use."""
-    if situation.purpose.role == "fork":
+    if context.purpose.role == "fork":
         return []
-    leases = situation.conversation.leases
-    reason = never_kept_because(situation)
-    if situation.purpose.role == "subagent" and wait == "turn":
+    leases = context.conversation.leases
+    reason = never_kept_because(context)
+    if context.purpose.role == "subagent" and wait == "turn":
         reason = "a finished subagent"
     if reason:
         leases.clear()
-        return [Decision("keepalive", "none", reason)] if situation.conversation.attended else []
+        return [Decision("keepalive", "none", reason)] if context.conversation.attended else []
     # The plan's own outlook is from before the reply, and only partly worked out.
-    situation, conversation = replace(situation), situation.conversation
-    situation.outlook = Outlook(
-        situation.tenant.habits(conversation), conversation, conversation.age
+    context, conversation = replace(context), context.conversation
+    context.projection = Projection(
+        context.tenant.stats(conversation), conversation, conversation.age
     )
     decisions = []
     for model_id, lease in list(leases.items()):
-        model = situation.known(model_id)
+        model = context.known(model_id)
         is_detour = model_id != current.id
-        expired = lease.renewed_at + lease.ttl <= situation.now
-        if not model or expired or (is_detour and not _is_way_back(situation, model, current)):
+        expired = lease.renewed_at + lease.ttl <= context.now
+        if not model or expired or (is_detour and not _is_way_back(context, model, current)):
             del leases[model_id]
             continue
-        decision = _plan_one(situation, model, lease, wait, is_detour)
+        decision = _plan_one(context, model, lease, wait, is_detour)
         if lease.planned:
             decisions.append(decision)
     return decisions
 
 
-def _is_way_back(situation: Situation, model: Model, current: Model) -> bool:
+def _is_way_back(context: RequestContext, model: Model, current: Model) -> bool:
     """A model that the client itself has left is one that no later turn can be routed to."""
-    requested = situation.known(situation.requested) or current
-    is_allowed = situation.rank(model) <= situation.rank(requested)
-    is_stronger = situation.rank(model) > situation.rank(current)
-    return is_stronger and (is_allowed or situation.prompt.model.lower() == AUTO)
+    requested = context.known(context.requested) or current
+    is_allowed = context.rank(model) <= context.rank(requested)
+    is_stronger = context.rank(model) > context.rank(current)
+    return is_stronger and (is_allowed or context.prompt.model.lower() == AUTO)
 
 
 def _plan_one(
-    situation: Situation, model: Model, lease: Lease, wait: Wait, is_detour: bool
+    context: RequestContext, model: Model, lease: Lease, wait: Wait, is_detour: bool
 ) -> Decision:
     read_usd = keepalive_usd(model, lease)
     interval = KEEPALIVE_INTERVAL[lease.ttl]
-    lease.planned = limit = keepalive_limit(situation.rules, read_usd, lease)
-    if situation.rules.cache.keepalive.policy == "fixed":
+    lease.planned = limit = keepalive_limit(context.rules, read_usd, lease)
+    if context.rules.cache.keepalive.policy == "fixed":
         return Decision("keepalive", f"up to {limit} on {model.id}", "the rules fix it")
-    limit = min(limit, affordable(situation.tenant, lease, read_usd))
+    limit = min(limit, affordable(context.tenant, lease, read_usd))
     prices = model.prices_at(lease.tokens)
     rewrite_usd = lease.tokens * (write_price(prices, lease.ttl) - prices.cache_read)
     if is_detour:
-        detour_seconds = requests_until_needed(situation, model) * _SECONDS_PER_REQUEST
-        rewrite_usd *= chance_of_needing(situation, model)
+        detour_seconds = requests_until_needed(context, model) * _SECONDS_PER_REQUEST
+        rewrite_usd *= chance_of_needing(context, model)
         rewrite_usd -= read_usd * detour_seconds / interval
-    vigil = best_vigil(
-        situation.outlook,
+    vigil = best_keepalive_plan(
+        context.projection,
         wait,
         ttl=lease.ttl,
         read_usd=read_usd,
         rewrite_usd=rewrite_usd,
         limit=limit,
-        head_start=situation.conversation.last_at - lease.renewed_at,
+        head_start=context.conversation.last_at - lease.renewed_at,
     )
     lease.planned = vigil.calls
     choice = f"up to {vigil.calls} on {model.id}"

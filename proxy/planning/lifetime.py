@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from proxy.planning.habits import Wait
-from proxy.planning.outlook import WAITS, Outlook
+from proxy.planning.projection import WAITS, Projection
+from proxy.planning.traffic_stats import Wait
 from proxy.prompt.blocks import FIVE_MINUTES, ONE_HOUR
 from routing_rules.catalogue import Prices
 
@@ -15,7 +15,7 @@ _TRUST_IN_PAUSES = 0.75
 the next cold moment, when more is known. So pauses that are only foreseen count for less."""
 
 
-class Vigil(NamedTuple):
+class KeepalivePlan(NamedTuple):
     """The best number of keep-alives for one pause, and what the pause is then expected to cost."""
 
     calls: int
@@ -27,8 +27,8 @@ def write_price(prices: Prices, ttl: int) -> float:
     return prices.cache_write_1h if ttl == ONE_HOUR else prices.cache_write_5m
 
 
-def best_vigil(
-    outlook: Outlook,
+def best_keepalive_plan(
+    projection: Projection,
     wait: Wait,
     *,
     ttl: int,
@@ -36,13 +36,13 @@ def best_vigil(
     rewrite_usd: float,
     limit: int,
     head_start: float = 0.0,
-) -> Vigil:
+) -> KeepalivePlan:
     """`head_start` is how long before the pause began the entry was last renewed."""
-    lasting, useful = outlook.survival(wait)
+    lasting, useful = projection.survival(wait)
     interval = KEEPALIVE_INTERVAL[ttl]
     unkept = rewrite_usd * useful.at(ttl - head_start)
     unavoidable = rewrite_usd * useful.at(limit * interval - head_start + ttl)
-    best, reads = Vigil(0, unkept, unkept), 0.0
+    best, reads = KeepalivePlan(0, unkept, unkept), 0.0
     for count in range(1, limit + 1):
         sent_at = count * interval - head_start
         reads += read_usd * lasting.at(sent_at)
@@ -50,19 +50,19 @@ def best_vigil(
             break
         usd = reads + rewrite_usd * useful.at(sent_at + ttl)
         if usd < best.usd:
-            best = Vigil(count, usd, unkept)
+            best = KeepalivePlan(count, usd, unkept)
     return best
 
 
 def later_cost(
-    outlook: Outlook, prices: Prices, ttl: int, tokens: int, keepalive_limit: int
+    projection: Projection, prices: Prices, ttl: int, tokens: int, keepalive_limit: int
 ) -> dict[str, float]:
     """What the rest of the conversation costs in the parts that depend on its TTL."""
     write = write_price(prices, ttl)
     per_token_and_request = sum(
-        outlook.share(wait)
-        * best_vigil(
-            outlook,
+        projection.share(wait)
+        * best_keepalive_plan(
+            projection,
             wait,
             ttl=ttl,
             read_usd=prices.cache_read,
@@ -71,8 +71,8 @@ def later_cost(
         ).usd
         for wait in WAITS
     )
-    left = outlook.requests_left
-    growth = outlook.habits.growth.value * left
+    left = projection.requests_left
+    growth = projection.stats.growth.value * left
     return {
         "later writes": growth * write,
         "pauses": per_token_and_request * (left + 1) * (tokens + growth) * _TRUST_IN_PAUSES,

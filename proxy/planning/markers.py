@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from proxy.planning.context import RequestContext
 from proxy.planning.sharing import BREAK_EVEN
-from proxy.planning.situation import Situation
 from proxy.prompt.blocks import FIVE_MINUTES
 from proxy.prompt.prompt import FIRST_MESSAGE, MAX_MARKERS, SYSTEM, Marker
 from proxy.prompt.turn import in_tool_loop
@@ -21,19 +21,19 @@ class Placement(NamedTuple):
     """What each of ours is for."""
 
 
-def place_markers(situation: Situation, model: Model) -> Placement:
-    prompt = situation.prompt
+def place_markers(context: RequestContext, model: Model) -> Placement:
+    prompt = context.prompt
     markers = list(prompt.client_markers)
     added: list[str] = []
-    if not _may_mark(situation):
+    if not _may_mark(context):
         return Placement(prompt.client_markers)
-    for purpose, block in _wanted(situation, model, markers):
+    for purpose, block in _wanted(context, model, markers):
         if len(markers) >= MAX_MARKERS:
             break
         if block is None or any(marker.block == block for marker in markers):
             continue
         share = prompt.sizes[block] / max(prompt.tokens, 1)
-        too_small = situation.prompt_tokens * share * _SIZE_DOUBT < model.min_cacheable
+        too_small = context.prompt_tokens * share * _SIZE_DOUBT < model.min_cacheable
         if too_small and prompt.thread != "continue":
             continue
         # A longer lifetime may not follow a shorter one.
@@ -43,33 +43,33 @@ def place_markers(situation: Situation, model: Model) -> Placement:
     return Placement(tuple(sorted(markers, key=lambda marker: marker.block)), tuple(added))
 
 
-def _may_mark(situation: Situation) -> bool:
-    rules, conversation = situation.rules, situation.conversation
+def _may_mark(context: RequestContext) -> bool:
+    rules, conversation = context.rules, context.conversation
     # Under `observe`, a conversation that lives on our markers keeps them, or it would go cold.
     enabled = conversation.ever_marked if rules.observe else rules.cache.markers
-    return enabled and situation.prompt.markers_understood and situation.may_use("cache_markers")
+    return enabled and context.prompt.markers_understood and context.may_use("cache_markers")
 
 
 def _wanted(
-    situation: Situation, model: Model, markers: list[Marker]
+    context: RequestContext, model: Model, markers: list[Marker]
 ) -> Iterator[tuple[str, int | None]]:
     """Most valuable first. `markers` grows as the caller accepts them."""
-    prompt, conversation = situation.prompt, situation.conversation
+    prompt, conversation = context.prompt, context.conversation
     end = prompt.markable_at_or_before(len(prompt.blocks) - 1)
     if prompt.thread:
         # Markers on a thread's stored tools and system would take slots from every later turn.
-        known = prompt.thread == "create" or bool(situation.answered_by)
+        known = prompt.thread == "create" or bool(context.answered_by)
         if known and not markers and not conversation.client_ever_marked:
             yield "the end", end
         return
 
     client_marks_turn = any(m.block >= prompt.starts[prompt.newest_turn] for m in markers)
     client_marks_head = any(m.block < prompt.starts[FIRST_MESSAGE] for m in markers)
-    if not client_marks_turn and _end_will_be_read(situation):
+    if not client_marks_turn and _end_will_be_read(context):
         yield "the end", end
-    yield "the last entry, beyond lookback", _stranded_entry(situation, model, markers)
-    if not client_marks_turn and not situation.extends_last:
-        shared = situation.sharing.shared_end(situation.tenant, prompt, situation.now)
+    yield "the last entry, beyond lookback", _stranded_entry(context, model, markers)
+    if not client_marks_turn and not context.extends_last:
+        shared = context.sharing.shared_end(context.tenant, prompt, context.now)
         if shared is not None and all(shared > m.block for m in prompt.client_markers):
             yield "the shared prefix", shared
     if markers and not client_marks_head:
@@ -80,25 +80,25 @@ def _wanted(
                 yield purpose, block
 
 
-def _end_will_be_read(situation: Situation) -> bool:
-    if situation.purpose.role == "fork":
-        return in_tool_loop(situation.prompt)
-    if situation.purpose.role not in ("main", "subagent"):
+def _end_will_be_read(context: RequestContext) -> bool:
+    if context.purpose.role == "fork":
+        return in_tool_loop(context.prompt)
+    if context.purpose.role not in ("main", "subagent"):
         return False
-    if situation.extends_last:
+    if context.extends_last:
         return True
-    return situation.sharing.reuse_chance(situation.tenant, situation.prompt) >= BREAK_EVEN
+    return context.sharing.reuse_chance(context.tenant, context.prompt) >= BREAK_EVEN
 
 
-def _stranded_entry(situation: Situation, model: Model, markers: list[Marker]) -> int | None:
+def _stranded_entry(context: RequestContext, model: Model, markers: list[Marker]) -> int | None:
     """This conversation's warm entry, if no marker is near enough to find it."""
-    prompt = situation.prompt
-    entries = situation.conversation.footprints.get("actual", {}).get(model.id, [])
+    prompt = context.prompt
+    entries = context.conversation.footprints.get("actual", {}).get(model.id, [])
     for entry in reversed(entries):
         if (
-            entry.expires > situation.now
+            entry.expires > context.now
             and entry.block < len(prompt.blocks)
-            and situation.trimmed.prefix_key(entry.block) == entry.key
+            and context.trimmed.prefix_key(entry.block) == entry.key
         ):
             reached = any(entry.block in prompt.lookback(marker.block) for marker in markers)
             return None if reached or not prompt.blocks[entry.block].markable else entry.block

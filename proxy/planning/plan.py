@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from proxy.ledger.record import Decision, Lever, TrimEvent
 from proxy.planning.caching import CachePlan
+from proxy.planning.context import RequestContext
 from proxy.planning.demand import Demand
 from proxy.planning.routing import Route
-from proxy.planning.situation import Situation
 from proxy.prompt.trims import Trim
 from routing_rules.catalogue import Model
 
@@ -21,7 +21,7 @@ class Trimming(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    situation: Situation
+    context: RequestContext
     demand: Demand
     route: Route
     model: Model | None
@@ -32,7 +32,7 @@ class Plan:
 
     @property
     def is_routed(self) -> bool:
-        return self.route.model != self.situation.requested
+        return self.route.model != self.context.requested
 
     @property
     def changes(self) -> set[Lever]:
@@ -41,7 +41,7 @@ class Plan:
             "cache_markers": bool(self.cache.placement.added),
             "cache_lifetime": self.cache.raised,
             "trimming": self.trimming is not None,
-            "routing": self.is_routed and self.situation.prompt.thread != "continue",
+            "routing": self.is_routed and self.context.prompt.thread != "continue",
         }
         return {lever for lever, is_pulled in pulled.items() if is_pulled}
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from proxy.ledger.record import Decision, Option
 from proxy.planning.caching import plan_cache
+from proxy.planning.context import AS_REQUESTED, Ceiling, RequestContext
 from proxy.planning.demand import Demand, Escalation
 from proxy.planning.horizon import Prospect, compaction_models, expected_terms
 from proxy.planning.prices import usage_usd
-from proxy.planning.situation import AS_REQUESTED, Ceiling, Situation
 from proxy.prompt.needs import needs_of
 from proxy.prompt.prompt import FIRST_MESSAGE
 from proxy.prompt.turn import in_tool_loop
@@ -42,67 +42,65 @@ class _Floor(NamedTuple):
     escalation: Escalation = ""
 
 
-def choose_route(situation: Situation, demand: Demand) -> Route:
-    route = _uncapped_route(situation, demand)
-    return _capped(situation, route, situation.ceiling) if situation.ceiling else route
+def choose_route(context: RequestContext, demand: Demand) -> Route:
+    route = _uncapped_route(context, demand)
+    return _capped(context, route, context.ceiling) if context.ceiling else route
 
 
-def _capped(situation: Situation, route: Route, ceiling: Ceiling) -> Route:
+def _capped(context: RequestContext, route: Route, ceiling: Ceiling) -> Route:
     """A budget's cap overrides what the client and the rules prefer, but never what is safe."""
-    requested, chosen = situation.known(situation.requested), situation.known(route.model)
+    requested, chosen = context.known(context.requested), context.known(route.model)
     if (
         not (requested and chosen)
         or route.rule == "unknown-model"
-        or "routing" in situation.barred
-        or situation.prompt.thread == "continue"
-        or situation.purpose.role in ("safety_check", "compaction")
-        or any(block.kind == "opaque" for block in situation.prompt.blocks_of_turn())
+        or "routing" in context.barred
+        or context.prompt.thread == "continue"
+        or context.purpose.role in ("safety_check", "compaction")
+        or any(block.kind == "opaque" for block in context.prompt.blocks_of_turn())
     ):
         return route
     highest = ceiling.rank
-    if in_tool_loop(situation.prompt) and not situation.prompt.is_opening:
-        current = situation.known(situation.answered_by) or requested
-        highest = max(highest, situation.rank(current))
-    if situation.rank(chosen) <= highest:
+    if in_tool_loop(context.prompt) and not context.prompt.is_opening:
+        current = context.known(context.answered_by) or requested
+        highest = max(highest, context.rank(current))
+    if context.rank(chosen) <= highest:
         return route
-    usable, ruled_out = _candidates(situation, requested)
-    within = [model for model in usable if situation.rank(model) <= highest]
+    usable, ruled_out = _candidates(context, requested)
+    within = [model for model in usable if context.rank(model) <= highest]
     model = within[-1] if within else usable[0]
     reason = f"the budget {ceiling.budget} caps the tier at {TIERS[ceiling.rank]}"
     if not within:
         reason += ", and this is the lowest model that accepts the request"
-    name = situation.requested if model is requested else model.id
+    name = context.requested if model is requested else model.id
     return Route(name, "budget", reason, tuple(ruled_out))
 
 
-def _uncapped_route(situation: Situation, demand: Demand) -> Route:
-    if situation.prompt.thread == "continue":
-        model = situation.answered_by or situation.requested
+def _uncapped_route(context: RequestContext, demand: Demand) -> Route:
+    if context.prompt.thread == "continue":
+        model = context.answered_by or context.requested
         return Route(model, "thread", "a server-held thread keeps its model")
-    requested = situation.known(situation.requested)
-    if requested is None or (
-        requested.rank is None and requested.id not in _tier_models(situation)
-    ):
-        return Route(situation.requested, "unknown-model", "the catalogue does not rank this model")
+    requested = context.known(context.requested)
+    if requested is None or (requested.rank is None and requested.id not in _tier_models(context)):
+        return Route(context.requested, "unknown-model", "the catalogue does not rank this model")
     # An answer that we have no record of is taken to be the requested model's.
-    current = situation.known(situation.answered_by) or requested
-    if fixed := _not_routed_because(situation, demand):
+    current = context.known(context.answered_by) or requested
+    if fixed := _not_routed_because(context, demand):
         # `auto` may have taken a loop above the model that it stands for, and it finishes there.
         stays = (
-            situation.prompt.model.lower() == AUTO
+            context.prompt.model.lower() == AUTO
             and fixed[0] in ("bypass", "observe", "routing-off", "unread")
-            and situation.rank(current) > situation.rank(requested)
-            and in_tool_loop(situation.prompt)
+            and context.rank(current) > context.rank(requested)
+            and in_tool_loop(context.prompt)
         )
-        return Route(current.id if stays else situation.requested, *fixed)
+        return Route(current.id if stays else context.requested, *fixed)
 
-    usable, ruled_out = _candidates(situation, requested)
-    if situation.purpose.role == "compaction":
-        return _compaction_route(situation, usable, requested)
-    if situation.purpose.follows_parent and not situation.caller.pin:
-        return _fork_route(situation, usable, requested)
-    floor = _floor(situation, demand, situation.rank(current), situation.rank(usable[-1]))
-    allowed = [model for model in usable if situation.rank(model) >= floor.rank] or usable[-1:]
+    usable, ruled_out = _candidates(context, requested)
+    if context.purpose.role == "compaction":
+        return _compaction_route(context, usable, requested)
+    if context.purpose.follows_parent and not context.caller.pin:
+        return _fork_route(context, usable, requested)
+    floor = _floor(context, demand, context.rank(current), context.rank(usable[-1]))
+    allowed = [model for model in usable if context.rank(model) >= floor.rank] or usable[-1:]
     if floor.rank == AS_REQUESTED:
         allowed = [requested]
     elif not demand.is_new_turn and current in allowed:
@@ -111,82 +109,82 @@ def _uncapped_route(situation: Situation, demand: Demand) -> Route:
     chosen, reason = allowed[0], floor.reason
     options = ruled_out if demand.is_new_turn else []
     if len(allowed) > 1 and not floor.exact:
-        priced = _priced(situation, usable, allowed)
+        priced = _priced(context, usable, allowed)
         chosen = min(allowed, key=lambda model: priced[model.id].usd or 0.0)
         reason += ", then the cheapest over the expected rest of the conversation"
         options += [priced.get(m.id) or Option(m.id, note="below the floor") for m in usable]
-    name = situation.requested if chosen is requested else chosen.id
+    name = context.requested if chosen is requested else chosen.id
     return Route(name, floor.rule, reason, tuple(options), floor.escalation)
 
 
-def _fork_route(situation: Situation, usable: list[Model], requested: Model) -> Route:
+def _fork_route(context: RequestContext, usable: list[Model], requested: Model) -> Route:
     """The model with the longest cached prefix, or else the one that the conversation is on."""
-    current = situation.known(situation.conversation.model) or requested
-    hits = {model.id: plan_cache(situation, model).forecast.hit for model in usable}
+    current = context.known(context.conversation.model) or requested
+    hits = {model.id: plan_cache(context, model).forecast.hit for model in usable}
     chosen = max(usable, key=lambda model: (hits[model.id], model is current))
     reason = "a fork goes to the model that has its conversation cached"
-    if hits[chosen.id] < situation.prompt.starts[FIRST_MESSAGE]:
-        as_able = (model for model in usable if situation.rank(model) >= situation.rank(current))
+    if hits[chosen.id] < context.prompt.starts[FIRST_MESSAGE]:
+        as_able = (model for model in usable if context.rank(model) >= context.rank(current))
         chosen, reason = next(as_able, requested), "a fork goes to its conversation's model"
-    return Route(situation.requested if chosen is requested else chosen.id, "fork", reason)
+    return Route(context.requested if chosen is requested else chosen.id, "fork", reason)
 
 
-def _compaction_route(situation: Situation, usable: list[Model], requested: Model) -> Route:
+def _compaction_route(context: RequestContext, usable: list[Model], requested: Model) -> Route:
     """Prices the prompt alone, so that a warm model beats a cheaper one that is cold."""
-    task, pin = situation.conversation.task, situation.caller.pin
+    task, pin = context.conversation.task, context.caller.pin
     # A pin or a rule of the user's own says which models may see this conversation's work.
     by_user = PINS.index(pin) if pin else 0 if task.rule in CLASS_RULES.values() else task.floor
-    allowed = compaction_models(situation, usable, by_user)
-    costs = {model.id: usage_usd(model, plan_cache(situation, model).usage) for model in allowed}
+    allowed = compaction_models(context, usable, by_user)
+    costs = {model.id: usage_usd(model, plan_cache(context, model).usage) for model in allowed}
     chosen = min(allowed, key=lambda model: costs[model.id])
     options = tuple(Option(name, usd, {"this request": usd}) for name, usd in costs.items())
     reason = "the cheapest model from sonnet up, given what each has cached"
     return Route(
-        situation.requested if chosen is requested else chosen.id, "compaction", reason, options
+        context.requested if chosen is requested else chosen.id, "compaction", reason, options
     )
 
 
-def _not_routed_because(situation: Situation, demand: Demand) -> tuple[str, str] | None:
-    rules, role = situation.rules, situation.purpose.role
-    if situation.caller.bypass:
+def _not_routed_because(context: RequestContext, demand: Demand) -> tuple[str, str] | None:
+    rules, role = context.rules, context.purpose.role
+    if context.caller.bypass:
         return "bypass", "the request asks for no changes"
-    if situation.is_held_out:
+    if context.is_held_out:
         return "holdout", "this conversation goes through unchanged, for comparison"
-    if "routing" in situation.barred:
+    if "routing" in context.barred:
         return "fallback", "upstream did not serve the changed request"
-    if reason := _stays_for_its_role(situation):
+    if reason := _stays_for_its_role(context):
         return role.replace("_", "-"), reason
     if rules.observe:
         return "observe", "the rules make no changes"
-    if situation.caller.pin:
+    if context.caller.pin:
         return None
     if not rules.routing.enabled:
         return "routing-off", "the rules do not route"
-    if situation.prompt.thread:
+    if context.prompt.thread:
         return "thread", "a server-held thread could never move up again"
-    if demand.is_new_turn and situation.prompt.setting("max_tokens") == 0:
+    if demand.is_new_turn and context.prompt.setting("max_tokens") == 0:
         return "pre-warm", "the client is warming this model's cache"
-    if any(block.kind == "opaque" for block in situation.prompt.blocks_of_turn()):
+    if any(block.kind == "opaque" for block in context.prompt.blocks_of_turn()):
         return "unread", "part of the newest turn could not be read"
     # A turn that is under way finishes where it is, since moving it would lose more.
-    if demand.is_new_turn and not situation.may_use("routing"):
+    if demand.is_new_turn and not context.may_use("routing"):
         return "resting", "routing has been losing money on this traffic"
     return None
 
 
-def _stays_for_its_role(situation: Situation) -> str | None:
-    if situation.purpose.role == "safety_check":
+def _stays_for_its_role(context: RequestContext) -> str | None:
+    if context.purpose.role == "safety_check":
         return "this kind of call is never routed"
-    if situation.purpose.role != "compaction":
+    if context.purpose.role != "compaction":
         return None
-    if situation.rules.routing.compaction == "requested":
+    if context.rules.routing.compaction == "requested":
         return "the rules keep compaction on the requested model"
-    is_known = situation.conversation.outline is not None
+    is_known = context.conversation.outline is not None
     return None if is_known else "it does not extend a known conversation"
 
 
-def _floor(situation: Situation, demand: Demand, current: int, highest: int) -> _Floor:
-    task, pin = demand.task, situation.caller.pin
+def _floor(context: RequestContext, demand: Demand, current: int, highest: int) -> _Floor:
+    task, pin = demand.task, context.caller.pin
     if pin:
         floor = _Floor(PINS.index(pin), True, "pin", "the request pins its tier")
     else:
@@ -205,32 +203,32 @@ def _floor(situation: Situation, demand: Demand, current: int, highest: int) -> 
     return floor
 
 
-def _tier_models(situation: Situation) -> list[str]:
-    return list(dict.fromkeys(situation.rules.tiers[tier] for tier in TIERS))
+def _tier_models(context: RequestContext) -> list[str]:
+    return list(dict.fromkeys(context.rules.tiers[tier] for tier in TIERS))
 
 
-def _candidates(situation: Situation, requested: Model) -> tuple[list[Model], list[Option]]:
+def _candidates(context: RequestContext, requested: Model) -> tuple[list[Model], list[Option]]:
     """The models that would accept the request, weakest first, and why the others would not."""
-    prompt = situation.prompt
-    needs = needs_of(prompt, situation.caller.betas, round(situation.prompt_tokens * _SIZE_MARGIN))
-    ceiling = situation.rank(requested)
+    prompt = context.prompt
+    needs = needs_of(prompt, context.caller.betas, round(context.prompt_tokens * _SIZE_MARGIN))
+    ceiling = context.rank(requested)
     usable, ruled_out = [], []
-    for model in filter(None, map(situation.known, _tier_models(situation))):
-        own_rank = situation.rank(model) if model.rank is None else model.rank
+    for model in filter(None, map(context.known, _tier_models(context))):
+        own_rank = context.rank(model) if model.rank is None else model.rank
         is_below = own_rank < ceiling
         if model is requested or not (is_below or prompt.model.lower() == AUTO):
             continue
-        if obstacle := _obstacle(situation, model, requested, needs):
+        if obstacle := _obstacle(context, model, requested, needs):
             ruled_out.append(Option(model.id, note=obstacle))
         else:
             usable.append(model)
-    return sorted([*usable, requested], key=situation.rank), ruled_out
+    return sorted([*usable, requested], key=context.rank), ruled_out
 
 
-def _obstacle(situation: Situation, model: Model, requested: Model, needs: Needs) -> str | None:
-    if situation.tenant.guard.is_refused(model.id, situation.now):
+def _obstacle(context: RequestContext, model: Model, requested: Model, needs: Needs) -> str | None:
+    if context.tenant.guard.is_refused(model.id, context.now):
         return "resting, since upstream refused it"
-    if situation.caller.subscription and model.provider != requested.provider:
+    if context.caller.subscription and model.provider != requested.provider:
         return "a subscription does not pay for another provider"
     thinks_unasked = model.thinks_by_default and not requested.thinks_by_default
     if thinks_unasked and needs.thinking is None and needs.max_tokens < _ROOM_TO_THINK:
@@ -238,14 +236,16 @@ def _obstacle(situation: Situation, model: Model, requested: Model, needs: Needs
     return refusal(model, needs)
 
 
-def _priced(situation: Situation, usable: list[Model], allowed: list[Model]) -> dict[str, Option]:
-    plans = [(model, plan_cache(situation, model)) for model in usable]
+def _priced(
+    context: RequestContext, usable: list[Model], allowed: list[Model]
+) -> dict[str, Option]:
+    plans = [(model, plan_cache(context, model)) for model in usable]
     prospects = [
         Prospect(model, plan.usage, plan.ttl if model.cache_markers else 0) for model, plan in plans
     ]
     options = {}
     for prospect in prospects:
         if prospect.model in allowed:
-            terms = expected_terms(situation, prospect, prospects)
+            terms = expected_terms(context, prospect, prospects)
             options[prospect.model.id] = Option(prospect.model.id, sum(terms.values()), terms)
     return options

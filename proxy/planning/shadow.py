@@ -16,7 +16,7 @@ _REMEMBERED_ENTRIES = 30_000
 _Key = tuple[str, View, str, bytes]
 
 
-class Forecast(NamedTuple):
+class CacheForecast(NamedTuple):
     """How far a request reads and writes, in blocks."""
 
     model: str
@@ -32,7 +32,7 @@ class Forecast(NamedTuple):
         return self.model, self.hit, long_end, end
 
 
-class Ruler(NamedTuple):
+class BlockSizes(NamedTuple):
     """Turns blocks into billed tokens, between two known points: the read and the whole."""
 
     size_at: Callable[[int], float]
@@ -53,7 +53,7 @@ class Ruler(NamedTuple):
         return self.read + round((self.total - self.read) * fraction)
 
 
-def split(forecast: Forecast, ruler: Ruler, min_cacheable: int) -> Usage:
+def split(forecast: CacheForecast, ruler: BlockSizes, min_cacheable: int) -> Usage:
     """The prompt's tokens by price class."""
     _, _, long_end, end = forecast.shape
     read = ruler.read
@@ -67,7 +67,7 @@ def split(forecast: Forecast, ruler: Ruler, min_cacheable: int) -> Usage:
     return Usage(ruler.total - cached, read, cached - long, long - read)
 
 
-class Shadow:
+class ShadowCache:
     def __init__(self) -> None:
         self._entries: LRU[_Key, Entry] = LRU(_REMEMBERED_ENTRIES)
 
@@ -106,20 +106,20 @@ class Cache(NamedTuple):
 
     def forecast(
         self, prompt: Prompt, markers: Sequence[Marker], at: float, raising_rewrites: bool = False
-    ) -> Forecast:
+    ) -> CacheForecast:
         """With `raising_rewrites`, a 1-hour marker is assumed not to read a 5-minute entry."""
-        best = Forecast(self.model, markers)
+        best = CacheForecast(self.model, markers)
         for marker in reversed(markers):
             for block in prompt.lookback(marker.block):
                 if block <= best.hit:
                     break
                 entry = self.live(self.key_at(block), at)
                 if entry and not (raising_rewrites and entry.ttl < marker.ttl):
-                    best = Forecast(self.model, markers, block, entry.tokens)
+                    best = CacheForecast(self.model, markers, block, entry.tokens)
         return best
 
     def record(
-        self, forecast: Forecast, sizes: dict[int, int], started: float, now: float
+        self, forecast: CacheForecast, sizes: dict[int, int], started: float, now: float
     ) -> list[Entry]:
         """Renew what was read and add what was written. `sizes` has the cacheable blocks."""
         ttls = dict(forecast.markers)

@@ -2,8 +2,8 @@
 
 from lru import LRU
 
-from proxy.planning.habits import Mean
 from proxy.planning.state import Tenant
+from proxy.planning.traffic_stats import Mean
 from proxy.prompt.blocks import FIVE_MINUTES
 from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM, Prompt
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from proxy.planning.situation import Situation
+from proxy.planning.context import RequestContext
 from proxy.planning.state import Task
 from proxy.prompt.blocks import EDIT_TOOLS, THINKING
 from proxy.prompt.prompt import FIRST_MESSAGE, Prompt
@@ -16,9 +16,9 @@ from proxy.prompt.turn import in_tool_loop
 _CLEARING_EDITS = ("clear_tool_uses", "compact_")
 
 
-def repeats(situation: Situation, results: Sequence[Result]) -> list[tuple[bytes, bytes]]:
+def repeats(context: RequestContext, results: Sequence[Result]) -> list[tuple[bytes, bytes]]:
     """New results that say nothing new, each with the one that is still there in full."""
-    prompt, trimmed = situation.prompt, situation.trimmed
+    prompt, trimmed = context.prompt, context.trimmed
     # The provider could clear the target, and we would never know.
     if any(edit in repr(prompt.setting("context_management")) for edit in _CLEARING_EDITS):
         return []
@@ -35,13 +35,13 @@ def repeats(situation: Situation, results: Sequence[Result]) -> list[tuple[bytes
         is_new = result.answer == prompt.answers
         # After a failed edit the model is looking again on purpose.
         looks_again = any(target.number < edit < result.number for edit in failed_edits)
-        if is_new and target.name != result.name and not looks_again and _may_go(situation, result):
+        if is_new and target.name != result.name and not looks_again and _may_go(context, result):
             pairs.append((result.name, target.name))
     return pairs
 
 
-def stale_results(situation: Situation, task: Task, results: Sequence[Result]) -> list[Result]:
-    prompt, policy, trimmed = situation.prompt, situation.rules.trim, situation.trimmed
+def stale_results(context: RequestContext, task: Task, results: Sequence[Result]) -> list[Result]:
+    prompt, policy, trimmed = context.prompt, context.rules.trim, context.trimmed
     spoken = [i for i, section in enumerate(prompt.sections) if section.role != "system"]
     recent = prompt.starts[max(spoken[-policy.keep_messages :][0], FIRST_MESSAGE)]
     hot = _last_reads_of_hot_files(results, policy.keep_hot_files)
@@ -52,7 +52,7 @@ def stale_results(situation: Situation, task: Task, results: Sequence[Result]) -
         and result.answer <= min(task.started, prompt.answers - 1)
         and result.name not in trimmed.cleared
         and result.name not in hot
-        and _may_go(situation, result)
+        and _may_go(context, result)
     }
     needed = {target for name, target in trimmed.references.items() if name not in stale}
     # A reference goes only with its target, since it is already short.
@@ -77,10 +77,10 @@ def settling_thinking(prompt: Prompt, trim: Trim, first: Result) -> Trim | None:
     return replace(trim, without_thinking=(begin, end), drop_block=is_open)
 
 
-def _may_go(situation: Situation, result: Result) -> bool:
-    policy, block = situation.rules.trim, result.block
+def _may_go(context: RequestContext, result: Result) -> bool:
+    policy, block = context.rules.trim, result.block
     return (
-        block.tokens * situation.scale >= policy.min_tokens
+        block.tokens * context.scale >= policy.min_tokens
         and not block.nested_ttls
         and not block.from_user
         and not policy.keeps(result.call.name)

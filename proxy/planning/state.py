@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from proxy.planning.guard import Guard
-from proxy.planning.habits import GAP_EDGES, Habits, Mean, Wait, prior
-from proxy.planning.trail import Trail
+from proxy.planning.circuit_breaker import CircuitBreaker
+from proxy.planning.context_history import ContextHistory
+from proxy.planning.traffic_stats import GAP_EDGES, Mean, TrafficStats, Wait, prior
 from proxy.prompt.prompt import Prompt
 from routing_rules.vocabulary import TaskClass
 
@@ -45,7 +45,7 @@ class Lease(Struct):
     """The client asked for the hour itself."""
 
 
-class Outline(Struct):
+class PromptSummary(Struct):
     """Enough of a prompt to say where the next one differs."""
 
     end_block: int
@@ -80,7 +80,7 @@ class Task(Struct):
 class TurnStart(Struct):
     """A conversation as it stood before its latest user turn, in case that turn was a fork."""
 
-    outline: Outline
+    outline: PromptSummary
     task: Task
     model: str
     age: int
@@ -108,7 +108,7 @@ class Conversation(Struct):
     gaps: dict[Wait, list[float]] = field(
         default_factory=lambda: {"tool": [0.0] * len(GAP_EDGES), "turn": [0.0] * len(GAP_EDGES)}
     )
-    outline: Outline | None = None
+    outline: PromptSummary | None = None
     bet: bytes = b""
     """The kind of request whose end we guessed would be read again, until the next one tells."""
     model: str = ""
@@ -126,7 +126,7 @@ class Conversation(Struct):
     leases: dict[str, Lease] = {}
     saves: int = 0
     """With `requests`, it tells which of two processes' copies is the later."""
-    trail: Trail = field(default_factory=Trail)
+    trail: ContextHistory = field(default_factory=ContextHistory)
     turn_start: TurnStart | None = None
     fork_openings: dict[str, int] = {}
     """By the hash of a turn's first words: how often, in a row, such a turn proved to be a fork."""
@@ -149,13 +149,13 @@ class HourlyUpkeep(Struct):
 
 class Tenant(Struct):
     id: str
-    attended: Habits = field(default_factory=lambda: prior(attended=True))
-    unattended: Habits = field(default_factory=lambda: prior(attended=False))
+    attended: TrafficStats = field(default_factory=lambda: prior(attended=True))
+    unattended: TrafficStats = field(default_factory=lambda: prior(attended=False))
     scales: dict[str, float] = {}
     """By model: billed tokens per estimated token."""
     ends_reused: Mean = field(default_factory=lambda: Mean(4.0, 4.0))
-    guard: Guard = field(default_factory=Guard)
+    guard: CircuitBreaker = field(default_factory=CircuitBreaker)
     hourly_upkeep: HourlyUpkeep = field(default_factory=HourlyUpkeep)
 
-    def habits(self, conversation: Conversation) -> Habits:
+    def stats(self, conversation: Conversation) -> TrafficStats:
         return self.attended if conversation.attended else self.unattended

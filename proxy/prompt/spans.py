@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from proxy.prompt import oddities
+from proxy.prompt import irregular_json
 
 Span = tuple[int, int]
 
@@ -107,15 +107,19 @@ def readable(data: bytes) -> tuple[bytes, dict[str, Span]]:
     The provider accepts lone surrogates and our parser does not, so they are masked in the copy.
     So is very deep nesting: one such value must not cost a conversation its recorded rewrites.
     """
-    if oddities.has_too_many_values(data):
-        raise UnreadableError(f"it has more than {oddities.MAX_VALUES:,} values")
-    masks = [oddities.without_lone_surrogates, oddities.without_deep_values]
+    if irregular_json.has_too_many_values(data):
+        raise UnreadableError(f"it has more than {irregular_json.MAX_VALUES:,} values")
+    masks = [irregular_json.without_lone_surrogates, irregular_json.without_deep_values]
     while True:
         try:
             return data, members(data)
         except UnreadableError as error:
             is_deep = isinstance(error.__cause__, RecursionError)
-            mask = oddities.without_deep_values if is_deep else oddities.without_lone_surrogates
+            mask = (
+                irregular_json.without_deep_values
+                if is_deep
+                else irregular_json.without_lone_surrogates
+            )
             if mask not in masks:
                 raise
         masks.remove(mask)

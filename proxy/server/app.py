@@ -13,23 +13,23 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from yarl import URL
 
-from proxy.access.settings import Access
-from proxy.capture import DEFAULT_DAYS, FOLDER, MAX_DAYS
-from proxy.capture.notes import NoteTaker
-from proxy.capture.retention import keep_sweeping
-from proxy.capture.transport import Capture
 from proxy.gateway import Gateway
 from proxy.http import Clock, Transport
 from proxy.ledger.record import CallRecord
 from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
-from proxy.metrics.calls import Metrics
-from proxy.page import add_routes
 from proxy.prompt.clients import CLIENTS
+from proxy.recordings.capture import DEFAULT_DAYS, FOLDER, MAX_DAYS
+from proxy.recordings.capture.hooks import RecordingHooks
+from proxy.recordings.capture.retention import keep_sweeping
+from proxy.recordings.capture.transport import Capture
+from proxy.reporting.metrics.calls import Metrics
+from proxy.reporting.page import add_routes
+from proxy.server.access.settings import Access
 from proxy.server.connections import Connections
 from proxy.server.live_rules import LiveRules
 from proxy.server.protection import Protection
 from proxy.server.relay import refuse, relay
-from proxy.server.seat import BACKLOG, Seat
+from proxy.server.worker_sockets import BACKLOG, WorkerSockets
 from proxy.storage.opening import open_store
 from proxy.storage.store import SqlStore
 from proxy.upstream.dispatch import Dispatcher
@@ -70,7 +70,7 @@ async def serving(
     settings: Settings,
     clock: Clock = time.time,
     on_record: Callable[[CallRecord], None] = lambda record: None,
-    seat: Seat | None = None,
+    seat: WorkerSockets | None = None,
 ) -> AsyncIterator[Server]:
     """Raises `AccessError`, `RulesError`, `StorageError`, or `OSError` for an unusable address."""
     rules = LiveRules(settings.rules)
@@ -98,7 +98,7 @@ async def serving(
             metrics,
             admission=guard.admission,
             keeps_paths=settings.capture,
-            witness=NoteTaker() if settings.capture else None,
+            witness=RecordingHooks() if settings.capture else None,
         )
         stack.push_async_callback(gateway.aclose)
         inner: Transport = gateway
@@ -136,7 +136,11 @@ async def serving(
 
 
 def _application(
-    transport: Transport, metrics: Metrics, store: SqlStore, seat: Seat | None, timeouts: Timeouts
+    transport: Transport,
+    metrics: Metrics,
+    store: SqlStore,
+    seat: WorkerSockets | None,
+    timeouts: Timeouts,
 ) -> web.Application:
     async def health(_: web.Request) -> web.Response:
         return web.json_response({"status": "ok", "service": "tokenthrift"})

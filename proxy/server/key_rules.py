@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from proxy.metrics.calls import Metrics
+from proxy.reporting.metrics.calls import Metrics
 from proxy.server.live_rules import LiveRules
 from proxy.storage.keys import Key
 from routing_rules.loader import RulesError, RuleSet, hosted_by

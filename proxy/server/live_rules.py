@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable
 from pathlib import Path
 
-from proxy.metrics.calls import Metrics
+from proxy.reporting.metrics.calls import Metrics
 from routing_rules.loader import RulesError, RuleSet, load_rules
 
 log = logging.getLogger(__name__)

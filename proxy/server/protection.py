@@ -7,18 +7,18 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from proxy.access.confinement import Confinement
-from proxy.access.door import Door
-from proxy.access.held_key import HeldKey
-from proxy.access.holders import Holders
-from proxy.access.keyring import Keyring
-from proxy.access.settings import LENDS_PROVIDERS, Access, AccessError, is_loopback
-from proxy.budgets.warden import Warden
-from proxy.dialects import Edge
 from proxy.gateway import Gateway
 from proxy.gateway.admission import Admission
 from proxy.http import Clock, Request, Response, Transport
-from proxy.metrics.calls import Metrics
+from proxy.reporting.metrics.calls import Metrics
+from proxy.server.access.confinement import Confinement
+from proxy.server.access.held_key import HeldKey
+from proxy.server.access.holders import Holders
+from proxy.server.access.keyring import Keyring
+from proxy.server.access.middleware import AuthMiddleware
+from proxy.server.access.settings import LENDS_PROVIDERS, Access, AccessError, is_loopback
+from proxy.server.budgets.enforcer import BudgetEnforcer
+from proxy.server.dialects import Edge
 from proxy.server.key_rules import KeyRules
 from proxy.storage.database import Database
 from routing_rules.loader import RuleSet
@@ -44,12 +44,12 @@ class Protection:
         self._clock = clock
         self._on_denied = metrics.limits.denied
         self._key_rules = own = KeyRules(rules, metrics)
-        self.warden = Warden(database, rules, own.in_force, clock, metrics)
+        self.enforcer = BudgetEnforcer(database, rules, own.in_force, clock, metrics)
         self.keyring = Keyring(database) if access.uses_keys else None
-        self._holders = Holders(self.keyring, own.of, self.warden) if self.keyring else None
+        self._holders = Holders(self.keyring, own.of, self.enforcer) if self.keyring else None
         self._held_key: HeldKey | None = None
-        self.admission: Admission = self._holders or self.warden
-        self.door = Door(access, host, rules, self.keyring, own.load, self._on_denied)
+        self.admission: Admission = self._holders or self.enforcer
+        self.door = AuthMiddleware(access, host, rules, self.keyring, own.load, self._on_denied)
 
     def before(self, upstream: Transport) -> Transport:
         """What the gateway sends to."""
@@ -75,11 +75,11 @@ class Protection:
 
     async def run(self) -> None:
         watchers = [each.watch() for each in (self.keyring, self._held_key) if each]
-        await asyncio.gather(self.warden.run(), *watchers)
+        await asyncio.gather(self.enforcer.run(), *watchers)
 
     async def aclose(self) -> None:
         await self._key_rules.aclose()
-        await self.warden.aclose()
+        await self.enforcer.aclose()
 
 
 @dataclass(frozen=True, slots=True)

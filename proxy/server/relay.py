@@ -2,10 +2,10 @@
 
 from aiohttp import web
 
-from proxy.dialects import error_for
 from proxy.http import Headers, Request, Response, Transport, TransportError, WholeResponse
 from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
 from proxy.server.bodies import BodyError, Upload, read_body
+from proxy.server.dialects import error_for
 
 # Other endpoints take uploads of up to 500 MB, which are streamed through unread.
 _READ_WHOLE = (

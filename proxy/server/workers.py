@@ -10,8 +10,8 @@ from contextlib import suppress
 from multiprocessing.connection import wait
 from typing import Any
 
-from proxy.server.seat import BACKLOG, Seat
 from proxy.server.summed_series import summed
+from proxy.server.worker_sockets import BACKLOG, WorkerSockets
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +30,12 @@ class WorkerError(Exception):
 
 
 class _Worker:
-    def __init__(self, work: Callable[[Seat], None], sockets: list[socket.socket]) -> None:
+    def __init__(self, work: Callable[[WorkerSockets], None], sockets: list[socket.socket]) -> None:
         self.reports, reports = _processes.Pipe()
         self.questions, questions = _processes.Pipe()
-        self.process = _processes.Process(target=work, args=(Seat(sockets, reports, questions),))
+        self.process = _processes.Process(
+            target=work, args=(WorkerSockets(sockets, reports, questions),)
+        )
         self.process.start()
         reports.close()
         questions.close()
@@ -74,7 +76,12 @@ class Supervisor:
     """`work` runs in each worker, so it must be picklable."""
 
     def __init__(
-        self, work: Callable[[Seat], None], count: int, host: str, port: int, drain_seconds: float
+        self,
+        work: Callable[[WorkerSockets], None],
+        count: int,
+        host: str,
+        port: int,
+        drain_seconds: float,
     ) -> None:
         self._drain_seconds = drain_seconds
         self._work = work

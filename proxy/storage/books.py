@@ -20,7 +20,7 @@ _SUMS = ", ".join(f"sum({figure})" for figure in rollups.FIGURES)
 
 
 class SqlBooks:
-    """Implements `Books` on a connection whose view of the database does not change."""
+    """The ledger at one moment, so all answers agree. Calls block: keep them off the event loop."""
 
     def __init__(self, db: Sql) -> None:
         self.db = db
@@ -33,6 +33,7 @@ class SqlBooks:
     def groups(
         self, selection: Selection, by: Grouping, limit: int | None = None
     ) -> dict[str, Totals]:
+        """Days and hours in order of time, the rest dearest first. `limit` keeps the dearest."""
         if by == "day":
             days = self._sums(selection, _EVERY_CALL, limit, interval=DAY)
             return {timestamp(int(day))[:10]: days[day] for day in sorted(days)}
@@ -42,6 +43,7 @@ class SqlBooks:
         return self._sums(selection, by, limit)
 
     def misses(self, selection: Selection) -> list[MissTotal]:
+        """Cache misses by cause and place, dearest first."""
         misses = []
         for key, totals in self._sums(selection, "miss").items():
             cause, _, where = key.partition(" ")
@@ -51,25 +53,31 @@ class SqlBooks:
         return sorted(misses, key=lambda miss: -miss.usd)
 
     def tokens_saved(self, selection: Selection) -> dict[str, int]:
+        """Prompt tokens that re-encoding kept out, by format."""
         return {name: sums.tokens_saved for name, sums in self._sums(selection, "format").items()}
 
     def would_save(self, selection: Selection) -> dict[str, float]:
+        """What each preset would have saved on the calls made under `observe`."""
         return {name: sums.saved_usd for name, sums in self._sums(selection, "would_save").items()}
 
     def find_calls(self, id_or_prefix: str, limit: int) -> list[CallRecord]:
+        """The call with this ID, or else up to `limit` calls whose IDs start with it."""
         start = codec.storable(id_or_prefix)
         return self._calls("id = ?", start) or self._calls(
             "id > ? AND id < ? ORDER BY id LIMIT ?", start, start + "\U0010ffff", limit
         )
 
     def first_call(self, conversation: str) -> CallRecord | None:
+        """The call that was booked first, without reading the rest."""
         calls = self._calls("conversation = ? ORDER BY seq LIMIT 1", codec.storable(conversation))
         return calls[0] if calls else None
 
     def conversation(self, conversation: str) -> list[CallRecord]:
+        """A conversation's calls, oldest first."""
         return self._calls("conversation = ? ORDER BY at, seq", codec.storable(conversation))
 
     def unsettled(self, period: Period) -> list[Unsettled]:
+        """Calls that were sent and are not booked, oldest first. Some may still be under way."""
         rows = self.db.execute(
             "SELECT id, at, conversation, model, calls FROM unsettled WHERE at >= ? AND at < ?"
             " AND NOT EXISTS (SELECT 1 FROM calls WHERE calls.id = unsettled.id) ORDER BY at, id",

@@ -130,12 +130,13 @@ def roll_up(db: Sql, records: Iterable[CallRecord]) -> None:
 
 
 class SqlContextBooks:
-    """Implements `ContextBooks` on a connection whose view of the database does not change."""
+    """The ledger's figures on context and on the holdout, at one moment."""
 
     def __init__(self, db: Sql) -> None:
         self._db = db
 
     def figures(self, selection: Selection) -> dict[str, float]:
+        """The sums of `figures_of`, over whole hours."""
         since, until = _widened(selection, HOUR)
         first = min(-(-since // DAY) * DAY, until)
         last = max(until // DAY * DAY, first)
@@ -154,6 +155,7 @@ class SqlContextBooks:
         return sums
 
     def projects(self, selection: Selection, limit: int) -> list[str]:
+        """The dearest."""
         rows = self._db.execute(
             "SELECT project, sum(usd) FROM context_entries WHERE subscription = ?"
             " AND kind = 'project' AND start >= ? AND start < ? GROUP BY project",
@@ -165,10 +167,12 @@ class SqlContextBooks:
         return sorted(spent, key=lambda project: (-spent[project], project))[:limit]
 
     def entries(self, selection: Selection, project: str, files: int) -> list[Entry]:
+        """The sums of `entries_of` over whole days, dearest first, with at most so many files."""
         kinds = {"project": 1, "debt": 2, "tool": 5_000, "toolset": 1_000, "file": files}
         return [e for k, n in kinds.items() for e in self._dearest(selection, project, k, n)]
 
     def toolset(self, name: str) -> _Schemas:
+        """Each tool's name and estimated size. Empty if the call that listed them was lost."""
         if listed := self._waiting.toolsets.get(name):
             return listed[0]
         row = self._db.execute("SELECT tools FROM toolsets WHERE name = ?", (name,)).fetchone()
@@ -177,6 +181,7 @@ class SqlContextBooks:
     def sessions(
         self, selection: Selection, arm: Literal["holdout", "treated"], limit: int
     ) -> list[Session]:
+        """The latest that began in the period, each with all its calls."""
         period, which = selection.period, (int(selection.subscription), arm)
         since = -_FOREVER if period.since is None else period.since
         until = _FOREVER if period.until is None else period.until

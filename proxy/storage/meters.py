@@ -88,17 +88,19 @@ def add(db: Sql, charges: Iterable[Charge]) -> None:
     )
 
 
-def hold(db: Sql, ticket: str, meters: Iterable[Meter], usd: float, expires: float) -> None:
+def hold(db: Sql, reservation: str, meters: Iterable[Meter], usd: float, expires: float) -> None:
     """Reserves, or renews a reservation."""
     db.executemany(
         "INSERT INTO holds (name, start, subject, ticket, usd, expires) VALUES (?, ?, ?, ?, ?, ?)"
         " ON CONFLICT (name, start, subject, ticket) DO UPDATE SET expires = excluded.expires",
-        [(*meter, ticket, usd, expires) for meter in meters],
+        [(*meter, reservation, usd, expires) for meter in meters],
     )
 
 
 def release(db: Sql, tickets: Sequence[str]) -> None:
-    db.executemany("DELETE FROM holds WHERE ticket = ?", [(ticket,) for ticket in tickets])
+    db.executemany(
+        "DELETE FROM holds WHERE ticket = ?", [(reservation,) for reservation in tickets]
+    )
 
 
 def advance(db: Sql, settler: str, settled_to: int, now: float) -> int:

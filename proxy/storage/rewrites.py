@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 from proxy.ledger.period import HOUR
 from proxy.storage.base import RewriteRecord, StorageError
 from proxy.storage.database import Sql, select_among
-from proxy.storage.patience import Patience
+from proxy.storage.retrying import RetryingDatabase
 
 HEARD_RECORDS = 200_000
 
@@ -45,7 +45,7 @@ _Found = dict[bytes, tuple[RewriteRecord, float]]
 class Rewrites:
     """With `announces`, each node hears of every other's records, and so has them in an outage."""
 
-    def __init__(self, database: Patience, announces: bool) -> None:
+    def __init__(self, database: RetryingDatabase, announces: bool) -> None:
         self._database = database
         self._announces = announces
         self._heard: LRU[bytes, RewriteRecord] = LRU(HEARD_RECORDS)

@@ -17,7 +17,7 @@ from proxy.storage import codec, retention, rollups
 from proxy.storage.base import RewriteRecord, State, StorageError
 from proxy.storage.books import SqlBooks
 from proxy.storage.database import Database, Sql, insert_all, select_among
-from proxy.storage.patience import Patience
+from proxy.storage.retrying import RetryingDatabase
 from proxy.storage.rewrites import Rewrites
 from proxy.storage.spool import Spool
 
@@ -43,16 +43,21 @@ _SAVE = (
 
 
 class SqlStore:
-    """Implements `Store`. `remote` is for a database that can go away while the gateway stays."""
+    """The gateway's database: rewrite records, planner state and the ledger.
+
+    Every method returns only once its writes would survive `kill -9`. `remote` is for a database
+    that can go away while the gateway stays.
+    """
 
     def __init__(self, database: Database, data_dir: Path | None, remote: bool = False) -> None:
         self.database = database
         with database.snapshot() as db:
             self.salt: bytes = db.execute("SELECT salt FROM meta").fetchone()[0]
+            """32 random bytes, made with the database and never changed."""
         ledger = sha256(self.salt).hexdigest()[:16]
         self.spool = Spool(data_dir / "backlog" / ledger) if data_dir else None
-        self._patience = Patience(database)
-        self._rewrites = Rewrites(self._patience, announces=remote)
+        self._retrying = RetryingDatabase(database)
+        self._rewrites = Rewrites(self._retrying, announces=remote)
         self._tidied_at = float("-inf")
         self._swept_to = secrets.token_bytes(1)  # so that short runs get round the table too
         self._booked = 0
@@ -61,6 +66,7 @@ class SqlStore:
 
     @property
     def shared(self) -> bool:
+        """Whether another process may write, so that memory can be stale. It can turn true."""
         return self.database.shared
 
     @contextmanager
@@ -72,33 +78,43 @@ class SqlStore:
     async def is_ready(self) -> bool:
         """Whether the database answers, and took the last write."""
         try:
-            await self._patience.read_once(lambda db: db.execute("SELECT 1 FROM meta").fetchall())
+            await self._retrying.read_once(lambda db: db.execute("SELECT 1 FROM meta").fetchall())
         except StorageError:
             return False
-        return self._patience.takes_writes
+        return self._retrying.takes_writes
 
     async def find_rewrites(
         self, keys: Collection[bytes], now: float
     ) -> dict[bytes, RewriteRecord]:
+        """The records that exist, each noted as still in use."""
         return await self._rewrites.find(keys, now)
 
     def recall_rewrites(self, keys: Collection[bytes]) -> dict[bytes, RewriteRecord]:
+        """For when `find_rewrites` fails: the records that this process has heard of."""
         return self._rewrites.recall(keys)
 
     async def claim_rewrites(
         self, proposed: Mapping[bytes, RewriteRecord], now: float
     ) -> dict[bytes, RewriteRecord]:
+        """Record those that are new, and return what stands for every key: the first writer's.
+
+        If it fails, send the blocks as they came: that is what the store will come to say.
+        """
         return await self._rewrites.claim(proposed, now)
 
     async def withdraw_rewrites(self, keys: Collection[bytes]) -> None:
+        """Turn these records into decisions to leave the block as it came."""
         await self._rewrites.withdraw(keys)
 
     async def load_states(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        return await self._patience.read(lambda db: _select_states(db, keys))
+        """Planner state, which is opaque here and carries its own version."""
+        return await self._retrying.read(lambda db: _select_states(db, keys))
 
     async def merge_states(
         self, merges: Mapping[bytes, Callable[[bytes | None], bytes]], now: float
     ) -> dict[bytes, bytes]:
+        """Replace each state with what its function makes of it, while no other merge runs."""
+
         def merge(db: Sql) -> dict[bytes, bytes]:
             stored = _select_states(db, list(merges))
             merged = {key: merges[key](stored.get(key)) for key in sorted(merges)}
@@ -108,9 +124,10 @@ class SqlStore:
         return await self.database.write(merge)
 
     async def is_being_served(self, conversation: str, model: str, after: float) -> bool:
+        """Whether a call that began after that time has yet to be booked."""
         query = "SELECT 1 FROM unsettled WHERE conversation = ? AND model = ? AND at > ?"
         values = (conversation, model, after)
-        return bool(await self._patience.read(lambda db: db.execute(query, values).fetchall()))
+        return bool(await self._retrying.read(lambda db: db.execute(query, values).fetchall()))
 
     async def commit(
         self,
@@ -119,6 +136,7 @@ class SqlStore:
         now: float,
         sent: Sequence[Unsettled] = (),
     ) -> None:
+        """Note calls, book calls and save states, all or nothing. An ID is booked at most once."""
         # Encoded here, because the caller is free to change its objects once it is cancelled.
         calls = [(r.id, r.at, codec.storable(r.conversation), codec.encode(r)) for r in records]
         new_states = [(key, now, *states[key]) for key in sorted(states)]
@@ -132,7 +150,7 @@ class SqlStore:
             list(select_among(db, _SETTLE, [row[0] for row in (*calls, *notes)]))
             insert_all(db, _SAVE, new_states)
 
-        await self._patience.write_once(book)
+        await self._retrying.write_once(book)
         self._booked += len(calls)
         if self._booked >= rollups.BATCH or abs(now - self._tidied_at) >= DAY:
             self._booked, self._tidied_at = 0, now
@@ -142,9 +160,10 @@ class SqlStore:
                 self._tidying = asyncio.create_task(self._tidy(now))  # Commits can pass it.
 
     async def catch_up(self) -> None:
+        """Make up for failed writes, and hear of other nodes' records. Call it often."""
         await self._rewrites.catch_up()
-        if not self._patience.takes_writes:
-            await self._patience.write_once(_write_something)
+        if not self._retrying.takes_writes:
+            await self._retrying.write_once(_write_something)
 
     async def aclose(self) -> None:
         if self._tidying:

@@ -98,7 +98,7 @@ class _HttpResponse(Response):
     def __init__(self, reply: aiohttp.ClientResponse, timeouts: Timeouts) -> None:
         super().__init__(reply.status, _without(Headers(reply.headers), _NOT_RETURNED))
         self._reply = reply
-        self._patience = timeouts.stream if self.is_event_stream else timeouts.upstream
+        self._retrying = timeouts.stream if self.is_event_stream else timeouts.upstream
         self._loop = asyncio.get_running_loop()
         self._waiting_since: float | None = None
         self._alarm: asyncio.TimerHandle | None = None
@@ -114,7 +114,7 @@ class _HttpResponse(Response):
                 await asyncio.sleep(0)  # A compressed reply can go on and on without any waiting.
             return chunk
         except TimeoutError as error:
-            raise TransportError(f"it was silent for {self._patience:g} s") from error
+            raise TransportError(f"it was silent for {self._retrying:g} s") from error
         except (aiohttp.ClientError, HttpProcessingError) as error:
             raise TransportError(_describe(error)) from error
 
@@ -123,7 +123,7 @@ class _HttpResponse(Response):
         self._alarm = None
         if self._waiting_since is None:
             return
-        left = self._waiting_since + self._patience - self._loop.time()
+        left = self._waiting_since + self._retrying - self._loop.time()
         if left > 0:
             self._alarm = self._loop.call_later(left, self._check_silence)
         else:

@@ -3,9 +3,9 @@ import base64
 import pytest
 from click.testing import CliRunner
 
-from proxy.access.settings import Access, AccessError
 from proxy.cli import main
-from proxy.metrics.calls import Metrics
+from proxy.reporting.metrics.calls import Metrics
+from proxy.server.access.settings import Access, AccessError
 from proxy.server.protection import Protection
 from routing_rules.loader import load_rules
 from routing_rules.providers import Secret
@@ -131,7 +131,9 @@ def test_pass_through_never_lends_a_providers_credential_to_the_network(monkeypa
 def test_serve_refuses_a_bad_set_up_and_quotes_no_secret(
     monkeypatch, tmp_path, arguments, environment, expected
 ):
-    monkeypatch.setattr("proxy.cli.serve._run", lambda _: pytest.fail("it would have started"))
+    monkeypatch.setattr(
+        "proxy.cli.commands.serve._run", lambda _: pytest.fail("it would have started")
+    )
     given = UNSET | {f"TOKENTHRIFT_{name}": value for name, value in environment.items()}
     common = ["serve", "--upstream", "http://127.0.0.1:1", "--data-dir", str(tmp_path)]
     result = CliRunner().invoke(main, [*common, *arguments], env=given)

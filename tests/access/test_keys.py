@@ -6,7 +6,7 @@ import logging
 import pytest
 from aiohttp import web
 
-from proxy.access.settings import Access
+from proxy.server.access.settings import Access
 from routing_rules.providers import Secret
 from tests.support.agent import CLAUDE_CODE, LOOKUP, Agent, rules
 from tests.support.gateway import HAIKU, OPUS, until
@@ -186,7 +186,7 @@ async def test_keepalives_stop_with_their_key(start_team):
 async def test_known_keys_work_while_the_database_is_down(
     start_team, database_url, postgres, monkeypatch
 ):
-    monkeypatch.setattr("proxy.storage.patience.GRACE_SECONDS", 0.0)
+    monkeypatch.setattr("proxy.storage.retrying.GRACE_SECONDS", 0.0)
     team = await start_team(database=database_url)
     rig, live, revoked = team.rig, await team.key("live"), await team.key("revoked")
     keyring = rig.server.protection.keyring

@@ -6,4 +6,4 @@ from tests.support.team import database, start_team  # noqa: F401
 
 @pytest.fixture(autouse=True)
 def outages_are_not_waited_out(monkeypatch):
-    monkeypatch.setattr("proxy.storage.patience.GRACE_SECONDS", 0.0)
+    monkeypatch.setattr("proxy.storage.retrying.GRACE_SECONDS", 0.0)

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.capture.format import Part
-from proxy.capture.parts import Packer, Parts
+from proxy.recordings.capture.format import Part
+from proxy.recordings.capture.parts import Packer, Parts
 from proxy.server.app import Settings, serving
 from proxy.simulator import Reply
 from tests.support.agent import CODE, LOOKUP, Agent, rules

@@ -5,10 +5,10 @@ import errno
 
 import pytest
 
-from proxy.gateway import bookkeeper
+from proxy.gateway import ledger_writer
 from proxy.simulator import Fault
-from proxy.storage import patience
 from proxy.storage import postgres as driver
+from proxy.storage import retrying
 from proxy.storage.base import UnreachableError
 from proxy.storage.spool import Spool
 from tests.support.agent import DESIGN, Agent, results_in, table
@@ -19,7 +19,7 @@ from tests.support.postgres import PASSWORD
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(patience, "GRACE_SECONDS", 0.0)
+    monkeypatch.setattr(retrying, "GRACE_SECONDS", 0.0)
 
 
 async def with_a_rewrite(node):
@@ -48,7 +48,7 @@ async def caught_up(node, url, requests):
 
 
 async def test_a_restart_is_waited_out(start, postgres, database_url, monkeypatch):
-    monkeypatch.setattr(patience, "GRACE_SECONDS", 60.0)
+    monkeypatch.setattr(retrying, "GRACE_SECONDS", 60.0)
     a, b = await start(database_url, "lossless")
     agent = await with_a_rewrite(a)
     postgres.crash()
@@ -153,7 +153,7 @@ async def test_on_a_full_disk_the_books_wait_in_memory(start, monkeypatch):
 
 
 async def test_what_the_backlog_cannot_hold_is_reported_as_a_gap(start, monkeypatch):
-    monkeypatch.setattr(bookkeeper, "MAX_WAITING_ENTRIES", 2)
+    monkeypatch.setattr(ledger_writer, "MAX_WAITING_ENTRIES", 2)
     [node] = await start("", "lossless", count=1)
     free = await fill_the_disk(node, monkeypatch)
     for _ in range(5):

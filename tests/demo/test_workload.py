@@ -1,6 +1,6 @@
 import time
 
-from proxy.demo import DemoClock, staged, workload
+from proxy.cli.demo import DemoClock, staged, workload
 from proxy.ledger.books import Selection
 from proxy.storage.opening import open_books
 

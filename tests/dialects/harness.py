@@ -2,8 +2,8 @@
 
 import json
 
-from proxy.dialects import Edge
 from proxy.http import Headers, Request, Response, TransportError
+from proxy.server.dialects import Edge
 from routing_rules.loader import load_rules
 
 CHAT, RESPONSES = "/v1/chat/completions", "/v1/responses"

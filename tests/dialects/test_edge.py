@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.dialects import error_for
 from proxy.http import Headers, Request, TransportError
+from proxy.server.dialects import error_for
 from proxy.simulator import Fault, Reply
 from tests.dialects.harness import (
     CHAT,
@@ -233,5 +233,5 @@ def test_the_gateways_own_errors_take_the_shape_of_the_path():
 
 
 def test_importing_the_edge_loads_no_sdk():
-    check = "import sys, proxy.dialects; print(*{'litellm', 'openai'} & sys.modules.keys())"
+    check = "import sys, proxy.server.dialects; print(*{'litellm', 'openai'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", check]).strip() == b""

@@ -25,7 +25,7 @@ SCRIPT = [
 ]
 
 
-class Forecast(pydantic.BaseModel):
+class CacheForecast(pydantic.BaseModel):
     sky: str
 
 
@@ -94,10 +94,12 @@ async def test_a_task_of_several_turns(rig, client, take_turn, streamed):
 async def test_structured_output(rig, client):
     rig.simulator.responder = lambda request: Reply('{"sky": "rain"}')
     completion = await client.chat.completions.parse(
-        model=SONNET, messages=OPENING, response_format=Forecast
+        model=SONNET, messages=OPENING, response_format=CacheForecast
     )
-    response = await client.responses.parse(model=SONNET, input=OPENING, text_format=Forecast)
-    assert completion.choices[0].message.parsed == response.output_parsed == Forecast(sky="rain")
+    response = await client.responses.parse(model=SONNET, input=OPENING, text_format=CacheForecast)
+    assert (
+        completion.choices[0].message.parsed == response.output_parsed == CacheForecast(sky="rain")
+    )
     assert [body["output_config"]["format"]["schema"]["required"] for body in rig.sent] == [
         ["sky"]
     ] * 2

@@ -21,7 +21,7 @@ SEARCH = [
     {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []},
     thinking("Found it."),
     text("It says "),
-    text("rain") | {"citations": [{"url": "https://example.com", "title": "Forecast"}]},
+    text("rain") | {"citations": [{"url": "https://example.com", "title": "CacheForecast"}]},
 ]
 
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.doctor.bench import Bench
-from proxy.doctor.live import live_findings
+from proxy.cli.doctor.bench import Bench
+from proxy.cli.doctor.live import live_findings
 from proxy.http import WholeResponse, error_response
 from proxy.simulator import Assumptions, Fault, Reply, Simulator
 from routing_rules.loader import load_rules

@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from proxy.doctor.client import Variables, check_base_url, check_tool_search
-from proxy.doctor.installation import check_data_folder, check_prices, check_upstream
-from proxy.launch.addresses import free_port
+from proxy.cli.doctor.client import Variables, check_base_url, check_tool_search
+from proxy.cli.doctor.installation import check_data_folder, check_prices, check_upstream
+from proxy.cli.launch.addresses import free_port
 from proxy.storage import sqlite
 from routing_rules.catalogue import Catalogue
 from tests.support.gateway import OPUS

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.http import Headers, TransportError, WholeResponse
-from proxy.prompt import oddities
+from proxy.prompt import irregular_json
 from proxy.prompt.spans import UnreadableError, readable
 from proxy.upstream.eventstream import EventStreamAsSse
 from serializers import Policy, choose, reencode
@@ -231,7 +231,7 @@ def test_masking_keeps_offsets_and_all_other_text(pieces, step, depth):
     nested = b'[{"k":' * depth + string + b"}]" * depth
     body = b'{"a":%b,"deep":%b , "b":%b}' % (string, nested, string)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(oddities, "_STEP", step)
+        patch.setattr(irregular_json, "_STEP", step)
         masked, fields = readable(body)
     assert [body[slice(*span)] for span in fields.values()] == [string, nested, string]
     expected = "".join("\ufdd0" if "\ud800" <= c <= "\udfff" else c for c in json.loads(string))

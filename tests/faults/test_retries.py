@@ -2,7 +2,7 @@ import anthropic
 import pytest
 from aiohttp import web
 
-from proxy.gateway.overloads import REST_SECONDS
+from proxy.gateway.overload_tracker import COOLDOWN_SECONDS
 from proxy.simulator import Fault
 from tests.support.agent import LOOKUP
 from tests.support.gateway import HAIKU, OPUS
@@ -41,7 +41,7 @@ async def test_a_routed_model_that_stays_overloaded_is_tried_once_a_minute(start
     rig = await start()
     rig.simulator.fail_next(Fault(status=529, model=HAIKU, count=4))
     for number in range(10):
-        rig.clock.now += REST_SECONDS if number in (5, 8) else 0
+        rig.clock.now += COOLDOWN_SECONDS if number in (5, 8) else 0
         await ask(rig, number)
     twice = [HAIKU, OPUS]
     assert models(rig) == [*twice * 3, OPUS, OPUS, *twice, OPUS, OPUS, HAIKU, HAIKU]

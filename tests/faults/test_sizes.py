@@ -5,7 +5,7 @@ import zlib
 
 import pytest
 
-from proxy.prompt.oddities import MAX_VALUES
+from proxy.prompt.irregular_json import MAX_VALUES
 from routing_rules.patterns import Pattern
 from tests.support.agent import DESIGN, Agent, results_in, table
 from tests.support.sockets import ASK

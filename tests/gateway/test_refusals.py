@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.planning.guard import LOSS_REST_SECONDS, REFUSAL_REST_SECONDS
+from proxy.planning.circuit_breaker import LOSS_COOLDOWN_SECONDS, REFUSAL_COOLDOWN_SECONDS
 from proxy.simulator import Fault
 from proxy.storage.base import StorageError
 from tests.support.agent import CODE, DESIGN, LOOKUP, Agent, markers_in, results_in, rules, table
@@ -34,7 +34,7 @@ async def test_a_refused_model_is_withdrawn_rests_for_that_tenant_and_is_tried_a
     assert await rig.metric("lever_rests_total", lever="routing", cause="refusal") == 1
     assert (await Agent(rig).say(LOOKUP)).model != HAIKU
     assert (await Agent(rig, headers={"x-api-key": "another"}).say(LOOKUP)).model == HAIKU
-    await rig.idle(REFUSAL_REST_SECONDS + 1)
+    await rig.idle(REFUSAL_COOLDOWN_SECONDS + 1)
     assert (await Agent(rig).say(LOOKUP)).model == HAIKU
 
 
@@ -45,7 +45,7 @@ async def test_refused_markers_rest_through_a_restart_and_are_tried_again(rig):
     assert agent.record.withdrawn == ("cache_markers",)
     await rig.restart(rules(cache=QUIET))
     await agent.say(DESIGN)
-    await rig.idle(REFUSAL_REST_SECONDS + 1)
+    await rig.idle(REFUSAL_COOLDOWN_SECONDS + 1)
     await agent.say(DESIGN)
     assert [bool(markers_in(body)) for body in rig.sent] == [True, False, False, True]
 
@@ -93,7 +93,7 @@ async def test_a_lever_that_loses_money_rests_for_that_tenant_and_probes_again(r
     other = Agent(rig, headers={"x-api-key": "another"})
     await other.say(DESIGN)
     assert markers_in(other.sent)
-    await rig.idle(LOSS_REST_SECONDS + 1)
+    await rig.idle(LOSS_COOLDOWN_SECONDS + 1)
     await agent.say(DESIGN)
     assert markers_in(agent.sent)
 
@@ -110,7 +110,7 @@ async def test_routing_rests_after_a_measured_loss_and_probes_again(start):
     assert (agent.answer.model, agent.record.rule) == (OPUS, "resting")
     assert await rig.metric("lever_rests_total", lever="routing", cause="loss") == 1
     assert (await Agent(rig, headers={"x-api-key": "another"}).say(CODE)).model == SONNET
-    await rig.idle(LOSS_REST_SECONDS + 1)
+    await rig.idle(LOSS_COOLDOWN_SECONDS + 1)
     assert (await agent.say(CODE)).model == SONNET
 
 
@@ -122,7 +122,7 @@ async def test_a_miss_on_a_first_request_does_not_count_as_a_loss(rig):
     assert await rig.metric("lever_rests_total") == 0
 
 
-@pytest.mark.parametrize("broken", ["proxy.gateway.rewriter.choose", "proxy.gateway.exchange.plan"])
+@pytest.mark.parametrize("broken", ["proxy.gateway.rewriter.choose", "proxy.gateway.handler.plan"])
 async def test_a_fault_of_our_own_in_a_long_conversation_fails_nothing(start, monkeypatch, broken):
     def fail(*arguments):
         raise RuntimeError("forced")

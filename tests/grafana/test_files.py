@@ -8,7 +8,7 @@ from string import Template
 
 from ruamel.yaml import YAML
 
-from proxy.access.settings import ADMIN_TOKEN, Access
+from proxy.server.access.settings import ADMIN_TOKEN, Access
 from routing_rules.providers import Secret
 from tests.support.outside import ROOT, program
 

@@ -13,8 +13,8 @@ from string import Template
 import aiohttp
 import pytest
 
-from proxy.demo import DemoClock, staged, workload
-from proxy.reports.report import Report
+from proxy.cli.demo import DemoClock, staged, workload
+from proxy.reporting.report import Report
 from proxy.storage.opening import open_books
 from tests.support.agent import LOOKUP, Agent
 from tests.support.gateway import running

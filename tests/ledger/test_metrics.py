@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from proxy.ledger.record import LEVERS, CacheMiss, CallRecord, MissCause, Usage
 from proxy.ledger.totals import Totals
-from proxy.metrics.calls import MAX_PROJECTS, Metrics
+from proxy.reporting.metrics.calls import MAX_PROJECTS, Metrics
 from tests.support.ledger import call
 from tests.support.outside import ROOT, program
 

@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 import aiohttp
 from aiohttp import web
 
-from proxy.page import add_routes
+from proxy.reporting.page import add_routes
 from proxy.storage.opening import open_store
 from proxy.storage.store import SqlStore
 from tests.support.gateway import listening

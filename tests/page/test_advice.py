@@ -5,7 +5,7 @@ import pytest
 from proxy.ledger.books import MissTotal
 from proxy.ledger.record import LEVERS, MissCause
 from proxy.ledger.totals import Totals
-from proxy.page.advice import Evidence, advise
+from proxy.reporting.page.advice import Evidence, advise
 
 
 def advice_on(misses=(), would_save=None, models=None, rules=None, **totals):

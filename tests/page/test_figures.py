@@ -8,8 +8,8 @@ import pytest
 from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
-from proxy.cli.report import command as report_command
-from proxy.demo import DemoClock, staged, workload
+from proxy.cli.commands.report import command as report_command
+from proxy.cli.demo import DemoClock, staged, workload
 from proxy.ledger.record import LEVERS
 from tests.page.harness import Page
 from tests.support.ledger import NOON, call

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from proxy.ledger.period import DAY, HOUR, timestamp
 from proxy.ledger.totals import Totals
-from proxy.page import views
-from proxy.page.address import Address
-from proxy.page.charts import SpendChart, lever_bars
-from proxy.reports.report import ASSUMPTION
+from proxy.reporting.page import views
+from proxy.reporting.page.address import Address
+from proxy.reporting.page.charts import SpendChart, lever_bars
+from proxy.reporting.report import ASSUMPTION
 from proxy.storage.sqlite import FILE_NAME
 from tests.support.gateway import HAIKU, running
 from tests.support.ledger import NOON, call

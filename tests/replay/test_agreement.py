@@ -1,5 +1,5 @@
 from benchmarks.agreement import TARGET, agreement, compare
-from proxy.replay.reading import read_recordings
+from proxy.recordings.replay.reading import read_recordings
 from tests.support.outside import shared_data
 
 

@@ -3,10 +3,10 @@ import stat
 
 import pytest
 
-from proxy.capture.transport import Capture
 from proxy.http import Headers, Request
-from proxy.replay.reading import read_recordings
-from proxy.replay.runner import replay
+from proxy.recordings.capture.transport import Capture
+from proxy.recordings.replay.reading import read_recordings
+from proxy.recordings.replay.runner import replay
 from proxy.simulator import Reply, Simulator
 from tests.support.recordings import MODEL, NOON, call, replayed, result, said, text
 

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from proxy.replay.reading import read_recordings
-from proxy.replay.runner import replay
+from proxy.recordings.replay.reading import read_recordings
+from proxy.recordings.replay.runner import replay
 from tests.support.recordings import (
     call,
     conversation,

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.replay.reading import read_recordings
-from proxy.replay.runner import replay
+from proxy.recordings.replay.reading import read_recordings
+from proxy.recordings.replay.runner import replay
 from routing_rules.loader import load_rules
 from tests.support.recordings import Transcript, conversation, trace, write_lines
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from proxy.replay.reading import read_recordings
-from proxy.replay.runner import replay
+from proxy.recordings.replay.reading import read_recordings
+from proxy.recordings.replay.runner import replay
 from proxy.simulator import Reply
 from routing_rules.loader import load_rules
 from tests.support.gateway import OPUS, running

@@ -1,6 +1,6 @@
 import pytest
 
-from proxy.launch.environment import client_environment
+from proxy.cli.launch.environment import client_environment
 
 GATEWAY, RUN = "http://127.0.0.1:8787", "http://127.0.0.1:50000"
 

@@ -13,7 +13,7 @@ from subprocess import PIPE
 import pytest
 from aiohttp import web
 
-from proxy.launch.addresses import free_port, is_gateway
+from proxy.cli.launch.addresses import free_port, is_gateway
 from proxy.simulator import Fault, Simulator, create_app
 from tests.support.gateway import OPUS, listening, running
 

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from proxy.launch.addresses import is_gateway
+from proxy.cli.launch.addresses import is_gateway
 from proxy.simulator import Reply, Simulator, create_app
 from tests.dialects.harness import tool_use
 from tests.dialects.recipes import assert_reads_the_cache

@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack
 import pytest
 from click.testing import CliRunner
 
-from proxy.access.settings import Access
 from proxy.cli import main
+from proxy.server.access.settings import Access
 from routing_rules.providers import Secret
 from tests.support.gateway import Rig, running
 from tests.support.simulated_api import ADAPTIVE

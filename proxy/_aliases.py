@@ -1,0 +1,66 @@
+"""The import paths of earlier releases, which keep working."""
+
+import importlib
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+MOVED = {
+    "access": "server.access",
+    "budgets": "server.budgets",
+    "budgets.ticket": "server.budgets.reservation",
+    "bundles": "recordings.bundles",
+    "capture": "recordings.capture",
+    "cli.report": "cli.commands.report",
+    "cli.serve": "cli.commands.serve",
+    "demo": "cli.demo",
+    "dialects": "server.dialects",
+    "doctor": "cli.doctor",
+    "gateway.bookkeeper": "gateway.ledger_writer",
+    "gateway.overloads": "gateway.overload_tracker",
+    "handoff": "recordings.handoff",
+    "launch": "cli.launch",
+    "metrics": "reporting.metrics",
+    "page": "reporting.page",
+    "planning.guard": "planning.circuit_breaker",
+    "planning.habits": "planning.traffic_stats",
+    "planning.trail": "planning.context_history",
+    "prompt.oddities": "prompt.irregular_json",
+    "replay": "recordings.replay",
+    "reports": "reporting",
+    "storage.patience": "storage.retrying",
+}
+"""Under `proxy`. A package's entry covers the modules in it."""
+
+RENAMED = {
+    "gateway.overloads": {"REST_SECONDS": "COOLDOWN_SECONDS"},
+    "planning.guard": {
+        "LOSS_REST_SECONDS": "LOSS_COOLDOWN_SECONDS",
+        "REFUSAL_REST_SECONDS": "REFUSAL_COOLDOWN_SECONDS",
+    },
+}
+"""By a moved module's old path: each old name in it, and the new one."""
+
+
+class AliasImporter:
+    """A finder and loader that answers an old path with the very module at the new one."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if _new_path(name) else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, placeholder: ModuleType) -> None:
+        old_path = placeholder.__name__
+        sys.modules[old_path] = module = importlib.import_module(_new_path(old_path))
+        for old, new in RENAMED.get(old_path.removeprefix("proxy."), {}).items():
+            setattr(module, old, getattr(module, new))
+
+
+def _new_path(name: str) -> str:
+    top, *parts = name.split(".")
+    for length in range(len(parts) if top == "proxy" else 0, 0, -1):
+        if moved := MOVED.get(".".join(parts[:length])):
+            return ".".join([top, moved, *parts[length:]])
+    return ""

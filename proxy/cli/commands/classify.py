@@ -1,0 +1,107 @@
+"""`tokenthrift classify`: the class and the tier that a prompt would get."""
+
+from __future__ import annotations
+
+import io
+import json
+import sys
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, cast
+
+import click
+
+from proxy.cli.commands.options import rules_option
+
+if TYPE_CHECKING:
+    from routing_rules.classifier import Verdict
+    from routing_rules.loader import RuleSet
+
+_CHARACTERS_PER_TOKEN = 3
+
+
+@dataclass(frozen=True)
+class _Question:
+    prompt: str
+    previous_prompt: str | None = None
+
+
+@click.command()
+@click.argument("prompt", required=False)
+@click.option(
+    "--jsonl",
+    is_flag=True,
+    help='Read lines of {"prompt", "previous_prompt"?} from standard input, '
+    'and write a line of {"class", "tier", "reason"} for each.',
+)
+@rules_option
+def command(prompt: str | None, jsonl: bool, rules_source: str) -> None:
+    """Show a prompt's task class and tier.
+
+    The tier is what the rules choose on a cold cache for a client that asks for Opus.
+    """
+    from routing_rules.loader import RulesError, load_rules
+
+    if prompt is None and not jsonl:
+        raise click.UsageError("Give a PROMPT, or --jsonl to read prompts from standard input.")
+    try:
+        ruleset = load_rules(rules_source)
+    except RulesError as error:
+        raise click.ClickException(str(error)) from None
+
+    if prompt is None:
+        _answer_lines(ruleset)
+    elif jsonl:
+        click.echo(_as_json(_decide(_Question(prompt), ruleset)))
+    else:
+        verdict = _decide(_Question(prompt), ruleset)
+        click.echo(
+            f"class   {verdict.task_class}\ntier    {verdict.tier}\nreason  {verdict.reason}"
+        )
+
+
+def _answer_lines(ruleset: RuleSet) -> None:
+    from routing_rules.classifier.lines import decode_line, numbered_lines
+
+    broken = []
+    for number, line in numbered_lines(cast(io.BufferedIOBase, sys.stdin.buffer)):
+        try:
+            question = decode_line(line, _Question)
+        except ValueError as error:
+            broken.append(number)
+            click.echo(json.dumps({"error": f"line {number}: {error}", "line": number}))
+        else:
+            click.echo(_as_json(_decide(question, ruleset)))
+    if broken:
+        raise click.ClickException(
+            f"{len(broken)} of the lines could not be read, starting with line {broken[0]}. "
+            'Each must be a JSON object such as {"prompt": "run the tests"}.'
+        )
+
+
+def _as_json(verdict: Verdict) -> str:
+    return json.dumps({"class": verdict.task_class, "tier": verdict.tier, "reason": verdict.reason})
+
+
+def _decide(question: _Question, ruleset: RuleSet) -> Verdict:
+    from routing_rules.classifier import Verdict, classify, typed_text
+    from routing_rules.errors import printable
+    from routing_rules.floor import floor_for
+    from routing_rules.matching import Facts
+
+    rules = ruleset.rules
+    typed = typed_text(question.prompt)
+    found = classify(typed, [typed_text(question.previous_prompt or "")], ruleset.classifier)
+    facts = partial(
+        Facts,
+        prompt=typed,
+        headers={},
+        requested_model=rules.tiers["opus"],
+        tool_names=(),
+        prompt_tokens=len(question.prompt) // _CHARACTERS_PER_TOKEN,
+    )
+    floor = floor_for(rules, found, facts)
+    if rules.observe or not rules.routing.enabled:
+        return Verdict(floor.task_class, "opus", "routing is off, so the requested model stays")
+    reason = f"rule {printable(floor.rule)}" if floor.rule else floor.class_reason
+    return Verdict(floor.task_class, "opus" if floor.tier == "requested" else floor.tier, reason)

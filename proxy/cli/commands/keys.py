@@ -1,0 +1,130 @@
+"""`tokenthrift keys`"""
+
+import re
+import time
+from pathlib import Path
+
+import click
+
+from proxy.cli.commands.options import data_dir_option, database_option
+
+_NAME = re.compile(r"\w[\w .@/+-]{0,63}")
+_RESOURCE = re.compile(r"[a-z_]{1,64}")
+
+
+def _check_name(_context: click.Context, _option: click.Parameter, value: str | None) -> str:
+    if value is not None and not _NAME.fullmatch(value := value.strip()):
+        raise click.BadParameter("use up to 64 letters, digits, spaces and . @ / + - _")
+    return value or ""
+
+
+def _check_resources(
+    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
+) -> str:
+    names = {name.strip().lower() for value in given for name in value.split(",")}
+    if not all(map(_RESOURCE.fullmatch, names)) or "messages" in names:
+        raise click.BadParameter("name a resource of the API, such as files, batches or containers")
+    return " ".join(sorted(names))
+
+
+@click.group("keys")
+def command() -> None:
+    """Issue and revoke the keys that clients use in place of the provider's."""
+
+
+@command.command()
+@click.argument("name", callback=_check_name)
+@click.option("--team", callback=_check_name, help="For reports and budgets.")
+@click.option("--project", callback=_check_name, help="For reports and budgets.")
+@click.option("--rules", metavar="PRESET_OR_FILE", help="Its own rules, in place of the gateway's.")
+@click.option(
+    "--allow",
+    metavar="RESOURCE",
+    multiple=True,
+    callback=_check_resources,
+    help="Let it use files, batches, containers or the like, which all keys share.",
+)
+@data_dir_option
+@database_option
+def create(
+    name: str, team: str, project: str, rules: str | None, allow: str, data_dir: Path, database: str
+) -> None:
+    """Make a key and print it. It cannot be shown again."""
+    from proxy.cli.commands.writing import write
+    from proxy.server.access.keyring import digest_of, new_secret
+    from proxy.storage.keys import Key, add_key
+    from routing_rules.loader import RulesError, load_rules
+
+    source = ""
+    if rules:
+        try:
+            ruleset = load_rules(rules)
+        except RulesError as error:
+            raise click.ClickException(str(error)) from None
+        source = str(ruleset.files[0]) if ruleset.files else ruleset.name
+    secret = new_secret()
+    key = Key(digest_of(secret), name, team, project, source, allow, time.time())
+    if not write(data_dir, database, lambda db: add_key(db, key)):
+        raise click.ClickException(f"there is a key named {name}. Revoke it, or use another name.")
+    click.echo(secret)
+    click.echo(f"Made the key {name}. Only its hash is kept, so copy it now.", err=True)
+
+
+@command.command("list")
+@data_dir_option
+@database_option
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
+def list_keys(data_dir: Path, database: str, as_json: bool) -> None:
+    """Show every key, revoked ones included."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from proxy.cli.commands.writing import read
+    from proxy.ledger.period import timestamp
+    from proxy.reporting.display import json_text
+    from proxy.storage.keys import keys_since
+    from routing_rules.errors import printable
+
+    keys, _ = read(data_dir, database, keys_since)
+    rows = [
+        {
+            "name": key.name,
+            "team": key.team,
+            "project": key.project,
+            "rules": key.rules,
+            "allow": key.allowed.split(),
+            "created": timestamp(int(key.created_at)),
+            "revoked": None if key.revoked_at is None else timestamp(int(key.revoked_at)),
+        }
+        for key in sorted(keys, key=lambda key: (key.name, key.created_at))
+    ]
+    if as_json:
+        click.echo(json_text(rows))
+    elif rows:
+        table = Table(box=None)
+        for heading in rows[0]:
+            table.add_column(heading, overflow="fold")
+        for row in rows:
+            cells = (" ".join(v) if isinstance(v, list) else str(v or "") for v in row.values())
+            table.add_row(*(Text(printable(cell)) for cell in cells))
+        Console().print(table)
+    else:
+        click.echo("There are no keys. `tokenthrift keys create NAME` makes one.")
+
+
+@command.command()
+@click.argument("name", callback=_check_name)
+@data_dir_option
+@database_option
+def revoke(name: str, data_dir: Path, database: str) -> None:
+    """Stop a key from working, on every node, within a second."""
+    from proxy.cli.commands.writing import read, write
+    from proxy.storage.keys import keys_since, revoke_key
+
+    keys, _ = read(data_dir, database, keys_since)
+    if all(key.name != name for key in keys):
+        # Not quoted, in case it is the key itself.
+        raise click.ClickException("no key has that name; `tokenthrift keys list` shows them")
+    was_live = write(data_dir, database, lambda db: revoke_key(db, name, time.time()))
+    click.echo(f"Revoked {name}." if was_live else f"{name} was revoked already.")

@@ -1,0 +1,122 @@
+"""`tokenthrift run`"""
+
+import asyncio
+import logging
+import os
+import shutil
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from proxy.cli.commands import serve
+from proxy.upstream import DEFAULT_UPSTREAM
+
+if TYPE_CHECKING:
+    from proxy.cli.launch.gateway import GatewayOptions
+
+_CANNOT_RUN, _NOT_FOUND = 126, 127
+_SAY_WHERE_IT_IS = ("host", "port", "data_dir", "database")
+
+
+@click.command(
+    "run", params=list(serve.command.params), context_settings={"allow_interspersed_args": False}
+)
+@click.argument("arguments", metavar="[--] COMMAND...", nargs=-1, required=True)
+@click.pass_context
+def command(context: click.Context, /, arguments: tuple[str, ...], **settings: Any) -> None:
+    """Run an agent behind a gateway, and show what that saved.
+
+    For example: tokenthrift run -- claude
+
+    It uses the gateway at --host and --port, or starts one for as long as it is needed. The exit
+    status is the command's.
+    """
+    from proxy.cli.launch.gateway import LaunchError
+    from proxy.cli.launch.tally import tally
+
+    # Left without a handler, a library's warnings would land on the command's screen.
+    logging.getLogger().addHandler(logging.NullHandler())
+    name = arguments[0]
+    program = shutil.which(name)
+    if not program:
+        exists = os.sep in name and os.path.lexists(name)
+        _say(f"{name}: {'not a program that can be run' if exists else 'command not found'}")
+        context.exit(_CANNOT_RUN if exists else _NOT_FOUND)
+
+    started_at = time.time()
+    call_ids: set[str] = set()
+    try:
+        status = asyncio.run(_launch(_wish(context, settings), program, arguments, call_ids))
+    except LaunchError as error:
+        raise click.ClickException(str(error)) from None
+    if status is None:
+        context.exit(_CANNOT_RUN)
+    for line in tally(settings["data_dir"], settings["database"], call_ids, started_at):
+        _say(line)
+    context.exit(status)
+
+
+async def _launch(
+    wish: "GatewayOptions", program: str, arguments: tuple[str, ...], call_ids: set[str]
+) -> int | None:
+    from proxy.cli.launch.addresses import url_of
+    from proxy.cli.launch.child import run_child
+    from proxy.cli.launch.environment import client_environment
+    from proxy.cli.launch.front import front_for
+    from proxy.cli.launch.gateway import gateway_for
+
+    async with gateway_for(wish, _say) as gateway, front_for(gateway, call_ids) as url:
+        gateways = [gateway, url_of(wish.settings["host"], wish.settings["port"])]
+        try:
+            return await run_child(
+                program, arguments, client_environment(os.environ, url, gateways)
+            )
+        except OSError as error:
+            _say(f"{arguments[0]}: {error.strerror}")
+            return None
+
+
+def _wish(context: click.Context, settings: dict[str, Any]) -> "GatewayOptions":
+    from proxy.cli.launch.gateway import GatewayOptions
+
+    typed = tuple(
+        option.opts[0]
+        for option in serve.command.params
+        if option.name not in _SAY_WHERE_IT_IS
+        and context.get_parameter_source(option.name or "") == ParameterSource.COMMANDLINE
+    )
+    return GatewayOptions(settings, typed, _is_given(context, "port"), _base_url(context, settings))
+
+
+def _base_url(context: click.Context, settings: dict[str, Any]) -> str | None:
+    """Where the client would have gone, if that is somewhere that must not be lost."""
+    from proxy.cli.launch.addresses import endpoint, shown, url_of
+    from proxy.cli.launch.environment import BASE_URL
+
+    value = os.environ.get(BASE_URL, "").strip()
+    usual = (DEFAULT_UPSTREAM, url_of(settings["host"], settings["port"]))
+    if not value or endpoint(value) in map(endpoint, usual):
+        return None
+    if _is_given(context, "upstream"):
+        if value.rstrip("/").removesuffix("/v1") != settings["upstream"]:
+            _say(f"the upstream that you gave takes the place of {BASE_URL}, {shown(value)}.")
+        return None
+    upstream = next(option for option in serve.command.params if option.name == "upstream")
+    try:
+        return str(upstream.process_value(context, value))
+    except click.BadParameter as error:
+        raise click.ClickException(f"{BASE_URL} cannot be the upstream: {error.message}") from None
+
+
+def _is_given(context: click.Context, name: str) -> bool:
+    return context.get_parameter_source(name) != ParameterSource.DEFAULT
+
+
+def _say(line: str) -> None:
+    from routing_rules.errors import printable
+
+    with suppress(OSError):  # The terminal may be gone, and the exit status still counts.
+        click.echo(f"tokenthrift: {printable(line)}", err=True)

@@ -1,0 +1,130 @@
+"""Checks of what a client that is started here would do."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from proxy.cli.doctor.finding import Finding
+from proxy.cli.launch.addresses import endpoint, is_gateway, shown
+from proxy.cli.launch.environment import BASE_URL, HINT_HEADERS, TOOL_SEARCH
+from proxy.ledger.books import Selection
+from proxy.ledger.period import DAY, Period
+from proxy.ledger.totals import Totals
+from proxy.reporting.display import counted
+from proxy.storage.base import StorageError
+from proxy.storage.opening import open_books
+
+_NO_BETAS = "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS"
+_OTHER_PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+_RECENT_DAYS = 7
+_OR_RUN = "or start it with `tokenthrift run`"
+
+
+class Variable(NamedTuple):
+    value: str = ""
+    file: Path | None = None
+    """The Claude Code settings that it comes from. They win over the environment."""
+
+    @property
+    def is_on(self) -> bool:
+        return self.value.lower() in ("1", "true", "yes", "on")
+
+    @property
+    def place(self) -> str:
+        return f" in {self.file}" if self.file else ""
+
+
+class Variables:
+    def __init__(self, environment: Mapping[str, str], home: Path, project: Path) -> None:
+        self._values = {name: Variable(value.strip()) for name, value in environment.items()}
+        self.unreadable: list[Finding] = []
+        own = Path(environment.get("CLAUDE_CONFIG_DIR") or home / ".claude") / "settings.json"
+        local = (project / ".claude" / name for name in ("settings.json", "settings.local.json"))
+        for file in dict.fromkeys((own, *local)):
+            self._read(file)
+
+    def __getitem__(self, name: str) -> Variable:
+        return self._values.get(name, Variable())
+
+    def _read(self, file: Path) -> None:
+        try:
+            text = file.read_bytes()
+            settings = json.loads(text) if text.strip() else {}
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except (OSError, ValueError, RecursionError) as error:
+            problem = f"{file} cannot be read, so its variables are not checked: {error}"
+            self.unreadable.append(Finding("warning", problem, "repair that file"))
+            return
+        if isinstance(settings, dict) and isinstance(settings.get("env"), dict):
+            for name, value in settings["env"].items():
+                self._values[name] = Variable(str(value).strip(), file)
+
+
+async def check_base_url(variables: Variables, gateway_url: str, upstream: str) -> Finding:
+    for name in _OTHER_PROVIDERS:
+        if (other := variables[name]).is_on:
+            text = f"{name}{other.place} sends Claude Code past the gateway"
+            return Finding("warning", text, "unset it")
+    base = variables[BASE_URL]
+    point_it = f"set {BASE_URL}={gateway_url}{base.place}"
+    if not base.value:
+        text = f"{BASE_URL} is not set, so a client goes past the gateway"
+        return Finding("warning", text, f"{point_it}, {_OR_RUN}")
+    url = base.value.rstrip("/")
+    text = f"{BASE_URL}{base.place} is {shown(url)}"
+    origin = url.removesuffix("/v1")
+    is_local = endpoint(url)[0] == "localhost"
+    if endpoint(url) == endpoint(gateway_url) or (is_local and await is_gateway(origin)):
+        if url != origin:
+            return Finding("problem", f"{text}, and clients add /v1 themselves", point_it)
+        return Finding("ok", text)
+    if origin != upstream:
+        point_it += ", and give the present one to the gateway as --upstream"
+    overrides = ", and it wins over `tokenthrift run`" if base.file else ""
+    return Finding("warning", f"{text}, which is not this gateway{overrides}", point_it)
+
+
+def check_hints(variables: Variables) -> Finding:
+    hints = variables[HINT_HEADERS]
+    if hints.is_on:
+        return Finding("ok", "on")
+    fix = f"set {HINT_HEADERS}=1{hints.place}" + ("" if hints.value else f", {_OR_RUN}")
+    return Finding("warning", "Claude Code does not say what its calls are for", fix)
+
+
+def check_tool_search(
+    variables: Variables, data_dir: Path, database: str, now: float
+) -> Iterator[Finding]:
+    search, no_betas = variables[TOOL_SEARCH], variables[_NO_BETAS]
+    fix = f"set {TOOL_SEARCH}=true{search.place}"
+    effect = "Claude Code then sends every tool in every request, which raises the bill"
+    if no_betas.is_on:
+        yield Finding("warning", f"{_NO_BETAS}{no_betas.place} turns it off. {effect}", "unset it")
+    elif search.value and not search.is_on:
+        does = "can leave it off" if search.value.lower().startswith("auto") else "turns it off"
+        text = f"{TOOL_SEARCH}={search.value}{search.place} {does}. {effect}"
+        yield Finding("warning", text, fix)
+    elif not search.value and variables[BASE_URL].value:
+        yield Finding("warning", f"a custom base URL can turn it off. {effect}", fix)
+    else:
+        yield Finding("ok", "nothing here turns it off")
+
+    recent = _recent_totals(data_dir, database, now)
+    if recent.tool_search_off:
+        yield Finding(
+            "warning",
+            f"the ledger shows it off in {recent.tool_search_off:,} of"
+            f" {counted(recent.requests, 'request')} in the last {_RECENT_DAYS} days",
+            f"wherever Claude Code is started, set {TOOL_SEARCH}=true and unset {_NO_BETAS}",
+        )
+
+
+def _recent_totals(data_dir: Path, database: str, now: float) -> Totals:
+    period = Period(since=now - _RECENT_DAYS * DAY)
+    try:
+        with open_books(data_dir, database) as books:
+            return Totals.sum(books.totals(Selection(period, kind)) for kind in (False, True))
+    except StorageError:
+        return Totals()  # Another check says why.

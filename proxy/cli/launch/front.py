@@ -1,0 +1,53 @@
+"""An address for one run alone. It passes calls to the gateway and notes their ledger IDs.
+
+That tells this run's calls from those of others on the same gateway, whatever the client is.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+
+from aiohttp import web
+
+from proxy.http import Request, Response, Transport, TransportError
+from proxy.server.access.browsers import is_own_host
+from proxy.server.dialects import error_for
+from proxy.server.loopback import on_loopback
+from proxy.server.relay import refuse, relay
+from proxy.upstream.relay import HttpUpstream
+
+
+class _Noting:
+    def __init__(self, gateway: Transport, gateway_url: str, call_ids: set[str]) -> None:
+        self._gateway = gateway
+        self._gateway_url = gateway_url
+        self._call_ids = call_ids
+
+    async def send(self, request: Request) -> Response:
+        try:
+            response = await self._gateway.send(request)
+        except TransportError as error:
+            problem = f"the gateway at {self._gateway_url} does not answer: {error}"
+            return error_for(request.path, 502, "api_error", problem)
+        if call_id := response.headers.get("x-tokenthrift-id"):
+            self._call_ids.add(call_id)
+        return response
+
+
+@asynccontextmanager
+async def front_for(gateway_url: str, call_ids: set[str]) -> AsyncIterator[str]:
+    """Yields its own URL, and adds to `call_ids`."""
+    async with aclosing(HttpUpstream(gateway_url)) as gateway:
+        noting = _Noting(gateway, gateway_url, call_ids)
+
+        async def forward(request: web.Request) -> web.StreamResponse:
+            # The gateway sees its own name as the host, and so cannot make this check.
+            if not is_own_host(request.headers.get("host", ""), ()):
+                return refuse(request, 403, "permission_error", "call this port by its address")
+            return await relay(noting, request)
+
+        app = web.Application(handler_args={"auto_decompress": False})
+        app.router.add_route("*", "/v1/{rest:.*}", forward)
+        for route in ("/healthz", "/api/hello", "/tokenthrift/advice/{name:.+}"):
+            app.router.add_get(route, forward)
+        async with on_loopback(app, shutdown_timeout=0.5) as url:
+            yield url

@@ -1,0 +1,151 @@
+"""Under `observe`: what the other presets would have saved, by running their planners dry."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+from lru import LRU
+from msgspec.structs import astuple
+
+from proxy.accounting.account import CallAccount, PlannedAccount
+from proxy.accounting.keepalive import KeepaliveAccount, KeepaliveTarget
+from proxy.accounting.receipt import Receipt
+from proxy.ledger.record import Usage
+from proxy.offload import offload_if
+from proxy.planning.context import RequestContext
+from proxy.planning.forks import branch_of
+from proxy.planning.formats import payloads_in, policy_for
+from proxy.planning.keepalive import keepalive_usd
+from proxy.planning.planner import plan
+from proxy.planning.state import Conversation, Tenant
+from proxy.planning.updates import note_arrival
+from proxy.prompt.render import Rewrite
+from proxy.prompt.trims import Trim
+from routing_rules.loader import PRESETS, RuleSet, load_rules
+from serializers import choose
+
+log = logging.getLogger(__name__)
+
+_INLINE_CHARACTERS = 32 * 1024
+
+
+class DryRun:
+    """Kept in memory only: after a restart, a running conversation is rehearsed as a new one."""
+
+    def __init__(self) -> None:
+        self._tenants: LRU[str, Tenant] = LRU(2_000)
+        self._conversations: LRU[str, Conversation] = LRU(10_000)
+        self._trims: LRU[str, Sequence[Trim]] = LRU(10_000)
+        self._savings: LRU[bytes, tuple[str, int]] = LRU(100_000)
+
+    async def rehearse(self, observed: RequestContext, real: CallAccount) -> None:
+        try:
+            rewrites: Sequence[Rewrite] | None = None
+            for preset in _presets():
+                context = self._recast(observed, preset)
+                if rewrites is None:
+                    rewrites = await self._rewrites(context)  # The presets agree on formats.
+                context.rewrites = rewrites
+                saved, trims = _saving(context, real, _removed(observed))
+                real.record.would_save[preset.name] = saved
+                self._trims[context.conversation.id] = trims
+        except Exception:
+            log.exception("call %s is booked without what it would have saved", real.record.id)
+
+    def _recast(self, observed: RequestContext, preset: RuleSet) -> RequestContext:
+        tenant_id = f"{observed.tenant.id}/{preset.name}"
+        conversation_id = f"{observed.conversation.id}/{preset.name}"
+        tenant = self._tenants.get(tenant_id) or Tenant(tenant_id)
+        conversation = self._conversations.get(conversation_id) or Conversation(conversation_id)
+        parent_id = f"{observed.purpose.parent}/{preset.name}"
+        if parent := self._conversations.get(parent_id):
+            conversation = branch_of(parent, conversation_id)
+            self._trims[conversation_id] = self._trims.get(parent_id) or ()
+        self._tenants[tenant_id], self._conversations[conversation_id] = tenant, conversation
+        if observed.purpose.role == "fork":
+            conversation = branch_of(conversation, conversation_id)
+        tenant.scales = dict.fromkeys(observed.ruleset.catalogue.ids, observed.scale)
+        return replace(
+            observed,
+            tenant=tenant,
+            conversation=conversation,
+            answered_by=conversation.model,
+            ruleset=replace(preset, catalogue=observed.ruleset.catalogue),
+            trims=self._trims.get(conversation_id) or observed.trims,
+            barred=frozenset(),
+        )
+
+    async def _rewrites(self, context: RequestContext) -> list[Rewrite]:
+        applied = {(rewrite.block, rewrite.span) for rewrite in context.rewrites}
+        rewrites = list(context.rewrites)
+        for block, payload in payloads_in(context.prompt):
+            if payload.key not in self._savings and (policy := policy_for(context, block)):
+                text = context.prompt.string_at(block, payload.span)
+                is_large = len(text) > _INLINE_CHARACTERS
+                if found := await offload_if(is_large, partial(choose, text, policy)):
+                    saved = found.tokens_before - found.tokens_after
+                    self._savings[payload.key] = (found.format, saved)
+            saving = self._savings.get(payload.key)
+            if saving and (block, payload.span) not in applied:
+                rewrites.append(Rewrite(block, payload.span, b"", *saving))
+        return rewrites
+
+
+@cache
+def _presets() -> list[RuleSet]:
+    return [load_rules(name) for name in PRESETS if name != "observe"]
+
+
+def _saving(
+    context: RequestContext, real: CallAccount, already_removed: int
+) -> tuple[float, Sequence[Trim]]:
+    """Keep-alives are charged in full when planned, and refunded if the conversation returns."""
+    saved = _planned_upkeep(context) - _keep_alive_until_now(context)
+    note_arrival(context)
+    rehearsed = plan(context)
+    account = PlannedAccount(rehearsed)
+    removed = (_removed(rehearsed.context) - already_removed) * context.scale
+    total = (real.receipt.opening or Usage()).prompt - round(removed)
+    account.receipt = Receipt.of(
+        _resized(rehearsed.cache.usage, max(total, 0)),
+        real.record.usage.output,
+        real.receipt.stop_reason,
+    )
+    account.begin(context.now)
+    record = account.close("ok", 200, context.now + real.record.duration_seconds)
+    saved += record.baseline_usd - record.actual_usd - _planned_upkeep(context)
+    return saved, rehearsed.context.trims
+
+
+def _removed(context: RequestContext) -> int:
+    return sum(edit.tokens_saved for edit in context.edits)
+
+
+def _resized(predicted: Usage, total: int) -> Usage:
+    """The predicted split, on a size that follows from the reported one."""
+    read = min(predicted.cache_read, total)
+    unread = predicted.prompt - predicted.cache_read
+    _, _, short, long, _ = (n * (total - read) // max(unread, 1) for n in astuple(predicted))
+    return Usage(total - read - short - long, read, short, long)
+
+
+def _planned_upkeep(context: RequestContext) -> float:
+    return sum(
+        lease.planned * keepalive_usd(model, lease)
+        for model_id, lease in context.conversation.leases.items()
+        if (model := context.known(model_id))
+    )
+
+
+def _keep_alive_until_now(context: RequestContext) -> float:
+    spent = 0.0
+    for model, lease in context.conversation.leases.items():
+        owner = (context.caller, context.tenant, context.conversation, context.requested)
+        target = KeepaliveTarget(*owner, model, lease)
+        while (due := target.due) is not None and due <= context.arrived:
+            account = KeepaliveAccount(target, context.ruleset, due)
+            read = Usage(input=lease.uncached_tokens, cache_read=lease.tokens)
+            account.receipt = Receipt.of(read, 0, "max_tokens")
+            spent += account.close("ok", 200, due).actual_usd
+    return spent

@@ -1,5 +1,0 @@
-"""The built-in page: what was spent and saved, and what to change next."""
-
-from proxy.page.routes import add_routes
-
-__all__ = ["add_routes"]

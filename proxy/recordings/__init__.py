@@ -1,0 +1,1 @@
+"""Traffic kept on disk, and what is done with it: capture, replay, bundles and handoff."""

@@ -1,0 +1,141 @@
+"""Making a bundle's decisions again, and comparing them with those in its ledger records."""
+
+import math
+from collections.abc import Iterator
+from contextlib import aclosing
+from importlib.metadata import version
+from itertools import zip_longest
+
+import msgspec
+from msgspec import Struct
+
+from proxy.gateway import Gateway
+from proxy.http import Request
+from proxy.ledger.record import CallRecord
+from proxy.recordings.bundles.player import BundlePlayer
+from proxy.recordings.bundles.reading import Bundle, BundleError
+from proxy.recordings.capture.checkpoint import Checkpoint
+from proxy.recordings.capture.reading import Captured
+from proxy.storage.opening import memory_store
+
+_EXCERPT_BYTES = 40
+
+
+class Difference(Struct):
+    request: int
+    """Counted from 1."""
+    call: str
+    what: str
+    recorded: str
+    replayed: str
+
+
+class Reproduction(Struct, kw_only=True):
+    conversations: list[str]
+    rules: list[str]
+    requests: int
+    checked: int = 0
+    matched: int = 0
+    matches: bool = False
+    keepalives: int
+    actual_usd: float
+    baseline_usd: float
+    differences: list[Difference] = []
+    notes: list[str] = []
+
+
+async def reproduce(bundle: Bundle) -> Reproduction:
+    """Each request starts from its own checkpoint, so one difference does not cause the next."""
+    records = bundle.records.values()
+    result = Reproduction(
+        conversations=bundle.header.conversations,
+        rules=list(dict.fromkeys(f"{r.name} (revision {r.revision})" for r in bundle.rules)),
+        requests=len(bundle.requests),
+        keepalives=sum(record.kind == "keepalive" for record in records),
+        actual_usd=math.fsum(record.actual_usd for record in records),
+        baseline_usd=math.fsum(record.baseline_usd for record in records),
+    )
+    stage = BundlePlayer()
+    async with (
+        aclosing(memory_store()) as store,
+        aclosing(
+            Gateway(stage, store, stage.rules, stage.clock, lambda _: None, witness=stage)
+        ) as gateway,
+    ):
+        for number, captured in enumerate(bundle.requests, 1):
+            call = captured.call
+            try:
+                checkpoint = msgspec.json.decode(call.state, type=Checkpoint | None)
+                if not (checkpoint and call.rules and call.attempts) or call.blanked:
+                    continue
+                made = await stage.play(gateway, captured, checkpoint, bundle.rules[call.rules])
+            except (ValueError, TypeError) as error:
+                raise BundleError(f"request {number} is damaged: {error}") from None
+            found = [Difference(number, *each) for each in _compare(bundle, captured, made)]
+            result.checked += 1
+            result.matched += not found
+            result.differences += found
+    result.matches = 0 < result.checked == result.matched
+    result.notes = list(_notes(bundle, result))
+    return result
+
+
+def _compare(
+    bundle: Bundle, captured: Captured, made: list[tuple[CallRecord, Request]]
+) -> Iterator[tuple[str, str, str, str]]:
+    attempts = captured.call.attempts
+    if len(made) != len(attempts):
+        yield attempts[0].id, "upstream calls", str(len(attempts)), str(len(made))
+    for attempt, (again, sent) in zip(attempts, made, strict=False):
+        if record := bundle.records.get(attempt.id):
+            is_own = not _fell_back(record)
+            before, after = _facts(record, is_own), _facts(again, is_own)
+            for what in before | after:
+                if before.get(what) != after.get(what):
+                    yield attempt.id, what, before.get(what, "-"), after.get(what, "-")
+        betas = ",".join(sent.headers.getall("anthropic-beta", ()))
+        if betas != attempt.betas:
+            yield attempt.id, "betas", attempt.betas, betas
+        assert isinstance(sent.body, bytes)
+        if sent.body != (body := captured.parts.body(attempt.sent)):
+            at = next(n for n, (a, b) in enumerate(zip_longest(body, sent.body)) if a != b)
+            was, now = (b[at:][:_EXCERPT_BYTES].decode(errors="replace") for b in (body, sent.body))
+            yield attempt.id, f"request as sent, from byte {at}", was, now
+
+
+def _facts(record: CallRecord, is_own: bool) -> dict[str, str]:
+    """Which provider answers is not the planner's decision, and a fallback has its own prices."""
+    facts = {"rule": record.rule, "trims": ", ".join(trim.strategy for trim in record.trims)}
+    for decision in record.decisions:
+        if decision.topic != "upstream" and (is_own or decision.topic != "keepalive"):
+            facts[decision.topic] = f"{facts.get(decision.topic, '')} {decision.choice}".strip()
+    if is_own:
+        facts["model"] = record.model
+        facts["cost"] = f"${record.actual_usd:.6f}"
+        facts["baseline"] = f"${record.baseline_usd:.6f}"
+    return facts
+
+
+def _fell_back(record: CallRecord) -> bool:
+    return any(d.topic == "upstream" and d.options for d in record.decisions)
+
+
+def _notes(bundle: Bundle, result: Reproduction) -> Iterator[str]:
+    calls = [each.call for each in bundle.requests]
+    attempts = {attempt.id for call in calls for attempt in call.attempts}
+    booked = {record.id for record in bundle.records.values() if record.kind == "request"}
+    blanked = sum(call.blanked for call in calls)
+    counts = {
+        "Requests not checked, because a credential was taken out of the prompt": blanked,
+        "Requests not checked, because they went through unread": (
+            result.requests - result.checked - blanked
+        ),
+        "Calls that are in the ledger but were not captured": len(booked - attempts),
+        "Calls with no ledger record, checked only for what was sent": len(attempts - booked),
+    }
+    yield from (f"{what}: {count}." for what, count in counts.items() if count)
+    if bundle.header.tokenthrift != (own := version("tokenthrift")):
+        yield (
+            f"Exported by version {bundle.header.tokenthrift}. This is {own}, whose planner, prices"
+            " and classifier may differ."
+        )

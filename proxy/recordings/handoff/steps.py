@@ -1,0 +1,186 @@
+"""What tool calls show: the files in play, what was changed, and what failed."""
+
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from proxy.recordings.handoff.history import Step
+from proxy.recordings.handoff.state import line
+
+DECLINED = "The user doesn't want to"
+
+_PATH_KEYS = ("file_path", "filePath", "path", "notebook_path", "target_file", "absolute_path")
+_READS = re.compile("read|view|open|get_file")
+_EDITS = re.compile("edit|write|replace|patch|create_file")
+_PATCHED = re.compile(r"\*\*\* (?:Add|Update) File: (.+?)(?:\\n|\n|$)")
+_CHANGES = re.compile(
+    r"(?:^|[_-])(?:create|update|delete|cancel|book|send|modify|merge|exchange|return|transfer)[_-]"
+)
+_COMMIT = re.compile(r"(?m)^\[\S+ (?:\(root-commit\) )?([0-9a-f]{7,40})\] (.+)")
+_FAILED = re.compile(r'\s*(?:error\b|traceback \(|\{\s*"returncode":\s*-?[1-9])', re.IGNORECASE)
+# A test run that is piped into another command exits with 0 all the same.
+_TESTS_FAILED = re.compile(r"(?m)^(?:--- FAIL: |FAIL\s|FAILED \S|error(?:\[E\d+\]| TS\d+):)")
+_NOISE = re.compile(
+    r"has not been read yet|modified since read|Sibling tool call|Cancelled: parallel"
+    r"|exceeds maximum allowed"
+)
+_TELLING = re.compile(
+    r"error|fail|fatal|panic|exception|denied|not found|no such|cannot|undefined|\w:\d+:", re.I
+)
+_PLACE = re.compile(r"\w:\d+|FAIL: |FAILED ")
+_WRAPPING = re.compile(
+    r"</?tool_use_error>|^(?:Error: )?(?:Exit|Command exited with) code \d+$", re.M
+)
+_SET_UP = re.compile(r"^(?:cd \S+ *(?:&&|;) *)+| *2>&1| *\| *(?:head|tail)\b[^|;&]*$")
+_CHECK = re.compile(
+    r"(?:^|[\s/])(pytest|mypy|tsc|jest|vitest|ruff check"
+    r"|[\w-]+(?: run)? (?:test|build|lint|check|vet))"
+    r"(?=\s|$)((?:'[^']*'|[^|;&>'])*)"
+)
+_SEARCH = re.compile(r"(?:grep|rg|git grep|which) ")
+_SILENCE = "no output"
+_SLIP_FORGOTTEN_AFTER = 30
+"""Calls that worked. A test or a build that failed is no slip."""
+_FADE = 0.99
+"""Per use of any file, so that those of the work in hand come first."""
+
+
+def describe(step: Step) -> str:
+    if path := step.argument(*_PATH_KEYS):
+        return line(f"{step.tool} {path}", 160)
+    if command := _command(step):
+        return f"`{line(command, 120)}`"
+    return line(f"{step.tool} {json.dumps(step.input, ensure_ascii=False)}", 160)
+
+
+def has_failed(step: Step) -> bool:
+    result = step.result or ""
+    is_shell = not step.argument(*_PATH_KEYS) and _command(step)
+    return step.is_error or bool(
+        _FAILED.match(result) or (is_shell and _TESTS_FAILED.search(result))
+    )
+
+
+def changes_made(step: Step) -> list[str]:
+    """Commits, and calls that changed something other than a file."""
+    if _CHANGES.search(step.tool.lower()) and not step.argument(*_PATH_KEYS):
+        return [f"Called {describe(step)}"] if step.result is not None else []
+    command = repr(step.input)
+    is_own = "commit" in command and "git init" not in command  # That would be a scratch one.
+    commits = _COMMIT.findall(step.result or "") if is_own else []
+    return [line(f"Committed {name[:8]}: {subject}", 160) for name, subject in commits]
+
+
+class Files:
+    def __init__(self) -> None:
+        self._uses: dict[str, Counter[str]] = {}
+        self._heat: dict[str, float] = {}
+
+    @property
+    def hottest(self) -> list[str]:
+        def described(path: str) -> str:
+            uses = ", ".join(f"{how} {times}x" for how, times in sorted(self._uses[path].items()))
+            return f"{path} ({uses})"
+
+        return [described(path) for path in sorted(self._heat, key=lambda p: -self._heat[p])]
+
+    def take(self, step: Step) -> bool:
+        """Whether it edited a file."""
+        tool, path = step.tool.lower(), step.argument(*_PATH_KEYS)
+        edited = []
+        if path and _EDITS.search(tool) and step.input.get("command") != "view":
+            edited = [path]
+        elif path and (_READS.search(tool) or _EDITS.search(tool)):
+            self._use(path, "read")
+        elif "patch" in tool or "apply_patch" in repr(step.input):
+            edited = _PATCHED.findall("\n".join(map(str, step.input.values())))
+        for each in edited:
+            self._use(each, "edited")
+        return bool(edited)
+
+    def _use(self, path: str, how: str) -> None:
+        path = line(path, 300)
+        self._uses.setdefault(path, Counter())[how] += 1
+        self._heat = {each: heat * _FADE for each, heat in self._heat.items()}
+        self._heat[path] = self._heat.get(path, 0) + (2 if how == "edited" else 1)
+
+
+class _Check(NamedTuple):
+    runner: str
+    targets: set[str]
+
+    def covers(self, other: "_Check") -> bool:
+        return self.runner == other.runner and self.targets <= other.targets
+
+
+@dataclass(slots=True)
+class _Failure:
+    error: str
+    times: int
+    checks: list[_Check]
+    calls_since: int = 0
+    is_over: bool = False
+
+
+class Failures:
+    def __init__(self) -> None:
+        self._by_call: dict[str, _Failure] = {}
+
+    @property
+    def told(self) -> list[str]:
+        """One that the same call got past is worth telling only if it took several tries."""
+        told = []
+        for call, failure in sorted(self._by_call.items(), key=lambda each: not each[1].is_over):
+            times = f" ({failure.times} times)" if failure.times > 1 else ""
+            is_slip = failure.times == 1 and not failure.checks
+            if is_slip and failure.calls_since > _SLIP_FORGOTTEN_AFTER:
+                continue
+            if not failure.is_over:
+                told.append(f"{call} failed{times}: {failure.error}")
+            elif failure.times > 2:
+                told.append(f"{call} works now, after failing{times}: {failure.error}")
+        return told
+
+    def failed(self, step: Step) -> None:
+        error = _gist(step.result or "")
+        found_nothing = error == _SILENCE and _SEARCH.match(_command(step))
+        if not (found_nothing or _NOISE.search(error)):
+            earlier = self._by_call.pop(call := describe(step), None)
+            times = earlier.times + 1 if earlier else 1
+            self._by_call[call] = _Failure(error, times, _checks(step))
+
+    def worked(self, step: Step) -> None:
+        """A test or a build is also over once it has passed on the same targets, or on more."""
+        if step.result is None:
+            return
+        call, passed = describe(step), _checks(step)
+        for failed_call, failure in self._by_call.items():
+            rest = [check for check in failure.checks if not any(p.covers(check) for p in passed)]
+            failure.is_over |= failed_call == call or bool(failure.checks and not rest)
+            failure.checks = rest
+            failure.calls_since += 1
+
+
+def _command(step: Step) -> str:
+    command = step.input.get("command") or step.input.get("cmd") or ""
+    text = " ".join(map(str, command)) if isinstance(command, list) else str(command)
+    return _SET_UP.sub("", line(text, 2000))
+
+
+def _checks(step: Step) -> list[_Check]:
+    checks = []
+    for runner, arguments in _CHECK.findall(_command(step)):
+        targets = {word.rstrip("/") for word in arguments.split() if not word.startswith("-")}
+        checks.append(_Check(runner, targets - {".", "./..."}))
+    return checks
+
+
+def _gist(error: str) -> str:
+    lines = [each.strip() for each in _WRAPPING.sub("", error).splitlines() if each.strip()]
+    if any(each.startswith("Traceback (") for each in lines):
+        return line(lines[-1], 200)
+    telling = [each for each in lines if _TELLING.search(each[:300])]
+    telling.sort(key=lambda each: not _PLACE.search(each[:300]))
+    return line(" | ".join(telling[:2] or lines[-2:]), 200) or _SILENCE

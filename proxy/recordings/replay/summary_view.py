@@ -1,0 +1,137 @@
+"""Replays of the same recordings under different rules, side by side in a terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from proxy.ledger.period import timestamp
+from proxy.ledger.record import LEVERS
+from proxy.recordings.replay.baseline import Baseline, Recorded
+from proxy.recordings.replay.recording import Recording
+from proxy.recordings.replay.summary import Summary
+from proxy.reporting.context_view import context_blocks
+from proxy.reporting.display import counted, dollars, plain, saving, share, table
+from proxy.reporting.report import ASSUMPTION
+
+_PROBLEMS_SHOWN = 10
+_ALTERNATIVES = {"one_hour_ttl": "The client's 1-hour TTL", "always_sonnet": "Always Sonnet"}
+_SIMULATED = "The bills are the simulator's, at today's prices. No call was made."
+
+
+def render(recordings: Sequence[Recording], summaries: Sequence[Summary]) -> RenderableType:
+    first = summaries[0]
+    blocks: list[RenderableType] = [Text(_heading(recordings), style="bold"), _bills(summaries)]
+    if len(first.by_source) > 1:
+        blocks.append(_sources(summaries))
+    blocks += [_alternatives(first.baseline), _models(summaries)]
+    if first.baseline.recorded.misses:
+        blocks.append(_misses(first.baseline.recorded))
+    last = summaries[-1]
+    for account, billing in ((last.report.billed, ""), (last.report.subscription, ", notional")):
+        blocks += context_blocks(account.context, f"Context, under {last.rules}{billing}")
+    if warnings := [*_dominance(summaries), *_problems(summaries)]:
+        blocks.append(Group(*[plain(line, "yellow") for line in warnings]))
+    blocks.append(Group(*[plain(note, "dim") for note in (*first.notes, _SIMULATED, ASSUMPTION)]))
+    return Group(*[part for block in blocks for part in (Text(), block)][1:])
+
+
+def _heading(recordings: Sequence[Recording]) -> str:
+    requests = counted(sum(len(recording.times) for recording in recordings), "request")
+    heading = f"{requests} in {counted(len(recordings), 'conversation')}"
+    if all(recording.dated for recording in recordings):
+        start = timestamp(min(recording.times[0] for recording in recordings))[:10]
+        end = timestamp(max(recording.times[-1] for recording in recordings))[:10]
+        heading += f", {start}" if start == end else f", {start} to {end}"
+    return heading
+
+
+def _columns(title: str, summaries: Sequence[Summary]) -> Table:
+    columns = table(title, figures=())
+    for summary in summaries:
+        columns.add_column(plain(summary.rules), justify="right", overflow="fold")
+    return columns
+
+
+def _bills(summaries: Sequence[Summary]) -> Table:
+    bills = _columns("", summaries)
+    sums = [summary.report.billed.totals for summary in summaries]
+    places = 4 if sums[0].baseline_usd < 10 else 2
+    if (recorded := summaries[0].baseline.recorded.usd) is not None:
+        bills.add_row("Recorded, at list prices", *[dollars(recorded, places)] * len(sums))
+    bills.add_row("Without the gateway", *[dollars(each.baseline_usd, places) for each in sums])
+    for kind in summaries[0].baseline.assumed:
+        tallies = [summary.baseline.assumed[kind] for summary in summaries]
+        label = f"  {counted(tallies[0].calls, f'unlogged {kind}')}"
+        bills.add_row(label, *[dollars(each.usd, places) for each in tallies])
+    bills.add_row("With it", *[dollars(each.actual_usd, places) for each in sums])
+    bills.add_row("Saved", *[saving(each.saved_usd, places) for each in sums], style="bold")
+    bills.add_row("", *[share(each.saved_usd, each.baseline_usd) for each in sums], style="bold")
+    for lever in LEVERS:
+        parts = [saving(each.by_lever[lever], places) for each in sums]
+        bills.add_row(f"  {lever.replace('_', ' ')}", *parts)
+    bills.add_row("Keep-alives", *[f"{each.keepalives:,}" for each in sums])
+    bills.add_row("  their cost", *[dollars(each.keepalive_usd, places) for each in sums])
+    notional = [summary.report.subscription.totals for summary in summaries]
+    if notional[0].calls:
+        bills.add_row("Subscription, notional", *[dollars(each.baseline_usd) for each in notional])
+        bills.add_row("  saved", *[saving(each.saved_usd) for each in notional])
+    return bills
+
+
+def _alternatives(baseline: Baseline) -> Table:
+    options = table("For free, with no gateway", figures=("Bill", "Saved"))
+    direct = baseline.direct.billed_usd
+    for name, usd in baseline.alternatives.items():
+        options.add_row(_ALTERNATIVES[name], dollars(usd), share(direct - usd, direct))
+    return options
+
+
+def _misses(recorded: Recorded) -> Table:
+    misses = table("The client's own cache misses", figures=("Misses", "Cost", "Of recorded"))
+    for cause, each in sorted(recorded.misses.items(), key=lambda pair: -pair[1].usd):
+        figures = f"{each.calls:,}", dollars(each.usd, 2), share(each.usd, recorded.usd or 0.0)
+        misses.add_row(cause.replace("_", " "), *figures)
+    return misses
+
+
+def _sources(summaries: Sequence[Summary]) -> Table:
+    sources = _columns("Saved, by source", summaries)
+    sources.add_column("Baseline", justify="right", no_wrap=True)
+    for name, first in summaries[0].by_source.items():
+        parts = [summary.by_source[name] for summary in summaries]
+        shares = [share(part.saved_usd, part.baseline_usd) for part in parts]
+        sources.add_row(plain(name), *shares, dollars(first.baseline_usd))
+    return sources
+
+
+def _models(summaries: Sequence[Summary]) -> Table:
+    models = _columns("Requests, by model", summaries)
+    shares = [summary.model_share for summary in summaries]
+    for model in dict.fromkeys(model for each in shares for model in each):
+        models.add_row(plain(model), *[f"{each.get(model, 0):.1%}" for each in shares])
+    return models
+
+
+def _dominance(summaries: Sequence[Summary]) -> Iterator[str]:
+    for summary in summaries:
+        if (top := summary.dominance) and top.drives_result:
+            yield (
+                f"One conversation drives the result of {summary.rules}: {top.conversation} saved"
+                f" {dollars(top.saved_usd)}. The others saved {top.saved_share_without:z.1%}."
+            )
+
+
+def _problems(summaries: Sequence[Summary]) -> Iterator[str]:
+    if left_out := summaries[0].left_out:
+        yield "Left out:"
+        yield from (f"  {what}: {count:,}" for what, count in left_out.items())
+    skipped = [str(each) for each in summaries[0].skipped]
+    refused = list(dict.fromkeys(str(each) for summary in summaries for each in summary.refused))
+    for lines, noun, verb in ((skipped, "line", "skipped"), (refused, "request", "refused")):
+        if lines:
+            yield f"{counted(len(lines), noun)} {verb}:"
+            yield from (f"  {line}" for line in lines[:_PROBLEMS_SHOWN])
+            if len(lines) > _PROBLEMS_SHOWN:
+                yield f"  and {len(lines) - _PROBLEMS_SHOWN:,} more, which --json lists"

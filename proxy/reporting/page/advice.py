@@ -1,0 +1,221 @@
+"""What to change next, priced from the ledger. Nothing here does I/O."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from proxy.ledger.books import MissTotal
+from proxy.ledger.record import Lever
+from proxy.ledger.totals import Totals
+from proxy.reporting.display import counted, dollars
+from routing_rules.vocabulary import BUILT_IN_RULES
+
+_MIN_USD = 0.005
+_MIN_SHARE = 0.002
+_BARELY_ROUTED = 0.1
+_MODELS_NAMED = 3
+
+# By cause: what to call it, and what to do about it.
+_MISSES = {
+    "system_changed": (
+        "A changing system prompt",
+        "A timestamp is the usual cause. Move what changes into the newest user message, so that"
+        " everything before it can be read from the cache.",
+    ),
+    "tools_changed": (
+        "Changing tools",
+        "Tools come first in the prompt, so any change rewrites the whole cache. Send the same"
+        " tools in the same order, and connect MCP servers before the conversation starts.",
+    ),
+    "expired": (
+        "Caches that expired in pauses",
+        "Keep-alives stop once a return is too unlikely to pay for them, or at the limits in"
+        " `cache.keepalive`. Before a long break, compact the conversation or end it.",
+    ),
+    "history_changed": (
+        "Edits to earlier messages",
+        "Everything after an edit is written to the cache again. Append to the history, and trim"
+        " it rarely and in large steps.",
+    ),
+    "settings_changed": (
+        "Changing request settings",
+        "These settings are part of the cache's key. Keep them the same through a conversation.",
+    ),
+    "model_changed": (
+        "Switching models",
+        "Each model has its own cache. The gateway's own switches are already counted in the"
+        " routing figure; a client's are cheapest at the start of a conversation.",
+    ),
+    "out_of_lookback": (
+        "Turns too long for the cache's look-back",
+        "The provider looks back only so far from a marker. With `cache.markers` on, the gateway"
+        " bridges the gap if the client leaves a marker free.",
+    ),
+    "unexplained": (
+        "Cache misses with no known cause",
+        "Upstream did not read entries that should have been there. Check for a relay that spreads"
+        " requests over workspaces, or run `tokenthrift doctor --live`.",
+    ),
+}
+_PLACE_MATTERS = ("system_changed", "history_changed", "settings_changed")
+
+_LEVERS: dict[Lever, tuple[str, str]] = {
+    "cache_markers": (
+        "Cache markers",
+        "Prompts were written to the cache and not read again. If this traffic is one-off"
+        " requests, set `cache.markers: false`.",
+    ),
+    "cache_lifetime": (
+        "Longer cache lifetimes",
+        "They are paid for first, and pay back when a conversation returns. If few do, set"
+        " `cache.keepalive.enabled: false` and `cache.ttl: client`.",
+    ),
+    "formats": ("Shorter formats", "To stop re-encoding, set `formats.enabled: false`."),
+    "trimming": ("Trimming", "To stop it, set `trim.enabled: false`."),
+    "routing": (
+        "Routing",
+        "Switches cost more in cache writes than the cheaper models saved. Raise"
+        " `routing.confidence.haiku`, or use the `lossless` preset.",
+    ),
+}
+
+# What a record's `rule` says when no line of a rules file chose the model.
+_NOT_EDITABLE = ("", *BUILT_IN_RULES)
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    when: str
+    """The period, as the end of a sentence: "in the last 7 days"."""
+    totals: Totals
+    misses: Sequence[MissTotal]
+    would_save: Mapping[str, float]
+    models: Mapping[str, Totals]
+    rules: Mapping[str, Totals]
+
+    def matters(self, usd: float) -> bool:
+        return usd >= max(_MIN_USD, self.totals.actual_usd * _MIN_SHARE)
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    key: str
+    kind: Literal["setup", "waste", "loss", "chance", "next"]
+    finding: str
+    remedy: str
+    """Our own words alone, with code in backticks. Names from the ledger go in `finding`."""
+    usd: float = 0.0
+
+
+def advise(evidence: Evidence) -> list[Advice]:
+    """Faults in the set-up, then sums of money from the largest, then where to look next."""
+    priced = [*_misses(evidence), *_losing_levers(evidence), *_other_presets(evidence)]
+    return [
+        *_tool_search(evidence),
+        *_unpriced(evidence),
+        *sorted(priced, key=lambda advice: -advice.usd),
+        *_next_rule(evidence),
+    ]
+
+
+def _tool_search(evidence: Evidence) -> Iterator[Advice]:
+    if requests := evidence.totals.tool_search_off:
+        yield Advice(
+            "tool-search",
+            "setup",
+            f"Claude Code's tool search was off for {counted(requests, 'request')} {evidence.when}",
+            "A custom base URL can turn it off, and every tool is then sent up front. That raises"
+            " both the bill and the baseline, so the saving does not show it. Set"
+            " `ENABLE_TOOL_SEARCH=true`, or start with `tokenthrift run -- claude`.",
+        )
+
+
+def _unpriced(evidence: Evidence) -> Iterator[Advice]:
+    if calls := evidence.totals.unpriced:
+        names = [name for name, totals in evidence.models.items() if name and totals.unpriced]
+        more = " and others" if len(names) > _MODELS_NAMED else ""
+        which = f" ({', '.join(names[:_MODELS_NAMED])}{more})" if names else ""
+        yield Advice(
+            "unpriced",
+            "setup",
+            f"{counted(calls, 'call')} went to a model with no price{which}",
+            "They are in no dollar figure here. Give the model's prices under `models` in the"
+            " rules file.",
+        )
+
+
+def _misses(evidence: Evidence) -> Iterator[Advice]:
+    for cause, (subject, remedy) in _MISSES.items():
+        misses = [miss for miss in evidence.misses if miss.cause == cause]
+        if not evidence.matters(usd := sum(miss.usd for miss in misses)):
+            continue
+        if cause == "model_changed" and evidence.totals.routing_usd >= usd:
+            continue  # Switches are how routing saves, and it has more than paid for them.
+        if cause in _PLACE_MATTERS:
+            dearest = max(misses, key=lambda miss: miss.usd).where
+            subject += f" ({dearest}{' and elsewhere' if len(misses) > 1 else ''})"
+        finding = f"{subject} cost {dollars(usd, 2)} {evidence.when}"
+        yield Advice(cause, "waste", finding, remedy, usd)
+
+
+def _losing_levers(evidence: Evidence) -> Iterator[Advice]:
+    for lever, saved in evidence.totals.by_lever.items():
+        if evidence.matters(-saved):
+            subject, remedy = _LEVERS[lever]
+            finding = f"{subject} lost {dollars(-saved, 2)} {evidence.when}"
+            yield Advice(lever, "loss", finding, remedy, -saved)
+
+
+def _other_presets(evidence: Evidence) -> Iterator[Advice]:
+    """A bolder preset is named only if it beats the more careful ones."""
+    best = 0.0
+    for preset in ("lossless", "balanced", "aggressive"):
+        usd = evidence.would_save.get(preset, 0.0)
+        if not evidence.matters(usd - best):
+            continue
+        best = usd
+        caveat = (
+            "It keeps the same model and the same information."
+            if preset == "lossless"
+            else "The estimate assumes that the same work gets done."
+        )
+        yield Advice(
+            preset,
+            "chance",
+            f"The {preset} preset would have saved {dollars(usd, 2)} {evidence.when}",
+            f"That is on the calls made under `observe`. {caveat}"
+            f" Switch with `tokenthrift serve --rules {preset}`.",
+            usd,
+        )
+
+
+def _next_rule(evidence: Evidence) -> Iterator[Advice]:
+    """While routing loses, the rule where it loses most. Else the dearest that it hardly helps."""
+    rules = {name: sums for name, sums in evidence.rules.items() if name not in _NOT_EDITABLE}
+    if evidence.matters(-evidence.totals.routing_usd):
+        amounts = {name: -sums.routing_usd for name, sums in rules.items()}
+        outcome = "lost {} by routing {}"
+        remedy = (
+            "If it moves work down, raise its tier under `{}`; if up, raise the tiers below it."
+        )
+    else:
+        amounts = {
+            name: sums.actual_usd
+            for name, sums in rules.items()
+            if sums.routing_usd < sums.actual_usd * _BARELY_ROUTED
+        }
+        outcome = "spent {} {}, with little saved by routing"
+        remedy = "If a cheaper model could do that work, lower its tier under `{}`."
+    name = max(amounts, key=amounts.__getitem__, default="")
+    if name and evidence.matters(usd := amounts[name]):
+        task_class = name.removeprefix("class:")
+        subject, section = (
+            ("rule", "rules") if task_class == name else ("rule for the class", "classes")
+        )
+        yield Advice(
+            "next-rule",
+            "next",
+            f"The {subject} “{task_class}” {outcome.format(dollars(usd, 2), evidence.when)}",
+            f"{remedy.format(section)} Price the edit first with `tokenthrift replay`.",
+            usd,
+        )

@@ -1,0 +1,121 @@
+"""What was spent and saved in a period, as data, JSON and CSV."""
+
+import csv
+import io
+from typing import Any, Self
+
+from msgspec import Struct, to_builtins
+from msgspec.structs import asdict, astuple
+
+from proxy.ledger.books import TIME_GROUPINGS, Grouping, MissTotal, Selection
+from proxy.ledger.holdout import Comparison
+from proxy.ledger.period import Period, timestamp
+from proxy.ledger.record import LEVERS
+from proxy.ledger.totals import Totals
+from proxy.ledger.unsettled import Unsettled
+from proxy.reporting.context import ContextReport, read_holdout
+from proxy.storage.books import SqlBooks
+from routing_rules.errors import printable
+
+FORMAT_VERSION = 1
+ASSUMPTION = "Routing and trimming savings assume that the same work gets done."
+
+_ALL_TIME = Period()
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")
+
+
+class Account(Struct, frozen=True):
+    """The figures for one kind of billing."""
+
+    totals: Totals
+    groups: dict[str, Totals]
+    misses: list[MissTotal]
+    tokens_saved: dict[str, int]
+    would_save: dict[str, float]
+    context: ContextReport
+    holdout: Comparison | None
+
+    @classmethod
+    def read(
+        cls, books: SqlBooks, selection: Selection, by: Grouping, limit: int | None, maps: bool
+    ) -> Self:
+        return cls(
+            totals=books.totals(selection),
+            groups=books.groups(selection, by, None if by in TIME_GROUPINGS else limit),
+            misses=books.misses(selection),
+            tokens_saved=books.tokens_saved(selection),
+            would_save=books.would_save(selection),
+            context=ContextReport.read(books.context, selection, maps),
+            holdout=read_holdout(books.context, selection),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return _figures(self.totals) | {
+            "tokens_saved_by_format": self.tokens_saved,
+            "would_save": self.would_save,
+            "miss_causes": [asdict(miss) for miss in self.misses],
+            "context": self.context.to_json(),
+            "holdout": to_builtins(self.holdout),
+            "groups": [{"key": key} | _figures(totals) for key, totals in self.groups.items()],
+        }
+
+
+class Report(Struct, frozen=True):
+    """`report_view.render` shows it as tables."""
+
+    period: Period
+    by: Grouping
+    billed: Account
+    subscription: Account
+    """Notional dollars, which are in none of `billed`'s figures."""
+    unsettled: list[Unsettled]
+
+    @classmethod
+    def read(
+        cls,
+        books: SqlBooks,
+        period: Period = _ALL_TIME,
+        by: Grouping = "model",
+        limit: int | None = None,
+        maps: bool = False,
+    ) -> Self:
+        """`limit` keeps only the dearest groups, unless they are days or hours."""
+        billed = Account.read(books, Selection(period), by, limit, maps)
+        subscription = Account.read(books, Selection(period, subscription=True), by, limit, maps)
+        return cls(period, by, billed, subscription, books.unsettled(period))
+
+    def to_json(self) -> dict[str, Any]:
+        since, until = self.period.since, self.period.until
+        return {
+            "version": FORMAT_VERSION,
+            "since": None if since is None else timestamp(since),
+            "until": None if until is None else timestamp(until),
+            "assumption": ASSUMPTION,
+            "by": self.by,
+            **self.billed.to_json(),
+            "subscription": self.subscription.to_json(),
+            "unsettled": [asdict(call) | {"at": timestamp(call.at)} for call in self.unsettled],
+        }
+
+    def to_csv(self) -> str:
+        """A row for each group and kind of billing, and no row of totals to be counted twice."""
+        out = io.StringIO()
+        out.write(",".join((self.by, "billing", *Totals.__struct_fields__)) + "\r\n")
+        # Text is always quoted, so a spreadsheet that splits on `;` finds no formula inside it.
+        writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
+        for billing, account in (("api", self.billed), ("subscription", self.subscription)):
+            writer.writerows(
+                (_cell(key), billing, *astuple(totals)) for key, totals in account.groups.items()
+            )
+        return out.getvalue()
+
+
+def _figures(totals: Totals) -> dict[str, Any]:
+    figures = asdict(totals)
+    figures["by_lever"] = {lever: figures.pop(f"{lever}_usd") for lever in LEVERS}
+    return figures
+
+
+def _cell(text: str) -> str:
+    text = text if text.isprintable() else printable(text)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -1,0 +1,133 @@
+"""Which limits a request falls under, and the meter that each of them reads."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from hashlib import blake2b
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+from proxy.ledger.period import DAY
+from proxy.prompt.clients import Caller
+from proxy.storage.meters import Charge, Meter
+from proxy.storage.pauses import Pause
+from routing_rules.budgets import Budget, BudgetPeriod, Gate, Limit, RateLimit, Scope
+from routing_rules.schema import Rules
+
+MINUTE = 60
+CONVERSATION_MEMORY = 90 * DAY
+
+_KEPT_FOR: dict[BudgetPeriod, float] = {"day": 2 * DAY, "month": 32 * DAY, "total": 36_500 * DAY}
+_L = TypeVar("_L", bound=Limit)
+
+
+class Limits(NamedTuple):
+    budgets: dict[str, Budget]
+    rates: dict[str, RateLimit]
+    gates: dict[str, Gate]
+
+    @classmethod
+    def covering(cls, caller: Caller, rules: Rules) -> Self:
+        """A key's own rules can add to the gateway's limits, and cannot lift or replace one."""
+        own = caller.own_rules().rules if caller.own_rules else rules
+
+        def covering(limits: Mapping[str, _L]) -> dict[str, _L]:
+            return {
+                name: limit
+                for name, limit in limits.items()
+                if limit.covers(key=caller.key, team=caller.team, project=caller.project)
+            }
+
+        return cls(
+            {} if caller.subscription else covering(own.budgets) | covering(rules.budgets),
+            covering(own.rate_limits) | covering(rules.rate_limits),
+            covering(own.gates) | covering(rules.gates),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Claim(Generic[_L]):
+    name: str
+    limit: _L
+    meter: Meter
+    expires: float
+
+    def charge(self, amount: float) -> Charge:
+        return Charge(self.meter, amount, self.expires)
+
+
+@dataclass(frozen=True, slots=True)
+class Application:
+    """Everything that one request asks of the limits."""
+
+    reservation: str
+    now: float
+    most_usd: float
+    """What is reserved for it until its real cost is known."""
+    budgets: tuple[Claim[Budget], ...]
+    rates: tuple[Claim[RateLimit], ...] = ()
+    gates: tuple[Claim[Gate], ...] = ()
+    blank: Pause | None = None
+    """A pause of this conversation, but for its ID, gate and reason."""
+    tripped: tuple[Pause, ...] = ()
+    """Those that the request's own content calls for."""
+
+    @property
+    def reserved(self) -> list[Meter]:
+        return [claim.meter for claim in self.budgets if claim.limit.stop_usd is not None]
+
+    @property
+    def meters(self) -> list[Meter]:
+        claims: list[Claim[Any]] = [*self.budgets, *self.rates, *self.gates]
+        return [claim.meter for claim in claims]
+
+    def charges(self, usd: float) -> list[Charge]:
+        gates = [claim.charge(usd) for claim in self.gates if claim.limit.spend_usd]
+        return [*(claim.charge(usd) for claim in self.budgets), *gates]
+
+
+class Subjects:
+    """Whose meter a request counts on, for each scope."""
+
+    def __init__(self, caller: Caller, conversation: str, now: float) -> None:
+        self._now = now
+        # A session outlasts a compaction and takes in its subagents, as a person would expect.
+        self.conversation = (
+            digest(caller.tenant, caller.session) if caller.session else conversation
+        )
+        self._names: dict[Scope, str] = {
+            "key": caller.key or caller.tenant,
+            "team": caller.team,
+            "project": caller.project,
+            "conversation": self.conversation,
+            "gateway": "",
+        }
+
+    def budgets(self, limits: Limits) -> Iterator[Claim[Budget]]:
+        for name, budget in limits.budgets.items():
+            meter = budget_meter(name, budget, self._names[budget.per], self._now)
+            kept = _KEPT_FOR[budget.period]
+            kept = min(kept, CONVERSATION_MEMORY) if budget.per == "conversation" else kept
+            yield Claim(name, budget, meter, self._now + kept)
+
+    def rates(self, limits: Limits) -> Iterator[Claim[RateLimit]]:
+        start = int(self._now // MINUTE) * MINUTE
+        for name, rate in limits.rates.items():
+            meter = Meter(f"rate {name} {rate.per}", start, self._names[rate.per])
+            yield Claim(name, rate, meter, start + 2 * MINUTE)
+
+    def gates(self, limits: Limits) -> Iterator[Claim[Gate]]:
+        for name, gate in limits.gates.items():
+            meter = Meter(f"gate {name}", 0, self.conversation)
+            yield Claim(name, gate, meter, self._now + CONVERSATION_MEMORY)
+
+
+def budget_meter(name: str, budget: Budget, subject: str, now: float) -> Meter:
+    start = 0
+    if budget.period != "total":
+        day = datetime.fromtimestamp(now // DAY * DAY, UTC)
+        start = int((day.replace(day=1) if budget.period == "month" else day).timestamp())
+    return Meter(f"budget {name} {budget.per} {budget.period}", start, subject)
+
+
+def digest(*parts: str) -> str:
+    return blake2b("\0".join(parts).encode(errors="replace"), digest_size=8).hexdigest()

@@ -1,0 +1,145 @@
+"""One request's way through the limits: asking, waiting, and paying."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+
+from proxy.accounting.account import new_id
+from proxy.accounting.keepalive import KeepaliveTarget
+from proxy.gateway.admission import NotAdmittedError, Reservation, thread_not_found
+from proxy.http import Clock, Response
+from proxy.ledger.record import Approval, CallRecord, Decision
+from proxy.planning.context import Ceiling, RequestContext
+from proxy.prompt.clients import Caller
+from proxy.prompt.prompt import Prompt
+from proxy.server.budgets import estimate
+from proxy.server.budgets.claims import Application, Limits, Subjects
+from proxy.server.budgets.counter import Counter
+from proxy.server.budgets.gates import needs_history, tripped_by
+from proxy.server.budgets.refusals import describe, refusal
+from proxy.server.budgets.verdict import Verdict
+from proxy.storage.pauses import Pause
+from routing_rules.loader import RuleSet
+from routing_rules.vocabulary import TIERS
+
+ROOM_WAIT_SECONDS = 60.0
+"""How long a request waits for those in flight to give back what they reserved and did not use."""
+
+_FIRST_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.02, 1.0
+
+
+class BudgetReservation(Reservation):
+    def __init__(
+        self,
+        caller: Caller,
+        limits: Limits,
+        ruleset: RuleSet,
+        counter: Counter,
+        clock: Clock,
+        on_verdict: Callable[[Verdict], None],
+    ) -> None:
+        self._id = new_id()
+        self._caller = caller
+        self._limits = limits
+        self._ruleset = ruleset
+        self._counter = counter
+        self._clock = clock
+        self._on_verdict = on_verdict
+        self._verdict = Verdict()
+        self._is_open = False
+        self._usd = 0.0
+        self._approvals: list[str] = []
+
+    async def admit(self, context: RequestContext) -> Ceiling | None:
+        if needs_history(context.prompt, self._limits.gates.values()):
+            # The client then sends the whole history, in which a gate can see the calls.
+            raise NotAdmittedError(thread_not_found())
+        most_usd = estimate.for_request(context)
+        await self._enter(context.conversation.id, most_usd, context.prompt)
+        caps = [
+            Ceiling(TIERS.index(crossing.claim.limit.cap_tier), crossing.claim.name)
+            for crossing in self._verdict.crossings
+            if crossing.action == "cap"
+        ]
+        return min(caps, default=None)
+
+    async def admit_unread(self, body: bytes) -> None:
+        if not self._is_open:
+            await self._enter(self._id, estimate.for_unread(body, self._ruleset), None)
+
+    async def admit_keepalive(self, target: KeepaliveTarget) -> bool:
+        """It spends like a request, but is no step of the conversation and never waits."""
+        most_usd = estimate.for_keepalive(target, self._ruleset)
+        application = self._application(target.conversation.id, most_usd, None)
+        verdict = await self._decide(replace(application, rates=(), blank=None))
+        return verdict.admits
+
+    def annotate(self, response: Response) -> Response:
+        if crossings := self._verdict.crossings:
+            response.headers["x-tokenthrift-budget"] = ", ".join(
+                f"{each.claim.name}={each.action};spent={each.spent_usd:.2f}" for each in crossings
+            )
+        return response
+
+    def settle(self, record: CallRecord) -> None:
+        self._usd += estimate.counted_usd(record, self._ruleset)
+        if record.outcome == "retried":
+            return
+        verdict = self._verdict
+        record.decisions += tuple(
+            Decision("budget", crossing.action, describe(crossing))
+            for crossing in verdict.crossings
+        )
+        record.approvals = tuple(
+            Approval(p.id, p.gate, p.reason, p.approved_by, p.approved_at or 0.0, p.note)
+            for p in verdict.approved
+        )
+        self._approvals = [pause.id for pause in verdict.approved]
+        self.release()
+
+    def release(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            self._counter.settle(self._id, self._usd, self._approvals)
+
+    async def _enter(self, conversation: str, most_usd: float, prompt: Prompt | None) -> None:
+        loop = asyncio.get_running_loop()
+        began, poll = loop.time(), _FIRST_POLL_SECONDS
+        while True:
+            verdict = await self._decide(self._application(conversation, most_usd, prompt))
+            left = began + self._retrying(verdict) - loop.time()
+            if left <= 0:
+                break
+            await asyncio.sleep(min(poll, left))
+            poll = min(poll * 2, _SLOWEST_POLL_SECONDS)
+        self._verdict = verdict
+        self._on_verdict(verdict)
+        if not verdict.admits:
+            response = refusal(verdict, self._caller, self._clock(), self._counter.is_down)
+            raise NotAdmittedError(response)
+
+    async def _decide(self, application: Application) -> Verdict:
+        self._is_open = True  # If the client leaves now, the reservation may still be made.
+        verdict = await self._counter.decide(application)
+        self._is_open = verdict.admits
+        return verdict
+
+    def _retrying(self, verdict: Verdict) -> float:
+        if verdict.paused:
+            return min(self._limits.gates[pause.gate].wait_seconds for pause in verdict.paused)
+        return ROOM_WAIT_SECONDS if verdict.crowded else 0.0
+
+    def _application(
+        self, conversation: str, most_usd: float, prompt: Prompt | None
+    ) -> Application:
+        caller, limits, now = self._caller, self._limits, self._clock()
+        subjects = Subjects(caller, conversation, now)
+        budgets, rates = tuple(subjects.budgets(limits)), tuple(subjects.rates(limits))
+        if not limits.gates:
+            return Application(self._id, now, most_usd, budgets, rates)
+        blank = Pause(
+            "", subjects.conversation, conversation, "", "", caller.key, caller.project, now
+        )
+        tripped = tuple(tripped_by(prompt, caller.tenant, limits.gates, blank)) if prompt else ()
+        gates = tuple(subjects.gates(limits))
+        return Application(self._id, now, most_usd, budgets, rates, gates, blank, tripped)

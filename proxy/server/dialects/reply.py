@@ -1,0 +1,169 @@
+"""Follows a Messages reply, streamed or whole, and tells a dialect's writer what it says."""
+
+from collections import defaultdict
+
+from proxy import exact
+from proxy.exact import Json, present
+from proxy.server.dialects.content import text_block
+from proxy.server.dialects.custom_input import CustomInput
+from proxy.server.dialects.seals import Fingerprint, seal
+from proxy.server.dialects.tools import WEB_SEARCH, Toolbox
+from proxy.server.dialects.writer import Outcome, Writer
+
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+"""What reading raises when upstream's JSON is not a Messages reply."""
+
+
+class ReplyReader:
+    def __init__(self, writer: Writer, toolbox: Toolbox, prefix: Fingerprint) -> None:
+        self.finished = False
+        self._writer = writer
+        self._toolbox = toolbox
+        self._prefix = prefix
+        self._usage: Json = {}
+        self._stop_reason = "end_turn"
+        self._block: Json = {}
+        self._pieces: defaultdict[str, list[str]] = defaultdict(list)
+        self._custom: CustomInput | None = None
+        self._characters = 0
+        self._calls = 0
+        # A server tool's call is valid only with its result, so the two are sealed together.
+        self._unsealed: list[Json] = []
+        self._unsealed_prefix = b""
+        self._running: set[str] = set()
+
+    def read_message(self, message: Json) -> None:
+        self.read_event({"type": "message_start", "message": message})
+        for block in message["content"]:
+            self._open(block)
+            self._close()
+        self.read_event({"type": "message_delta", "delta": message})
+        self.read_event({"type": "message_stop"})
+
+    def read_event(self, event: Json) -> None:
+        match event.get("type"):
+            case "message_start":
+                message = event["message"]
+                self._usage = present(**message.get("usage") or {})
+                self._writer.start(message["id"], message["model"])
+            case "content_block_start":
+                self._open(event["content_block"])
+            case "content_block_delta":
+                self._extend(event["delta"])
+            case "content_block_stop":
+                self._close()
+            case "message_delta":
+                self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
+                self._usage |= present(**event.get("usage") or {})
+            case "message_stop":
+                self._writer.finish(self._outcome())
+                self.finished = True
+            case "ping":
+                self._writer.keep_alive()
+
+    def _open(self, block: Json) -> None:
+        self._block, self._custom = block, None
+        self._pieces.clear()
+        if block["type"] == "tool_use":
+            tool = self._toolbox.client_tool(block["name"])
+            self._custom = CustomInput() if tool.custom else None
+            self._writer.open_call(block["id"], tool)
+        elif block["type"] in ("text", "thinking"):
+            self._extend(block)
+
+    def _extend(self, delta: Json) -> None:
+        if citation := delta.get("citation"):
+            self._block["citations"] = [*(self._block.get("citations") or ()), citation]
+        if piece := delta.get("signature"):
+            self._pieces["signature"].append(piece)
+        if piece := delta.get("text"):
+            self._pieces["text"].append(piece)
+            self._characters += len(piece)
+            self._writer.text(piece)
+        if piece := delta.get("thinking"):
+            self._pieces["thinking"].append(piece)
+            self._writer.thought(piece)
+        if piece := delta.get("partial_json"):
+            self._pieces["input"].append(piece)
+            if self._block["type"] == "tool_use":
+                self._call_input(self._custom.feed(piece) if self._custom else piece)
+
+    def _close(self) -> None:
+        match self._block["type"]:
+            case "text":
+                self._close_text()
+            case "tool_use":
+                self._close_call()
+            case "thinking":
+                thought = {name: self._whole(name) for name in ("thinking", "signature")}
+                # Thinking that the output limit cut off has no signature.
+                self._carry({"type": "thinking", **thought}, usable=bool(thought["signature"]))
+            case "redacted_thinking":
+                self._carry(self._block)
+            case "server_tool_use":
+                self._close_server_call()
+            case _ if self._block.get("tool_use_id") in self._running:
+                self._running.remove(self._block["tool_use_id"])
+                self._carry(self._block)
+            case _:
+                self._prefix.add("assistant", self._block)
+
+    def _close_text(self) -> None:
+        text, citations = self._whole("text"), self._block.get("citations") or None
+        self._prefix.add("assistant", text_block(text) | present(citations=citations))
+        for citation in citations or ():
+            if text and citation.get("url"):
+                self._writer.cite(citation["url"], citation.get("title") or "", len(text))
+
+    def _close_call(self) -> None:
+        block, arguments = self._block, self._arguments()
+        if arguments is not None and self._custom:
+            self._call_input(self._custom.rest(arguments))
+        elif arguments is not None and not self._whole("input"):
+            self._call_input(exact.encode(arguments).decode())
+        self._writer.close_call(whole=arguments is not None)
+        self._calls += 1
+        call = {"type": "tool_use", "id": block["id"], "name": block["name"], "input": arguments}
+        self._prefix.add("assistant", call)
+
+    def _close_server_call(self) -> None:
+        arguments = self._arguments() or {}
+        if self._block["name"] == WEB_SEARCH:
+            self._writer.searched(str(arguments.get("query", "")))
+        self._running.add(self._block["id"])
+        self._carry(self._block | {"input": arguments})
+
+    def _carry(self, block: Json, *, usable: bool = True) -> None:
+        if not self._unsealed:
+            self._unsealed_prefix = self._prefix.digest()
+        self._prefix.add("assistant", block)
+        if usable:
+            self._unsealed.append(block)
+        if self._unsealed and not self._running:
+            blocks, self._unsealed = self._unsealed, []
+            self._writer.sealed(seal(self._unsealed_prefix, blocks, self._characters, self._calls))
+
+    def _call_input(self, piece: str) -> None:
+        if piece:
+            self._writer.call_input(piece)
+
+    def _whole(self, name: str) -> str:
+        return "".join(self._pieces[name])
+
+    def _arguments(self) -> Json | None:
+        """None if the call was cut short."""
+        streamed = self._whole("input")
+        return exact.decode_object(streamed) if streamed else self._block.get("input") or {}
+
+    def _outcome(self) -> Outcome:
+        usage = self._usage
+        read = usage.get("cache_read_input_tokens", 0)
+        written = usage.get("cache_creation_input_tokens", 0)
+        return Outcome(
+            stop_reason=self._stop_reason,
+            prompt_tokens=usage.get("input_tokens", 0) + read + written,
+            cached_tokens=read,
+            cache_write_tokens=written,
+            output_tokens=usage.get("output_tokens", 0),
+            thinking_tokens=usage.get("output_tokens_details", {}).get("thinking_tokens") or 0,
+        )

@@ -1,0 +1,187 @@
+"""Writes a reply as a Response, or as its events."""
+
+from proxy import exact
+from proxy.exact import Json, present
+from proxy.server.dialects.fields import Fields
+from proxy.server.dialects.tools import ClientTool
+from proxy.server.dialects.writer import Outcome, Writer
+
+_INCOMPLETE_REASONS = {"refused": "content_filter", "cut_short": "max_output_tokens"}
+_ECHOED: Json = {
+    "instructions": None,
+    "max_output_tokens": None,
+    "metadata": None,
+    "parallel_tool_calls": True,
+    "reasoning": None,
+    "text": None,
+    "tool_choice": "auto",
+    "tools": [],
+}
+_CALL_EVENTS = {
+    "function_call": ("function_call_arguments", "arguments"),
+    "custom_tool_call": ("custom_tool_call_input", "input"),
+}
+
+
+class ResponsesWriter(Writer):
+    def __init__(self, request: Fields, created: int) -> None:
+        super().__init__(request, created)
+        self._echo = _ECHOED | present(**{name: request.values.get(name) for name in _ECHOED})
+        self._state: Json = {"status": "in_progress", "error": None, "incomplete_details": None}
+        self._sequence = 0
+        self._output: list[Json] = []
+        self._item: Json = {}
+        """The item being written, which joins `_output` when it is closed."""
+        self._pieces: list[str] = []
+        self._annotations: list[Json] = []
+
+    def start(self, message_id: str, model: str) -> None:
+        super().start(message_id, model)
+        self._event("response.created", response=self.document())
+        self._event("response.in_progress", response=self.document())
+
+    def keep_alive(self) -> None:
+        # Codex's idle timer counts events, not comments.
+        if self._sequence:
+            self._event("response.in_progress", response=self.document())
+        else:
+            super().keep_alive()
+
+    def text(self, piece: str) -> None:
+        if self._item.get("type") != "message":
+            self._open("msg", type="message", role="assistant", status="in_progress", content=[])
+            self._item_event("content_part.added", content_index=0, part=self._text_part())
+        self._pieces.append(piece)
+        self._item_event("output_text.delta", content_index=0, delta=piece, logprobs=[])
+
+    def cite(self, url: str, title: str, length: int) -> None:
+        end = sum(map(len, self._pieces))
+        citation = {"url": url, "title": title, "start_index": end - length, "end_index": end}
+        self._annotations.append({"type": "url_citation", **citation})
+        self._item_event(
+            "output_text.annotation.added",
+            content_index=0,
+            annotation_index=len(self._annotations) - 1,
+            annotation=self._annotations[-1],
+        )
+
+    def thought(self, piece: str) -> None:
+        self._open_reasoning()
+        if not self._pieces:
+            part = {"type": "summary_text", "text": ""}
+            self._item_event("reasoning_summary_part.added", summary_index=0, part=part)
+        self._pieces.append(piece)
+        self._item_event("reasoning_summary_text.delta", summary_index=0, delta=piece)
+
+    def sealed(self, token: str) -> None:
+        self._open_reasoning()
+        self._item["encrypted_content"] = token
+        self._close()
+
+    def searched(self, query: str) -> None:
+        action = {"type": "search", "query": query}
+        self._open("ws", type="web_search_call", status="in_progress", action=action)
+        self._close()
+
+    def open_call(self, call_id: str, tool: ClientTool) -> None:
+        prefix, kind = ("ctc", "custom_tool_call") if tool.custom else ("fc", "function_call")
+        _, field = _CALL_EVENTS[kind]
+        call = present(call_id=call_id, name=tool.name, namespace=tool.namespace)
+        self._open(prefix, type=kind, status="in_progress", **call, **{field: ""})
+
+    def call_input(self, piece: str) -> None:
+        self._pieces.append(piece)
+        event, _ = _CALL_EVENTS[self._item["type"]]
+        self._item_event(f"{event}.delta", delta=piece)
+
+    def close_call(self, *, whole: bool) -> None:
+        event, field = _CALL_EVENTS[self._item["type"]]
+        self._item[field] = "".join(self._pieces)
+        if whole:
+            self._item_event(f"{event}.done", **{field: self._item[field]})
+            self._close()
+        else:
+            # Never announced as done: Codex would run half a patch or half a script.
+            self._output.append(self._item | {"status": "incomplete"})
+            self._item = {}
+
+    def finish(self, outcome: Outcome) -> None:
+        reason = _INCOMPLETE_REASONS.get(outcome.ending)
+        status = "incomplete" if reason else "completed"
+        self._close(status)
+        self._state |= {
+            "status": status,
+            "incomplete_details": {"reason": reason} if reason else None,
+            "native_finish_reason": outcome.stop_reason,
+            "usage": {
+                "input_tokens": outcome.prompt_tokens,
+                "input_tokens_details": {
+                    "cached_tokens": outcome.cached_tokens,
+                    "cache_write_tokens": outcome.cache_write_tokens,
+                },
+                "output_tokens": outcome.output_tokens,
+                "output_tokens_details": {"reasoning_tokens": outcome.thinking_tokens},
+                "total_tokens": outcome.prompt_tokens + outcome.output_tokens,
+            },
+        }
+        self._event(f"response.{status}", response=self.document())
+
+    def fail(self, error: Json) -> None:
+        code, message = error["code"] or error["type"], error["message"]
+        self._state |= {"status": "failed", "error": {"code": code, "message": message}}
+        # The SDK raises on the first of these and Codex on the second.
+        self._event("error", code=code, message=message, param=None, error=error)
+        self._event("response.failed", response=self.document())
+
+    def document(self) -> Json:
+        return {
+            "id": f"resp_{self._id}",
+            "object": "response",
+            "created_at": self._created,
+            "model": self._model,
+            "store": False,
+            **self._echo,
+            "output": self._output,
+            **self._state,
+        }
+
+    def _open(self, id_prefix: str, **item: object) -> None:
+        self._close()
+        self._item = {"id": f"{id_prefix}_{self._id}_{len(self._output)}", **item}
+        self._pieces, self._annotations = [], []
+        self._event("response.output_item.added", output_index=len(self._output), item=self._item)
+
+    def _open_reasoning(self) -> None:
+        if self._item.get("type") != "reasoning":
+            self._open("rs", type="reasoning", summary=[])
+
+    def _close(self, status: str = "completed") -> None:
+        item = self._item
+        if not item:
+            return
+        if item["type"] == "message":
+            item["content"] = [part := self._text_part()]
+            self._item_event("output_text.done", content_index=0, text=part["text"], logprobs=[])
+            self._item_event("content_part.done", content_index=0, part=part)
+        elif item["type"] == "reasoning" and self._pieces:
+            item["summary"] = [part := {"type": "summary_text", "text": "".join(self._pieces)}]
+            self._item_event("reasoning_summary_text.done", summary_index=0, text=part["text"])
+            self._item_event("reasoning_summary_part.done", summary_index=0, part=part)
+        if "status" in item:
+            item["status"] = status
+        self._event("response.output_item.done", output_index=len(self._output), item=item)
+        self._output.append(item)
+        self._item = {}
+
+    def _text_part(self) -> Json:
+        text = "".join(self._pieces)
+        return {"type": "output_text", "text": text, "annotations": self._annotations}
+
+    def _item_event(self, name: str, **fields: object) -> None:
+        place = {"item_id": self._item["id"], "output_index": len(self._output)}
+        self._event(f"response.{name}", **place, **fields)
+
+    def _event(self, name: str, **fields: object) -> None:
+        data = exact.encode({"type": name, "sequence_number": self._sequence, **fields})
+        self._sequence += 1
+        self._frames.append(b"event: %b\ndata: %b\n\n" % (name.encode(), data))

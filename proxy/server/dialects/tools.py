@@ -1,0 +1,135 @@
+"""OpenAI's kinds of tool as Claude's, and the way back from a call to the client's own tool."""
+
+import re
+from dataclasses import dataclass
+
+import xxhash
+
+from proxy import exact
+from proxy.exact import Json, present
+from proxy.server.dialects.content import keep_marker
+from proxy.server.dialects.fields import Fields
+
+CUSTOM_INPUT = "input"
+"""A custom tool takes free text and Claude's tools take an object, so the text is this field."""
+
+WEB_SEARCH = "web_search"
+
+_LOCATION_FIELDS = ("city", "region", "country", "timezone")
+_LONGEST_NAME = 64
+_NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
+
+
+@dataclass(frozen=True, slots=True)
+class ClientTool:
+    name: str
+    namespace: str | None = None
+    custom: bool = False
+
+    @property
+    def upstream_name(self) -> str:
+        name = f"{self.namespace}__{self.name}" if self.namespace else self.name
+        if 0 < len(name) <= _LONGEST_NAME and not _NOT_IN_A_NAME.search(name):
+            return name
+        digest = xxhash.xxh32_hexdigest(exact.encode(name))
+        return f"{_NOT_IN_A_NAME.sub('_', name)[: _LONGEST_NAME - len(digest) - 1]}_{digest}"
+
+    def arguments(self, call: Fields) -> Json:
+        """The input of a call in the history."""
+        if self.custom:
+            return {CUSTOM_INPUT: call.need("input", str)}
+        if isinstance(already_parsed := call.any("arguments"), dict):
+            return already_parsed
+        text = call.get("arguments", str) or ""
+        parsed = exact.decode_object(text.strip() or "{}")
+        # A call that was cut short stays in the history, where only an object is accepted.
+        return {"invalid_json": text} if parsed is None else parsed
+
+
+class Toolbox:
+    def __init__(self) -> None:
+        self.left_out: list[str] = []
+        self._definitions: dict[str, Json] = {}
+        self._owners: dict[str, ClientTool] = {}
+        self._first_of_namespace: dict[str | None, ClientTool] = {}
+
+    @property
+    def definitions(self) -> list[Json]:
+        return list(self._definitions.values())
+
+    def client_tool(self, upstream_name: str) -> ClientTool:
+        return self._owners.get(upstream_name) or ClientTool(upstream_name)
+
+    def add(self, tool: Fields, namespace: Fields | None = None) -> None:
+        kind = tool.need("type", str)
+        if kind in ("function", "custom"):
+            self._add_callable(tool, kind, namespace)
+        elif kind == "namespace" and namespace is None:
+            for member in tool.children("tools"):
+                self.add(member, tool)
+        elif kind.startswith("web_search") and tool.any("external_web_access") is not False:
+            self.add_web_search(tool)
+        elif kind.startswith(("web_search", "tool_search")):
+            # Claude's search is always live, and every tool is loaded from the start.
+            self.left_out.append("web_search" if kind.startswith("web") else "tool_search")
+        else:
+            raise tool.unsupported("type")
+
+    def add_web_search(self, options: Fields) -> None:
+        location = options.child("user_location")
+        if location.any("approximate"):
+            location = location.child("approximate")
+        place = present(**{name: location.get(name, str) for name in _LOCATION_FIELDS})
+        definition = present(
+            type="web_search_20250305",
+            name=WEB_SEARCH,
+            allowed_domains=options.child("filters").get("allowed_domains", list) or None,
+            user_location={"type": "approximate", **place} if place else None,
+        )
+        self._define(options, ClientTool(WEB_SEARCH, namespace=""), definition)
+
+    def _add_callable(self, tool: Fields, kind: str, namespace: Fields | None) -> None:
+        spec = body_of(tool, kind)
+        group = namespace.need("name", str) if namespace else None
+        owner = ClientTool(spec.need("name", str), group, custom=kind == "custom")
+        # A namespace's description is said once, on its first tool.
+        introduction = None
+        if namespace and self._first_of_namespace.setdefault(group, owner) == owner:
+            introduction = namespace.get("description", str)
+        description = "\n\n".join(filter(None, [introduction, spec.get("description", str)]))
+        definition = present(
+            name=owner.upstream_name,
+            description=description or None,
+            input_schema=_custom_schema(spec) if owner.custom else _function_schema(spec),
+            strict=spec.get("strict", bool) or None,
+        )
+        self._define(spec, owner, keep_marker(tool, definition))
+
+    def _define(self, source: Fields, owner: ClientTool, definition: Json) -> None:
+        name = owner.upstream_name
+        if self._owners.setdefault(name, owner) != owner:
+            raise source.refusal("name", f"clashes with another tool: both would be {name!r}")
+        self._definitions[name] = definition
+
+
+def body_of(holder: Fields, kind: str) -> Fields:
+    """Chat Completions nests an object's fields under its type's name; Responses does not."""
+    return holder.child(kind) if holder.any(kind) is not None else holder
+
+
+def _function_schema(spec: Fields) -> Json:
+    schema = spec.get("parameters", dict) or {"type": "object", "properties": {}}
+    return schema if "type" in schema else {"type": "object", **schema}
+
+
+def _custom_schema(spec: Fields) -> Json:
+    description = "The tool's whole input, as plain text."
+    if (form := spec.child("format")).get("type", str) == "grammar":
+        grammar = body_of(form, "grammar")
+        syntax, definition = grammar.need("syntax", str), grammar.need("definition", str)
+        description += f" It must match this {syntax} grammar:\n{definition}"
+    return {
+        "type": "object",
+        "properties": {CUSTOM_INPUT: {"type": "string", "description": description}},
+        "required": [CUSTOM_INPUT],
+    }

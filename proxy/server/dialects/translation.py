@@ -1,0 +1,200 @@
+"""Turns a draft into a Messages request that its model accepts. docs/openai.md has the table."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from proxy import exact
+from proxy.exact import Json, present
+from proxy.server.dialects.abilities import Abilities
+from proxy.server.dialects.content import text_block
+from proxy.server.dialects.draft import Draft
+from proxy.server.dialects.errors import Refusal
+from proxy.server.dialects.fields import Fields
+from proxy.server.dialects.seals import Fingerprint
+from proxy.server.dialects.tools import WEB_SEARCH, ClientTool, body_of
+
+_DEFAULT_MAX_TOKENS = 64_000
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_WITHOUT_EFFECT_ON_THE_ANSWER = frozenset(
+    {
+        "client_metadata",
+        "include",
+        "metadata",
+        "prompt_cache_key",
+        "prompt_cache_options",
+        "prompt_cache_retention",
+        "safety_identifier",
+        "store",
+        "stream_options",
+        "user",
+    }
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Translation:
+    body: bytes
+    prefix: Fingerprint
+    """Of the whole prompt, for sealing the reply's thinking."""
+    adapted: list[str]
+    """The parameters that were changed or left out."""
+
+
+def translate(draft: Draft, model: Abilities) -> Translation:
+    parameters = _Parameters(draft, model)
+    settings = parameters.settings()
+    tools = draft.toolbox.definitions
+    system = draft.conversation.system + [text_block(note) for note in parameters.notes]
+    prefix = Fingerprint()
+    for section, blocks in (("tools", tools), ("preamble", system)):
+        for block in blocks:
+            prefix.add(section, block)
+    messages = draft.conversation.messages(prefix, system_role=model.system_role)
+    body = settings | present(tools=tools or None, system=system or None, messages=messages)
+    ignored = [n for n in draft.request.unread() if n not in _WITHOUT_EFFECT_ON_THE_ANSWER]
+    adapted = parameters.adapted + draft.toolbox.left_out + draft.left_out + ignored
+    return Translation(exact.encode(body), prefix, adapted)
+
+
+class _Parameters:
+    def __init__(self, draft: Draft, model: Abilities) -> None:
+        self._draft = draft
+        self._request = draft.request
+        self._model = model
+        self.adapted: list[str] = []
+        self.notes: list[str] = []
+        """Words in place of parameters. They end `system`: after the last turn they would be
+        missing from the next request's history, and no request would read the cache."""
+
+    def settings(self) -> Json:
+        thinking = self._thinking()
+        return present(
+            model=self._request.need("model", str),
+            max_tokens=self._max_tokens(),
+            stream=self._request.get("stream", bool) or None,
+            thinking=thinking,
+            output_config=present(effort=self._effort(), format=self._format()) or None,
+            tool_choice=self._tool_choice(),
+            stop_sequences=self._stop_sequences() or None,
+            **self._sampling(accepted=self._model.sampling and thinking is None),
+        )
+
+    def _max_tokens(self) -> int:
+        asked, most = self._draft.max_tokens, self._model.max_tokens
+        if asked is None:
+            return min(_DEFAULT_MAX_TOKENS, most)
+        if asked < 1:
+            raise Refusal(None, "the limit on output tokens must be at least 1")
+        if asked > most:
+            self.adapted.append("max_tokens")
+            return most
+        return asked
+
+    def _thinking(self) -> Json | None:
+        if not self._model.adaptive_thinking or self._draft.effort == "none":
+            return None
+        if self._draft.show_thinking:
+            return {"type": "adaptive", "display": "summarized"}
+        return {"type": "adaptive"} if self._draft.effort else None
+
+    def _effort(self) -> str | None:
+        asked = self._draft.effort
+        if asked is None or asked in self._model.efforts:
+            return asked
+        if asked not in _EFFORTS:
+            raise Refusal(None, f"the reasoning effort must be one of {', '.join(_EFFORTS)}")
+        self.adapted.append("reasoning_effort")
+        return min(
+            (level for level in _EFFORTS if level in self._model.efforts),
+            key=lambda level: abs(_EFFORTS.index(level) - _EFFORTS.index(asked)),
+            default=None,
+        )
+
+    def _format(self) -> Json | None:
+        form = self._draft.output_format
+        match form.get("type", str):
+            case None | "text":
+                return None
+            case "json_schema":
+                schema = body_of(form, "json_schema").need("schema", dict)
+                return {"type": "json_schema", "schema": schema}
+            case "json_object":
+                self.adapted.append("json_object")
+                self.notes.append("Answer with one JSON object and nothing else, not in Markdown.")
+                return None
+        raise form.unsupported("type")
+
+    def _stop_sequences(self) -> list[str]:
+        # Claude refuses a sequence that is only white space.
+        usable = [sequence for sequence in self._draft.stop_sequences if sequence.strip()]
+        if usable != self._draft.stop_sequences:
+            self.adapted.append("stop")
+        return usable
+
+    def _sampling(self, *, accepted: bool) -> Json:
+        kept: Json = {}
+        for name in ("temperature", "top_p"):
+            value = self._request.any(name)
+            if value is None:
+                continue
+            if type(value) not in (int, msgspec.Raw):
+                raise self._request.refusal(name, "must be a number")
+            # The models that take these take one at a time, and no temperature above 1.
+            if accepted and not kept and 0 <= float(exact.encode(value)) <= 1:
+                kept[name] = value
+            else:
+                self.adapted.append(name)
+        return kept
+
+    def _tool_choice(self) -> Json | None:
+        mode, names = _read_tool_choice(self._request)
+        one_call = self._request.get("parallel_tool_calls", bool) is False
+        declared = {tool["name"] for tool in self._draft.toolbox.definitions}
+        if not declared.issuperset(names) or (mode == "required" and not declared):
+            raise Refusal("tool_choice", "asks for a tool that is not in `tools`")
+        if not declared:
+            return None
+        if mode == "none":
+            return {"type": "none"}
+        choice = {"type": "auto"}
+        if mode == "required" and len(names) <= 1 and self._model.forced_tool_choice:
+            choice = {"type": "tool", "name": names[0]} if names else {"type": "any"}
+        elif mode == "required" or names:
+            self.adapted.append("tool_choice")
+            self.notes.append(_tool_choice_in_words(mode, names))
+        if one_call:
+            return {**choice, "disable_parallel_tool_use": True}
+        return None if choice["type"] == "auto" else choice
+
+
+def _read_tool_choice(request: Fields) -> tuple[str, list[str]]:
+    """`auto`, `none` or `required`, and the tools that the choice is limited to."""
+    choice = request.any("tool_choice") or "auto"
+    if choice in ("auto", "none", "required"):
+        return choice, []
+    if not isinstance(choice, dict):
+        raise request.unsupported("tool_choice")
+    named = request.child("tool_choice")
+    if named.get("type", str) != "allowed_tools":
+        return "required", [_chosen_name(named)]
+    allowed = body_of(named, "allowed_tools")
+    names = [_chosen_name(tool) for tool in allowed.children("tools")]
+    return (allowed.get("mode", str) or "auto") if names else "none", names
+
+
+def _chosen_name(choice: Fields) -> str:
+    kind = choice.need("type", str)
+    if kind.startswith("web_search"):
+        return WEB_SEARCH
+    if kind not in ("function", "custom"):
+        raise choice.unsupported("type")
+    spec = body_of(choice, kind)
+    return ClientTool(spec.need("name", str), spec.get("namespace", str)).upstream_name
+
+
+def _tool_choice_in_words(mode: str, names: list[str]) -> str:
+    tools = " or ".join(f"`{name}`" for name in names)
+    if mode == "required":
+        return f"You must answer by calling {f'the tool {tools}' if names else 'a tool'}."
+    return f"Call no tool other than {tools}."
