@@ -42,7 +42,7 @@ async def test_a_budget_warns_then_caps_then_stops(start_team, caplog):
     assert len(rig.simulator.calls) == 3
 
     assert [caplog.text.count(f"plan {verb} at") for verb in ("warns", "caps", "stops")] == [1] * 3
-    await rig.server.protection.warden.publish()
+    await rig.server.protection.enforcer.publish()
     assert await rig.metric("limit_actions_total", limit="plan", action="stop") == 3
     assert await rig.metric("budget_threshold_usd", action="stop") == 2.4
     assert await rig.metric("budget_spent_usd") == pytest.approx(rig.simulator.total_usd)
@@ -157,7 +157,7 @@ async def test_a_reservation_ends_with_its_client_or_lapses_with_its_node(start_
     await until(lambda: rig.records)
     assert (await rig.post(HELLO)).status == 200
 
-    request, counter = await hang(), rig.server.protection.warden._counter
+    request, counter = await hang(), rig.server.protection.enforcer._counter
     rig.clock.now += 45
     await counter.tend()
     rig.clock.now += 45
@@ -234,6 +234,6 @@ async def test_budgets_hold_through_an_outage_and_catch_up(start_team, database_
     postgres.crash()
     assert [(await spend(rig)).status for _ in range(3)] == [200, 200, 402]
     postgres.start()
-    await until(lambda: not rig.server.protection.warden._counter.is_down)
+    await until(lambda: not rig.server.protection.enforcer._counter.is_down)
     refused = await spend(await team.another_node())
     assert "has spent $3.00" in refused.json["error"]["message"]

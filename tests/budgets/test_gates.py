@@ -58,7 +58,7 @@ async def test_a_paused_session_cannot_talk_its_way_on(start_team):
     assert "2 rounds of tool calls failed" in answer.json["error"]["message"]
     await agent.fork(keep=0).say("Carry on.", status=402)
     await Agent(rig).say(LOOKUP)
-    await rig.server.protection.warden.publish()
+    await rig.server.protection.enforcer.publish()
     assert await rig.metric("paused_conversations", gate="review") == 1
 
     await team.cli("approve", pause_in(answer))
@@ -90,7 +90,7 @@ async def test_a_request_that_waits_goes_on_by_itself(start_team):
     agent = Agent(team.rig)
     await agent.say(DESIGN, calls="Bash")
     waiting = asyncio.create_task(agent.give("done"))
-    await until(lambda: any(team.rig.server.protection.warden._counter._last_pauses.values()))
+    await until(lambda: any(team.rig.server.protection.enforcer._counter._last_pauses.values()))
     (pause,) = await team.json("approve")
     assert len(team.rig.simulator.calls) == 1
     await team.cli("approve", pause["id"])
@@ -118,7 +118,7 @@ async def test_a_gate_stays_shut_while_the_database_is_down(start_team, database
     await agent.say(DESIGN, calls="Bash")
     await agent.give("done", status=503)
     postgres.start()
-    await until(lambda: not team.rig.server.protection.warden._counter.is_down)
+    await until(lambda: not team.rig.server.protection.enforcer._counter.is_down)
     await team.cli("approve", pause_in(await agent.send(status=402)))
     await agent.send()
 

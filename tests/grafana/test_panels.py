@@ -116,7 +116,7 @@ async def run_into_limits(folder, port, prometheus):
             agent = Agent(rig, headers=await team.key("deployer"))
             await agent.say(LOOKUP, calls="Bash")
             await agent.give("done", status=402)
-            await rig.server.protection.warden.publish()
+            await rig.server.protection.enforcer.publish()
             await prometheus.caught_up()
             return time.time(), rig.records[0].actual_usd
 
