@@ -9,6 +9,8 @@ from routing_rules.classifier.examples import seed_examples
 from routing_rules.classifier.train import main
 from tests.support.outside import shared_data
 
+pytestmark = pytest.mark.xdist_group("training")  # So that one worker imports scikit-learn.
+
 
 def train(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)

@@ -77,14 +77,7 @@ def test_keep_goes_on_serving_new_traffic_and_cleans_up_on_ctrl_c(tmp_path):
     command = [sys.executable, "-m", "proxy", "demo", "--keep", "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     env = os.environ | {"TMPDIR": str(tmp_path)}
-    with subprocess.Popen(
-        command,
-        env=env,
-        text=True,
-        # A shell's background jobs inherit an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        **pipes,
-    ) as demo:
+    with subprocess.Popen(command, env=env, text=True, **pipes) as demo:
         try:
             announced = next(line for line in demo.stderr if "http://" in line)
             port = int(re.search(r"127\.0\.0\.1:(\d+)", announced)[1])

@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.outside import ROOT
 
+pytestmark = pytest.mark.xdist_group("wheel")  # So that it is built once.
+
 PACKAGES = ("proxy", "routing_rules", "serializers")
 
 

@@ -16,6 +16,8 @@ from proxy.storage.opening import open_books
 from tests.support.ledger import NOON, book, call
 from tests.support.postgres import postgres  # noqa: F401
 
+pytestmark = pytest.mark.xdist_group("books")  # So that each ledger is filled once.
+
 MOMENTS = [
     NOON + days * DAY + hours * HOUR + seconds
     for days in (-1, 0, 1, 2)

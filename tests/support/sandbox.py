@@ -31,7 +31,7 @@ DUMMY_KEY = "dummy-key"
 _INSIDE = "TOKENTHRIFT_TESTS_IN_SANDBOX"
 _UNSHARE = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
 _SKIPPED = 77
-_TEST_SECONDS = 600
+_TEST_SECONDS = 900
 _QUIET = {
     "DO_NOT_TRACK": "1",
     "NO_COLOR": "1",
@@ -55,9 +55,13 @@ def sandboxed(test):
         return test
 
     def launch(request, tmp_path, **_parameters):
-        _run_inside(f"{request.path}::{request.node.name}", tmp_path)
+        seconds = request.config.getoption("timeout")
+        limit = [] if seconds is None else [f"--timeout={seconds}"]
+        _run_inside(f"{request.path}::{request.node.name}", tmp_path, *limit)
 
-    launch.pytestmark = list(getattr(test, "pytestmark", ()))
+    # The inner pytest keeps the time, since only it can say where a test hangs.
+    own_marks = [pytest.mark.sandboxed.mark, pytest.mark.timeout(0).mark]
+    launch.pytestmark = [*own_marks, *getattr(test, "pytestmark", ())]
     launch.__doc__ = test.__doc__
     names = {"request", "tmp_path"}
     for mark in launch.pytestmark:
@@ -109,12 +113,12 @@ class Agent:
         return output
 
 
-def _run_inside(test_id, folder):
+def _run_inside(test_id, folder, *options):
     if problem := _namespace_problem():
         missing(f"needs a loopback-only network namespace: {problem}")
     kept = ("PATH", "TOKENTHRIFT_TESTS_NO_SKIP")
     environment = {name: os.environ[name] for name in kept if name in os.environ}
-    options = ["-q", "-p", "no:cacheprovider", f"--basetemp={folder / 'sandbox'}"]
+    options += ("-q", "-n0", "-p", "no:cacheprovider", f"--basetemp={folder / 'sandbox'}")
     result = subprocess.run(
         [*_UNSHARE, sys.executable, "-m", __name__, *options, test_id],
         cwd=ROOT,
