@@ -54,6 +54,14 @@ def decode_object(document: bytes | str) -> Json | None:
     return value if isinstance(value, dict) else None
 
 
+def loads_or_none(document: bytes) -> Any:
+    """Parses JSON with ordinary numbers, for reading only. Lone surrogates are accepted."""
+    try:
+        return json.loads(document)
+    except (ValueError, RecursionError):
+        return None
+
+
 def encode(value: object) -> bytes:
     try:
         return msgspec.json.encode(value)

@@ -42,6 +42,9 @@ def describe(place: Place, problem: str, fix: str) -> str:
 
 
 def printable(text: str) -> str:
+    """Escapes control characters, so that the text cannot forge a line or steer a terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

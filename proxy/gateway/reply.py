@@ -1,21 +1,20 @@
 """Relaying a reply while reading its usage on the side."""
 
 import asyncio
-import json
-import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
 
+from proxy import sse
 from proxy.accounting.receipt import Receipt
+from proxy.exact import loads_or_none
 from proxy.http import Response, TransportError, error_body
 from proxy.ledger.record import Usage
 from proxy.limits import MAX_BODY_BYTES
 from proxy.prompt.spans import Splice, UnreadableError, members, readable, spliced
 
-_EVENT_OF_INTEREST = re.compile(rb"event: ?(message_start|message_delta|message_stop|error)\r?\n")
-_DATA = re.compile(rb"data: ?([^\r\n]*)")
+_METERED_EVENTS = sse.pattern_for(b"message_start", b"message_delta", b"message_stop", b"error")
 _CALL = b'"tool_use"'
 _OVERLOADS = ("overloaded_error", "rate_limit_error")
 _CUT = "upstream's stream ended before the reply was complete"
@@ -29,11 +28,13 @@ def read_whole(body: bytes, receipt: Receipt, model_name: str | None) -> bytes:
         wanted = {
             name: span for name, span in fields.items() if name in ("id", "usage", "stop_reason")
         }
-        receipt.read_message({name: _decoded(data[slice(*span)]) for name, span in wanted.items()})
+        receipt.read_message(
+            {name: loads_or_none(data[slice(*span)]) for name, span in wanted.items()}
+        )
     except UnreadableError:
         return body
     if receipt.wants_first_call and "content" in fields:
-        receipt.first_call = _first_call(_decoded(data[slice(*fields["content"])]))
+        receipt.first_call = _first_call(loads_or_none(data[slice(*fields["content"])]))
     if model_name is None or "model" not in fields:
         return body
     return spliced(body, [Splice(*fields["model"], msgspec.json.encode(model_name))])
@@ -57,7 +58,7 @@ class MeteredStream(Response):
         self._on_begin: Callable[[], None] | None = on_begin
         self._has_begun = False
         self._on_end: Callable[[bool], Awaitable[None]] | None = on_end
-        self._partial = bytearray()
+        self._buffer = sse.EventBuffer()
         self._peeked = b""
         self._completed = self._drained = self._awaits_usage = False
         self._error: str | None = None
@@ -103,42 +104,29 @@ class MeteredStream(Response):
                 return self._last_events(f"{_CUT} ({error})")
             if not chunk:
                 return self._last_events(_CUT)
-            if len(self._partial) + len(chunk) > MAX_BODY_BYTES:
-                self._partial.clear()
+            if len(self._buffer.partial) + len(chunk) > MAX_BODY_BYTES:
+                self._buffer.partial.clear()
                 return self._last_events(_OVERSIZED)
-            if not self._partial and chunk.endswith(b"\n\n"):
-                return self._read(chunk)
-            searched = max(len(self._partial) - 3, 0)
-            self._partial += chunk
-            end = max(
-                found + len(separator)
-                if (found := self._partial.rfind(separator, searched)) >= 0
-                else 0
-                for separator in (b"\n\n", b"\r\n\r\n")
-            )
-            if end:
-                events = bytes(self._partial[:end])
-                del self._partial[:end]
+            if events := self._buffer.feed(chunk):
                 return self._read(events)
         return b""
 
     def _last_events(self, problem: str) -> bytes:
         self._drained = True
-        rest = bytes(self._partial)
+        rest = bytes(self._buffer.partial)
         if self._completed or self._error is not None:
             return rest
         # Half an event is of no use to anyone, and would swallow the error that follows it.
-        return b"event: error\ndata: %s\n\n" % error_body("api_error", f"tokenthrift: {problem}")
+        return sse.frame("error", error_body("api_error", f"tokenthrift: {problem}"))
 
     def _read(self, events: bytes) -> bytes:
         if self._receipt.wants_first_call and not self._receipt.first_call and _CALL in events:
-            starts = (_decoded(data) for data in _DATA.findall(events) if _CALL in data)
+            starts = (loads_or_none(data) for _, data in sse.parse(events) if _CALL in data)
             blocks = [start.get("content_block") for start in starts if isinstance(start, dict)]
             self._receipt.first_call = _first_call(blocks)
         splices = []
-        for event in _EVENT_OF_INTEREST.finditer(events):
-            data = _DATA.match(events, event.end())
-            payload = _decoded(data[1]) if data else None
+        for event in _METERED_EVENTS.finditer(events):
+            payload = loads_or_none(event[2]) if event[2] else None
             payload = payload if isinstance(payload, dict) else {}
             if event[1] == b"message_start" and self._receipt.opening is None:
                 self._receipt.read_message(payload.get("message"))
@@ -146,8 +134,8 @@ class MeteredStream(Response):
                 self._awaits_usage = self._receipt.opening == Usage()
                 if self._receipt.opening is not None and not self._awaits_usage:
                     self._begin()
-                if data and self._model_name is not None:
-                    splices += _renaming(events, data.span(1), self._model_name)
+                if event[2] and self._model_name is not None:
+                    splices += _renaming(events, event.span(2), self._model_name)
             elif event[1] == b"message_delta":
                 self._receipt.read_delta(payload.get("delta"), payload.get("usage"))
                 if self._awaits_usage:
@@ -175,10 +163,3 @@ def _renaming(events: bytes, span: tuple[int, int], model_name: str) -> list[Spl
     except (UnreadableError, KeyError):
         return []
     return [Splice(*model, msgspec.json.encode(model_name))]
-
-
-def _decoded(text: bytes) -> Any:
-    try:
-        return json.loads(text)  # The standard parser takes lone surrogates.
-    except (ValueError, RecursionError):
-        return None

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from proxy.ledger.record import CallRecord
+from routing_rules.errors import printable
 
 log = logging.getLogger("tokenthrift")
 
@@ -45,9 +46,7 @@ def describe(record: CallRecord) -> str:
         parts.append(f"miss: {record.miss.cause} {record.miss.where}")
     parts.append(f"{record.duration_seconds:.1f}s")
     # Model names are the client's text, and must not be able to forge a line.
-    if (line := "  ".join(parts)).isprintable():
-        return line
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+    return printable("  ".join(parts))
 
 
 class _JsonFormatter(logging.Formatter):

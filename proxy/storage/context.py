@@ -4,7 +4,7 @@ They are added to in the rollups' batches, and readers add the waiting calls the
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from operator import add
 from typing import Any, Literal
@@ -15,6 +15,7 @@ from msgspec.structs import astuple
 from proxy.ledger.books import Selection
 from proxy.ledger.holdout import Session
 from proxy.ledger.period import DAY, HOUR
+from proxy.ledger.project_map import Schemas
 from proxy.ledger.record import CallRecord
 from proxy.ledger.sums import Entry, entries_of, figures_of, project_of, session_part_of
 from proxy.storage import codec
@@ -49,7 +50,6 @@ EXPIRING = (
 _SUMMED = ("calls", "errors", "rereads", "edits", "tokens", "usd")
 _SESSION = ", ".join(Session._fields)
 _FOREVER = (codec.MAX_MAGNITUDE // DAY + 1) * DAY
-_Schemas = Sequence[tuple[str, int]]
 
 
 def _upsert(table: str, keys: str, width: int, summed: Iterable[str], **kept: str) -> str:
@@ -88,7 +88,7 @@ class _Batch:
             lambda: defaultdict(float)
         )
         self.entries: dict[tuple[int, str, str, str, int], Entry] = {}
-        self.toolsets: dict[str, tuple[_Schemas, float]] = {}
+        self.toolsets: dict[str, tuple[Schemas, float]] = {}
         self.sessions: dict[tuple[str, int, str], tuple[float, Session]] = {}
         for record in records:
             if record.arm and record.session:
@@ -171,7 +171,7 @@ class SqlContextBooks:
         kinds = {"project": 1, "debt": 2, "tool": 5_000, "toolset": 1_000, "file": files}
         return [e for k, n in kinds.items() for e in self._dearest(selection, project, k, n)]
 
-    def toolset(self, name: str) -> _Schemas:
+    def toolset(self, name: str) -> Schemas:
         """Each tool's name and estimated size. Empty if the call that listed them was lost."""
         if listed := self._waiting.toolsets.get(name):
             return listed[0]

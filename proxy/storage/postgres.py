@@ -8,7 +8,7 @@ import socket
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -214,10 +214,8 @@ class PostgresDatabase:
 
         return self._submit(transact)
 
-    @contextmanager
-    def snapshot(self) -> Iterator[Sql]:
-        with self._server.snapshot() as db:
-            yield db
+    def snapshot(self) -> AbstractContextManager[Sql]:
+        return self._server.snapshot()
 
     async def aclose(self) -> None:
         self._is_closed = True

@@ -66,7 +66,7 @@ class Rewrites:
             if used_at <= now - HOUR
         ]:
             with suppress(StorageError):  # known rewrites must hold on a full disk too
-                await self._database.write(lambda db: _run(db, _NOTE_USE, stale))
+                await self._database.write(lambda db: db.executemany(_NOTE_USE, stale))
         return {key: record for key, (record, _) in found.items()} | self._owed_among(wanted)
 
     def recall(self, keys: Collection[bytes]) -> dict[bytes, RewriteRecord]:
@@ -136,10 +136,6 @@ class Rewrites:
 
     def _announcement(self, record: RewriteRecord) -> float | None:
         return time.time() if self._announces and record.encoder else None
-
-
-def _run(db: Sql, statement: str, rows: Sequence[Sequence[object]]) -> None:
-    db.executemany(statement, rows)
 
 
 def _select(db: Sql, keys: Sequence[bytes]) -> _Found:

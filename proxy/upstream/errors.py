@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterable
-from typing import Any
 
+from proxy import sse
+from proxy.exact import loads_or_none
 from proxy.http import Headers, Response, WholeResponse
 
 _TYPES = {
@@ -31,7 +32,7 @@ def error_json(status: int, message: str) -> bytes:
 
 
 def error_event(status: int, message: str) -> bytes:
-    return b"event: error\ndata: %s\n\n" % error_json(status, message)
+    return sse.frame("error", error_json(status, message))
 
 
 def redacted(text: str, secrets: Iterable[str]) -> str:
@@ -43,7 +44,7 @@ def redacted(text: str, secrets: Iterable[str]) -> str:
 
 def message_in(body: bytes) -> str:
     """From AWS's, Google's or OpenAI's shape, or else the text itself."""
-    found = _decoded(body)
+    found = loads_or_none(body)
     found = found[0] if isinstance(found, list) and found else found
     for key in ("error", "message", "Message"):
         found = found.get(key, found) if isinstance(found, dict) else found
@@ -64,7 +65,7 @@ async def in_anthropic_shape(reply: Response, provider: str, secrets: Iterable[s
         reply.headers = headers
         return reply
     body = await reply.read()
-    found, message = _decoded(body), redacted(message_in(body), secrets)
+    found, message = loads_or_none(body), redacted(message_in(body), secrets)
     refused = f"tokenthrift: provider '{provider}' refused the gateway's own credential"
     if reply.status == 401:
         body = error_json(401, refused)  # The provider's wording may show part of the key.
@@ -77,10 +78,3 @@ async def in_anthropic_shape(reply: Response, provider: str, secrets: Iterable[s
     headers["content-type"] = "application/json"
     # A redirect is never followed, by the gateway or by the client.
     return WholeResponse(reply.status if reply.status >= 400 else 502, headers, body)
-
-
-def _decoded(body: bytes) -> Any:
-    try:
-        return json.loads(body)
-    except (ValueError, RecursionError):
-        return None

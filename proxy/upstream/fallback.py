@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
+from proxy import sse
 from proxy.delivery import Delivered, Delivery, Failure, UndeliveredError
 from proxy.http import Response, TransportError, WholeResponse
 from routing_rules.catalogue import Catalogue
@@ -15,7 +16,6 @@ log = logging.getLogger(__name__)
 
 _BUSY = (408, 429)
 _NO_ACCESS = (401, 402, 403, 404)
-_FIRST_EVENT = re.compile(rb"^event: ?(?!ping\r?$)(\w+)\r?\n(.*?)\r?\n\r?\n", re.M | re.S)
 _OUTAGE = re.compile(rb'"type": ?"((?:overloaded|rate_limit|api|timeout)_error)"')
 _LONGEST_OPENING = 2**16
 
@@ -78,16 +78,18 @@ async def _attempt(
 
 async def _opening(upstream: Upstream, reply: Response) -> _Attempt:
     """A stream can report an outage in its first event, before the client has seen a byte."""
-    opening = b""
+    opening, buffer, event = b"", sse.EventBuffer(), None
     try:
-        while not (event := _FIRST_EVENT.search(opening)) and len(opening) < _LONGEST_OPENING:
+        while event is None and len(opening) < _LONGEST_OPENING:
             if not (chunk := await reply.read_chunk()):
                 raise TransportError("its stream ended before the first event")
             opening += chunk
+            events = sse.parse(buffer.feed(chunk))
+            event = next((each for each in events if each.name not in (b"", b"ping")), None)
     except BaseException:
         await reply.aclose()
         raise
-    if event and event[1] == b"error" and (outage := _OUTAGE.search(event[2])):
+    if event and event.name == b"error" and (outage := _OUTAGE.search(event.data)):
         await reply.aclose()
         whole = WholeResponse(200, reply.headers, opening)
         return _Attempt(upstream, whole, f"its stream opened with {outage[1].decode()}")

@@ -5,7 +5,8 @@ from dataclasses import replace
 from random import Random
 
 from proxy.cli.demo import filler
-from proxy.cli.demo.script import OPUS, Agent, Json, Script, Step, headers, new_id
+from proxy.cli.demo.script import OPUS, Agent, Script, Step, headers, new_id
+from proxy.exact import Json
 from routing_rules.vocabulary import TaskClass
 
 _USER_AGENT = "claude-cli/2.1.0 (external, cli)"

@@ -2,7 +2,7 @@
 
 from random import Random
 
-from proxy.cli.demo.script import Json
+from proxy.exact import Json
 
 
 def _words(text: str) -> list[str]:

@@ -3,7 +3,9 @@
 import aiohttp
 import msgspec
 
-from proxy.cli.demo.script import Json, Step
+from proxy.cli.demo.script import Step
+from proxy.exact import Json
+from proxy.recordings.capture.replies import whole_reply
 from proxy.simulator import Simulator
 
 _OVERLOADED = 529
@@ -31,8 +33,8 @@ class Player:
         history.append({"role": "user", "content": step.content})
         body = step.agent.params | {"messages": history}
         answer = await self._post(_marked(body) if step.agent.marks_cache else body, step)
-        streamed = body.get("stream")
-        content = _assembled(answer) if streamed else msgspec.json.decode(answer)["content"]
+        message = whole_reply(answer, streamed=bool(body.get("stream")))
+        content = msgspec.json.decode(message or answer)["content"]
         history.append({"role": "assistant", "content": content})
 
     async def _post(self, body: Json, step: Step) -> bytes:
@@ -58,17 +60,3 @@ def _marked(body: Json) -> Json:
 
 def _mark_last(blocks: list[Json]) -> list[Json]:
     return [*blocks[:-1], blocks[-1] | _MARKER]
-
-
-def _assembled(stream: bytes) -> list[Json]:
-    blocks: list[Json] = []
-    for line in stream.splitlines():
-        match msgspec.json.decode(line[5:]) if line.startswith(b"data:") else None:
-            case {"type": "content_block_start", "content_block": block}:
-                blocks.append(block)
-            case {"type": "content_block_delta", "delta": delta}:
-                for field in delta.keys() - {"type"}:
-                    blocks[-1][field] = blocks[-1].get(field, "") + delta[field]
-            case {"type": "content_block_stop"} if "partial_json" in blocks[-1]:
-                blocks[-1]["input"] = msgspec.json.decode(blocks[-1].pop("partial_json"))
-    return blocks

@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 from random import Random
-from typing import Any
 
+from proxy.exact import Json
 from proxy.simulator import Fault, Reply
-
-Json = dict[str, Any]
 
 OPUS, SONNET = "claude-opus-5-6", "claude-sonnet-5-6"
 

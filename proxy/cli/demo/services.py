@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from random import Random
 
 from proxy.cli.demo import filler
-from proxy.cli.demo.script import SONNET, Agent, Json, Script, Step, headers
+from proxy.cli.demo.script import SONNET, Agent, Script, Step, headers
+from proxy.exact import Json
 
 _USER_AGENT = "Anthropic/Python 2.25.0"
 _COMPLAINTS = (

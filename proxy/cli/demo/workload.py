@@ -4,11 +4,10 @@ from random import Random
 
 from proxy.cli.demo import coding, rework, services
 from proxy.cli.demo.script import Step
+from proxy.ledger.period import DAY, HOUR
 from routing_rules.vocabulary import TaskClass
 
-_HOUR = 3600
-_DAY = 24 * _HOUR
-_WORKING_DAY = 9 * _HOUR
+_WORKING_DAY = 9 * HOUR
 
 _MORNINGS: tuple[tuple[TaskClass, ...], ...] = (
     ("architecture", "code", "lookup", "code", "chore"),
@@ -34,7 +33,7 @@ def workload(end: float, seed: int = 0) -> list[Step]:
 
     steps = []
     for day, (morning, afternoon) in enumerate(zip(_MORNINGS, _AFTERNOONS, strict=True)):
-        opening = end - _WORKING_DAY - (len(_MORNINGS) - 1 - day) * _DAY
+        opening = end - _WORKING_DAY - (len(_MORNINGS) - 1 - day) * DAY
         trouble = day == _DAY_OF_TROUBLE
         steps += coding.coding_session(rng, checkout, _around(rng, opening, 0.5), morning)
         start = _around(rng, opening, 4.5)
@@ -45,10 +44,10 @@ def workload(end: float, seed: int = 0) -> list[Step]:
         steps += services.analyst_run(rng, analyst, _around(rng, opening, 7))
         steps += services.review_batch(rng, reviews, opening + _WORKING_DAY - 300, reviews=12)
     last_opening = end - _WORKING_DAY
-    days = (_around(rng, opening, 2.5) for opening in (last_opening - _DAY, last_opening))
+    days = (_around(rng, opening, 2.5) for opening in (last_opening - DAY, last_opening))
     steps += rework.long_feature(rng, checkout, *days)
     return sorted(steps, key=lambda step: step.at)
 
 
 def _around(rng: Random, opening: float, hour: float) -> float:
-    return opening + (hour + rng.uniform(-0.5, 0.5)) * _HOUR
+    return opening + (hour + rng.uniform(-0.5, 0.5)) * HOUR

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from proxy.accounting.receipt import Receipt
+from proxy.exact import Json, loads_or_none
 from proxy.http import Clock, Headers, Request, Transport, TransportError
 from proxy.ledger.record import Usage
 from proxy.planning.prices import usage_usd
@@ -17,8 +18,6 @@ from routing_rules.catalogue import Model
 from routing_rules.loader import RuleSet
 from routing_rules.providers import DEFAULT_PROVIDER
 from routing_rules.vocabulary import TIERS
-
-Json = dict[str, Any]
 
 THINKING_TOKENS = 600
 """The longest reply that any test asks for."""
@@ -140,10 +139,7 @@ class Bench:
                 raw = await response.read()
         except (TransportError, TimeoutError) as error:
             raise Halted(f"a call failed: {self._safe(str(error)) or 'no answer'}") from None
-        try:
-            message = json.loads(raw)
-        except (ValueError, RecursionError):
-            message = None
+        message = loads_or_none(raw)
         return response.status, message if isinstance(message, dict) else {}
 
     def _error_text(self, message: Json) -> str:

@@ -3,8 +3,9 @@
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from proxy.cli.doctor.bench import Bench, Inconclusive, Json, assistant, marked, user
+from proxy.cli.doctor.bench import Bench, Inconclusive, assistant, marked, user
 from proxy.cli.doctor.finding import Finding, in_rules
+from proxy.exact import Json
 from proxy.ledger.record import Usage
 from proxy.planning.lifetime import KEEPALIVE_INTERVAL
 from proxy.prompt.blocks import FIVE_MINUTES

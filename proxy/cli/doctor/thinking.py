@@ -8,12 +8,12 @@ from proxy.cli.doctor.bench import (
     Answer,
     Bench,
     Inconclusive,
-    Json,
     assistant,
     marked,
     user,
 )
 from proxy.cli.doctor.finding import Finding, in_rules
+from proxy.exact import Json
 from proxy.prompt.render import DROP_BLOCK_BETA
 from routing_rules.catalogue import Model
 

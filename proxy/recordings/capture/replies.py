@@ -1,12 +1,12 @@
 """A reply as one message, whether or not it was streamed."""
 
 import json
-import re
 from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
-_DATA = re.compile(rb"(?m)^data:(.*)")
+from proxy import sse
+
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 
 
@@ -18,7 +18,7 @@ def whole_reply(reply: bytes, streamed: bool) -> bytes | None:
                 return reply
         return None
     stream = _Stream()
-    for data in _DATA.findall(reply):
+    for _, data in sse.parse(reply):
         with suppress(*_MALFORMED):
             stream.take(json.loads(data))
     return stream.json()

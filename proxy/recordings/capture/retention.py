@@ -10,11 +10,11 @@ from typing import NamedTuple
 import msgspec
 
 from proxy.http import Clock
+from proxy.ledger.period import DAY
 from proxy.recordings.capture import MAX_DAYS
 
 log = logging.getLogger(__name__)
 
-_DAY_SECONDS = 86_400
 _SWEEP_SECONDS = 600
 _NAME = re.compile(r"(\d{4}-\d\d-\d\d)-[\w-]+\.jsonl?")
 _LONGEST_FIRST_LINE = 2**20
@@ -40,7 +40,7 @@ def sweep(folder: Path, now: float, at_most_days: int = MAX_DAYS) -> list[Kept]:
         if (day_ended := _end_of_day(path)) is None:
             continue
         days = min(_days(path), at_most_days)
-        if now < day_ended + days * _DAY_SECONDS:
+        if now < day_ended + days * DAY:
             kept.append(Kept(path, days))
             continue
         try:
@@ -62,7 +62,7 @@ def _end_of_day(path: Path) -> float | None:
         day = datetime.fromisoformat(named[1] if named else "")
     except ValueError:
         return None
-    return day.replace(tzinfo=UTC).timestamp() + _DAY_SECONDS
+    return day.replace(tzinfo=UTC).timestamp() + DAY
 
 
 def _days(path: Path) -> int:

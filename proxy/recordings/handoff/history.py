@@ -1,11 +1,11 @@
 """A conversation as a list of what was said and done."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from proxy.exact import loads_or_none
 from proxy.recordings.capture.reading import Captured
 
 _MARKUP_CALL = re.compile(r"(?m)^<function=([\w-]+)>")
@@ -101,26 +101,19 @@ def text_of(block: dict[str, Any]) -> str:
     return "\n".join(text for text in texts if isinstance(text, str))
 
 
-def decoded(text: bytes) -> Any:
-    try:
-        return json.loads(text)  # The standard parser takes lone surrogates.
-    except (ValueError, RecursionError):
-        return None
-
-
 def _messages(requests: list[Captured]) -> Iterator[Any]:
     """A server-held thread sends only what is new, so its history is put together again."""
     *earlier, last = requests
     chain = [last, *(each for each in reversed(earlier) if each.call.status == 200)]
     start = next((n for n, each in enumerate(chain) if not _continues_thread(each)), len(chain))
     for call, parts in reversed(chain[: start + 1]):
-        yield from (decoded(parts.text(number)) for number in call.received.messages)
+        yield from (loads_or_none(parts.text(number)) for number in call.received.messages)
         if call.reply is not None:
-            yield decoded(parts.text(call.reply))
+            yield loads_or_none(parts.text(call.reply))
 
 
 def _continues_thread(captured: Captured) -> bool:
-    match decoded(captured.parts.settings(captured.call.received)):
+    match loads_or_none(captured.parts.settings(captured.call.received)):
         case {"thread": {"type": "continue"}}:
             return True
     return False

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from proxy.exact import loads_or_none
 from proxy.recordings.capture.archive import Archive
 from proxy.recordings.capture.parts import Parts
-from proxy.recordings.handoff.history import blocks_of, decoded, text_of
+from proxy.recordings.handoff.history import blocks_of, text_of
 from proxy.recordings.handoff.markdown import to_markdown
 from proxy.recordings.handoff.state import line
 from proxy.recordings.handoff.store import shelved
@@ -86,7 +87,7 @@ def _passages(archive: Archive, matches: dict[str, Match]) -> Iterator[_Passage]
         for number in (*call.received.messages, call.reply):
             if number is not None and number not in known:
                 known.add(number)
-                for source, text in _texts(decoded(parts.text(number))):
+                for source, text in _texts(loads_or_none(parts.text(number))):
                     yield _Passage(call.conversation, source, text)
     for handoff in shelved(archive):
         matches.setdefault(handoff.conversation, Match(handoff.conversation, handoff.at))

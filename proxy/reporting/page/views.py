@@ -73,7 +73,7 @@ def _render(template: str, **values: object) -> str:
 
 def _visible(value: object) -> object:
     """Escaping deals with markup. This deals with control and direction characters."""
-    if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
+    if isinstance(value, str) and not isinstance(value, Markup):
         return printable(value)
     return value
 

@@ -1,6 +1,6 @@
 """Writes a reply as a Response, or as its events."""
 
-from proxy import exact
+from proxy import exact, sse
 from proxy.exact import Json, present
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.tools import ClientTool
@@ -184,4 +184,4 @@ class ResponsesWriter(Writer):
     def _event(self, name: str, **fields: object) -> None:
         data = exact.encode({"type": name, "sequence_number": self._sequence, **fields})
         self._sequence += 1
-        self._frames.append(b"event: %b\ndata: %b\n\n" % (name.encode(), data))
+        self._frames.append(sse.frame(name, data))

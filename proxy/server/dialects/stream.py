@@ -1,32 +1,10 @@
 """Translates a stream as it arrives."""
 
-from collections.abc import Iterator
-
-from proxy import exact
+from proxy import exact, sse
 from proxy.http import Headers, Response, TransportError
 from proxy.server.dialects.errors import own_error, translate_error
 from proxy.server.dialects.reply import MALFORMED, ReplyReader
 from proxy.server.dialects.writer import Writer
-
-
-class _EventSplitter:
-    """The data of server-sent events, from chunks that may end at any byte."""
-
-    def __init__(self) -> None:
-        self._line: list[bytes] = []
-        self._data: list[bytes] = []
-
-    def feed(self, chunk: bytes) -> Iterator[bytes]:
-        *ended, rest = chunk.split(b"\n")
-        for ending in ended:
-            line = b"".join([*self._line, ending]).removesuffix(b"\r")
-            self._line.clear()
-            if line.startswith(b"data:"):
-                self._data.append(line.removeprefix(b"data:"))
-            elif not line and self._data:
-                data, self._data = self._data, []
-                yield b"\n".join(data)
-        self._line.append(rest)
 
 
 class TranslatedStream(Response):
@@ -43,7 +21,7 @@ class TranslatedStream(Response):
         self._upstream = upstream
         self._reader = reader
         self._writer = writer
-        self._events = _EventSplitter()
+        self._buffer = sse.EventBuffer()
         self._concluded = False
         self._cut: TransportError | None = None
 
@@ -75,7 +53,7 @@ class TranslatedStream(Response):
         return True
 
     def _translate(self, chunk: bytes) -> None:
-        for data in self._events.feed(chunk):
+        for _, data in sse.parse(self._buffer.feed(chunk)):
             try:
                 event = exact.decode(data)
                 if event.get("type") == "error":

@@ -9,9 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from proxy import exact
-
-_Json = dict[str, Any]
+from proxy import exact, sse
+from proxy.exact import Json
 
 _STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
 _TOOL_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
@@ -19,7 +18,7 @@ _CHUNKS_PER_PING = 16
 
 
 class ChatRequest(NamedTuple):
-    arguments: _Json
+    arguments: Json
     """For `litellm.acompletion`."""
     is_streamed: bool
     tool_names: Mapping[str, str]
@@ -45,15 +44,15 @@ class ReplyWriter:
         self._in_text = False
         self._calls: dict[int, _ToolCall] = {}
         self._finish_reason = ""
-        self._usage: _Json = {}
+        self._usage: Json = {}
 
-    def whole(self, completion: _Json) -> bytes:
+    def whole(self, completion: Json) -> bytes:
         text = self._read(completion, "message")
         tools = list(self._tool_blocks())
         content = [{"type": "text", "text": text}, *tools] if text.strip() else tools
         return exact.encode(self._message(content, self._stop_reason(tools), _usage(self._usage)))
 
-    def add(self, chunk: _Json) -> bytes:
+    def add(self, chunk: Json) -> bytes:
         events = []
         if not self._chunks:
             events.append(_event("message_start", message=self._message([], None, _usage({}))))
@@ -89,7 +88,7 @@ class ReplyWriter:
         events.append(_event("message_delta", delta=ending, usage=_usage(self._usage)))
         return b"".join([*events, _event("message_stop")])
 
-    def _read(self, part: _Json, key: str) -> str:
+    def _read(self, part: Json, key: str) -> str:
         """Takes in a completion or a chunk of one, and returns its text."""
         self._usage = part.get("usage") or self._usage
         choice = (part.get("choices") or [{}])[0]
@@ -103,7 +102,7 @@ class ReplyWriter:
             call.arguments += function.get("arguments") or ""
         return said.get("content") or ""
 
-    def _tool_blocks(self) -> Iterator[_Json]:
+    def _tool_blocks(self) -> Iterator[Json]:
         used = set(self._request.used_ids)
         for _, call in sorted(self._calls.items()):
             text = call.arguments.strip() or ("" if self._finish_reason == "length" else "{}")
@@ -117,10 +116,10 @@ class ReplyWriter:
             name = self._request.tool_names.get(call.name, call.name)
             yield {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
 
-    def _stop_reason(self, tools: list[_Json]) -> str:
+    def _stop_reason(self, tools: list[Json]) -> str:
         return _STOP_REASONS.get(self._finish_reason, "tool_use" if tools else "end_turn")
 
-    def _message(self, content: list[_Json], stop_reason: str | None, usage: _Json) -> _Json:
+    def _message(self, content: list[Json], stop_reason: str | None, usage: Json) -> Json:
         return {
             "id": self._id,
             "type": "message",
@@ -133,7 +132,7 @@ class ReplyWriter:
         }
 
 
-def _usage(reported: _Json) -> _Json:
+def _usage(reported: Json) -> Json:
     """OpenAI counts cached tokens within the prompt, and Anthropic beside it."""
     details = reported.get("prompt_tokens_details") or {}
     read, written = details.get("cached_tokens") or 0, details.get("cache_creation_tokens") or 0
@@ -146,4 +145,4 @@ def _usage(reported: _Json) -> _Json:
 
 
 def _event(kind: str, **fields: Any) -> bytes:
-    return b"event: %s\ndata: %s\n\n" % (kind.encode(), exact.encode({"type": kind, **fields}))
+    return sse.frame(kind, exact.encode({"type": kind, **fields}))

@@ -1,0 +1,56 @@
+"""Reading and writing server-sent events."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_BLANK_LINES = (b"\n\n", b"\n\r\n")
+
+
+class Event(NamedTuple):
+    name: bytes
+    data: bytes
+
+
+class EventBuffer:
+    """Regroups chunks that may end at any byte into runs of whole events, changing no byte."""
+
+    def __init__(self) -> None:
+        self.partial = bytearray()
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Returns the events that this chunk completes, or b"" if there are none."""
+        if not self.partial and chunk.endswith(b"\n\n"):
+            return chunk
+        searched = max(len(self.partial) - 2, 0)
+        self.partial += chunk
+        end = 0
+        for blank_line in _BLANK_LINES:
+            if (found := self.partial.rfind(blank_line, searched)) >= 0:
+                end = max(end, found + len(blank_line))
+        events = bytes(self.partial[:end])
+        del self.partial[:end]
+        return events
+
+
+def parse(events: bytes) -> Iterator[Event]:
+    """Yields each event that has data, including a last one that was cut short."""
+    name, data = b"", []
+    for line in (*events.split(b"\n"), b""):
+        if line.startswith(b"data:"):
+            data.append(line[5:].removeprefix(b" ").removesuffix(b"\r"))
+        elif line.startswith(b"event:"):
+            name = line[6:].strip()
+        elif line in (b"", b"\r"):
+            if data:
+                yield Event(name, b"\n".join(data))
+            name, data = b"", []
+
+
+def pattern_for(*names: bytes) -> re.Pattern[bytes]:
+    """A pattern that finds only these events: group 1 is the name, and 2 the first data line."""
+    return re.compile(rb"event: ?(%b)\r?\n(?:data: ?([^\r\n]*))?" % b"|".join(names))
+
+
+def frame(name: str, data: bytes) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), data)
