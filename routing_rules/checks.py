@@ -1,13 +1,17 @@
 """Errors that no single value's type reveals."""
 
+import itertools
+import math
 import re
+from collections.abc import Callable, Iterator
 
 from routing_rules.catalogue import Catalogue
-from routing_rules.errors import KeyPath, SettingError, closest, quote
+from routing_rules.errors import KeyPath, Place, SettingError, closest, describe, quote
 from routing_rules.merging import Settings
 from routing_rules.patterns import Pattern, PatternError
-from routing_rules.schema import Rules
-from routing_rules.vocabulary import TIERS
+from routing_rules.providers import CredentialError, read_credentials
+from routing_rules.schema import Rules, When
+from routing_rules.vocabulary import TASK_CLASSES, TIERS
 
 MAX_RULES = 500
 
@@ -23,6 +27,7 @@ _PATTERN_FIXES = (
     (r"\(\?>|[*+?}]\+", r"RE2 has no atomic or possessive forms; write \+ for a plus sign"),
     (r"\{\d*,?\d{4,}", "repeat at most 1000 times"),
 )
+_Finding = tuple[KeyPath, str, str]
 
 
 def check_rules(rules: list[Settings]) -> None:
@@ -89,3 +94,115 @@ def _require_ranked(
     if model.rank is None:
         fix = "give it `rank` or `like` under `models`"
         raise SettingError(path, f"{quote(model_id)} has no rank, so it cannot be routed to", fix)
+
+
+def review(
+    rules: Rules, catalogue: Catalogue, locate: Callable[[KeyPath], Place]
+) -> tuple[str, ...]:
+    findings = itertools.chain(
+        _switched_off(rules),
+        _unreachable_rules(rules),
+        _repeated_names(rules),
+        _patterns_that_always_match(rules),
+        _unreachable_globs(rules, locate),
+        _tiers_out_of_order(rules, catalogue),
+        _unusable_providers(rules, catalogue),
+    )
+    return tuple(describe(locate(path), problem, fix) for path, problem, fix in findings)
+
+
+def _switched_off(rules: Rules) -> Iterator[_Finding]:
+    if rules.rules and not rules.routing.enabled and not rules.observe:
+        yield ("rules",), "routing is off, so no rule applies", "set `routing.enabled: true`"
+
+
+def _unreachable_rules(rules: Rules) -> Iterator[_Finding]:
+    for index, rule in enumerate(rules.rules):
+        earlier = next((r for r in rules.rules[:index] if _covers(r.when, rule.when)), None)
+        if earlier:
+            problem = f"{quote(rule.name)} is never reached, as {quote(earlier.name)} matches first"
+            yield ("rules", index), problem, "put the narrower rule first"
+
+
+def _covers(first: When, second: When) -> bool:
+    """Whether `first` surely matches all that `second` does."""
+    return (
+        first.min_tokens <= second.min_tokens
+        and (first.max_tokens or math.inf) >= (second.max_tokens or math.inf)
+        and set(first.task_class or TASK_CLASSES) >= set(second.task_class or TASK_CLASSES)
+        and (not first.prompt or (bool(second.prompt) and set(first.prompt) >= set(second.prompt)))
+        and _globs_cover(first.model_pattern, second.model)
+        and _globs_cover(first.tool_pattern, second.tools)
+        and all(
+            any(
+                name == other.lower() and _globs_cover(pattern, globs)
+                for other, globs in second.header.items()
+            )
+            for name, pattern in first.header_patterns.items()
+        )
+    )
+
+
+def _globs_cover(pattern: Pattern | None, globs: tuple[str, ...]) -> bool:
+    # Each wildcard becomes text that only a wildcard at least as wide would match.
+    stand_ins = (glob.replace("*", "\0" * 257).replace("?", "\0") for glob in globs)
+    return pattern is None or (bool(globs) and all(map(pattern.matches, stand_ins)))
+
+
+def _repeated_names(rules: Rules) -> Iterator[_Finding]:
+    seen = set()
+    for index, rule in enumerate(rules.rules):
+        if rule.name in seen:
+            problem = f"two rules are named {quote(rule.name)}, so reports cannot tell them apart"
+            yield ("rules", index, "name"), problem, "rename one"
+        seen.add(rule.name)
+
+
+def _patterns_that_always_match(rules: Rules) -> Iterator[_Finding]:
+    for index, rule in enumerate(rules.rules):
+        for at, pattern in enumerate(rule.when.prompt_patterns):
+            if pattern.matches("") and pattern.matches("\0" * 257):
+                problem = f"the pattern {quote(rule.when.prompt[at])} matches every prompt"
+                yield ("rules", index, "when", "prompt", at), problem, "look for a stray | or *"
+
+
+def _unreachable_globs(rules: Rules, locate: Callable[[KeyPath], Place]) -> Iterator[_Finding]:
+    plain = {glob: row for glob, row in rules.upstreams.items() if "/" not in glob}
+    tables = (
+        (("aliases",), rules.aliases),
+        (("formats", "tools"), rules.formats.tools),
+        (("upstreams",), plain),
+    )
+    for path, table in tables:
+        # Covering an entry of a parent file is how it is overridden, so files are taken singly.
+        wide: dict[str, dict[str, Pattern]] = {}
+        for glob in table:
+            earlier = wide.setdefault(locate((*path, glob)).file, {})
+            if first := next((g for g, p in earlier.items() if _globs_cover(p, (glob,))), None):
+                problem = f"{quote(glob)} is never reached, as {quote(first)} matches first"
+                yield (*path, glob), problem, "put the narrower glob first"
+            if "*" in glob or "?" in glob:
+                earlier[glob] = Pattern.from_globs([glob])
+
+
+def _tiers_out_of_order(rules: Rules, catalogue: Catalogue) -> Iterator[_Finding]:
+    for lower, higher in itertools.pairwise(TIERS):
+        weak, strong = catalogue.get(rules.tiers[lower]), catalogue.get(rules.tiers[higher])
+        if weak and strong and (weak.rank or 0) > (strong.rank or 0):
+            problem = f"the {lower} tier has a stronger model than the {higher} tier"
+            # Blame the tier whose model is out of place, not the one left at its default.
+            blamed = lower if weak.rank != TIERS.index(lower) else higher
+            yield ("tiers", blamed), problem, "check the two model IDs"
+
+
+def _unusable_providers(rules: Rules, catalogue: Catalogue) -> Iterator[_Finding]:
+    named = [*catalogue.ids, *itertools.chain(*rules.upstreams.values())]
+    used = {name.partition("/")[0] for name in named}
+    for name, provider in rules.providers.items():
+        if name not in used:
+            fix = f"list it under `upstreams`, or give a tier the model {name}/MODEL"
+            yield ("providers", name), f"no model is sent to {quote(name)}", fix
+        try:
+            read_credentials(provider)
+        except CredentialError as error:
+            yield ("providers", name, error.key), str(error), "provide it where the gateway runs"

@@ -1,11 +1,15 @@
 """Providers other than `--upstream`, as a rules file describes them."""
 
+import os
 import re
+from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, field
 
+from routing_rules.errors import RulesError
 from routing_rules.fields import Section, Text, doc
+from routing_rules.reading import read_text
 
 DEFAULT_PROVIDER = "anthropic"
 """`--upstream`, which alone is sent the client's own credential."""
@@ -111,3 +115,36 @@ class Provider(Section, frozen=True, kw_only=True):
             profile = found[1] if found else self.profile
             return {"global": 1.0, "us-gov": _GOVERNMENT_PREMIUM}.get(profile, _REGIONAL_PREMIUM)
         return _REGIONAL_PREMIUM if self.type == VERTEX and self.region != "global" else 1.0
+
+
+class CredentialError(Exception):
+    """Its text never holds a credential."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(f"`{key}` {problem}")
+        self.key = key
+
+
+def read_credentials(provider: Provider) -> dict[str, str]:
+    """Those that the provider names, by key."""
+    return {
+        key: read_secret(key, secret) for key in SECRET_KEYS if (secret := getattr(provider, key))
+    }
+
+
+def read_secret(key: str, secret: Secret) -> str:
+    if secret.env:
+        text, source = os.environ.get(secret.env, "").strip(), f"the variable {secret.env}"
+    else:
+        try:
+            text, source = read_text(Path(secret.file or ""), key).strip(), "a file"
+        except OSError as error:
+            problem = f"names a file that cannot be read ({error.strerror})"
+            raise CredentialError(key, problem) from None
+        except RulesError:
+            raise CredentialError(key, "names something other than a small text file") from None
+    if not text:
+        raise CredentialError(key, f"names {source}, which holds nothing")
+    if key != "service_account" and not (text.isascii() and text.isprintable()):
+        raise CredentialError(key, f"names {source}, which does not hold one line of ASCII")
+    return text

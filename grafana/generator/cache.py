@@ -2,7 +2,6 @@
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 
-from grafana.generator.layout import laid_out
 from grafana.generator.panels import (
     NUMBER,
     RED_FROM_ONE,
@@ -12,6 +11,7 @@ from grafana.generator.panels import (
     Panel,
     bars,
     figure,
+    laid_out,
     lines,
     percentiles,
     ranking,

@@ -1,11 +1,19 @@
 """The few kinds of panel that the dashboards are made of."""
 
 from collections.abc import Mapping, Sequence
+from itertools import count
 from string import ascii_uppercase
 from typing import TypeVar
 
 from grafana_foundation_sdk.builders import bargauge, common, prometheus, stat, timeseries
-from grafana_foundation_sdk.builders.dashboard import FieldColor, ThresholdsConfig
+from grafana_foundation_sdk.builders.dashboard import (
+    CustomVariable,
+    Dashboard,
+    DashboardLink,
+    DatasourceVariable,
+    FieldColor,
+    ThresholdsConfig,
+)
 from grafana_foundation_sdk.models.common import (
     BarGaugeDisplayMode,
     BigValueGraphMode,
@@ -19,9 +27,16 @@ from grafana_foundation_sdk.models.common import (
     VisibilityMode,
     VizOrientation,
 )
-from grafana_foundation_sdk.models.dashboard import FieldColorModeId, Threshold, ThresholdsMode
+from grafana_foundation_sdk.models.dashboard import (
+    DashboardCursorSync,
+    DashboardLinkType,
+    FieldColorModeId,
+    Threshold,
+    ThresholdsMode,
+    VariableOption,
+)
 
-from grafana.generator.queries import quantile
+from grafana.generator.queries import BILLING, quantile
 
 USD, SHARE, NUMBER, SECONDS = "currencyUSD", "percentunit", "short", "s"
 
@@ -38,6 +53,8 @@ _POINTS = 96
 
 Panel = stat.Panel | bargauge.Panel | timeseries.Panel
 _P = TypeVar("_P", stat.Panel, bargauge.Panel, timeseries.Panel)
+_TAG = "tokenthrift"
+_COLUMNS = 24
 
 
 def figure(title: str, about: str, query: str, unit: str, colors: Colors = NEUTRAL) -> stat.Panel:
@@ -141,4 +158,45 @@ def _legend() -> common.VizLegendOptions:
         .show_legend(True)
         .display_mode(LegendDisplayMode.LIST)
         .placement(LegendPlacement.BOTTOM)
+    )
+
+
+def laid_out(name: str, title: str, *rows: Sequence[Panel], has_dollars: bool = True) -> Dashboard:
+    """The panels of a row share its width equally."""
+    others = DashboardLink("tokenthrift").type(DashboardLinkType.DASHBOARDS).tags([_TAG])
+    # The SDK's only placement hides the links in a menu. Grafana shows those that have none.
+    others.build().placement = None  # type: ignore[assignment]
+    dashboard = (
+        Dashboard(f"tokenthrift: {title}")
+        .uid(f"tokenthrift-{name}")
+        .tags([_TAG])
+        .timezone("utc")  # The ledger's days and months.
+        .time("now-24h", "now")
+        .refresh("1m")
+        .tooltip(DashboardCursorSync.CROSSHAIR)
+        .link(others.keep_time(True).include_vars(True))
+        .with_variable(DatasourceVariable(DATASOURCE).label("Data source").type("prometheus"))
+    )
+    if has_dollars:
+        dashboard.with_variable(_billing())
+    ids = count(1)
+    for row in rows:
+        for panel in row:
+            dashboard.with_panel(panel.id(next(ids)).span(_COLUMNS // len(row)))
+    return dashboard
+
+
+def _billing() -> CustomVariable:
+    options = [
+        VariableOption(True, "Billed", "tokenthrift"),
+        VariableOption(False, "Subscription (notional)", "tokenthrift_notional"),
+    ]
+    return (
+        CustomVariable(BILLING)
+        .label("Dollars")
+        .description("Subscription traffic is priced at API rates, and never added to the bill.")
+        .values(",".join(f"{option.text} : {option.value}" for option in options))
+        .options(options)
+        .current(options[0])
+        .allow_custom_value(False)
     )

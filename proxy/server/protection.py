@@ -12,14 +12,13 @@ from proxy.gateway.admission import Admission
 from proxy.http import Clock, Request, Response, Transport
 from proxy.reporting.metrics.calls import Metrics
 from proxy.server.access.confinement import Confinement
-from proxy.server.access.held_key import HeldKey
-from proxy.server.access.holders import Holders
+from proxy.server.access.issued_keys import HeldKey, Holders
 from proxy.server.access.keyring import Keyring
 from proxy.server.access.middleware import AuthMiddleware
 from proxy.server.access.settings import LENDS_PROVIDERS, Access, AccessError, is_loopback
 from proxy.server.budgets.enforcer import BudgetEnforcer
 from proxy.server.dialects import Edge
-from proxy.server.key_rules import KeyRules
+from proxy.server.live_rules import KeyRules
 from proxy.storage.database import Database
 from routing_rules.loader import RuleSet
 

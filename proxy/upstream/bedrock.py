@@ -16,8 +16,8 @@ from botocore.credentials import Credentials
 from proxy.http import Headers, Response, TransportError, WholeResponse
 from proxy.upstream.errors import in_anthropic_shape
 from proxy.upstream.eventstream import EventStreamAsSse
-from proxy.upstream.hosts import Hosts
 from proxy.upstream.outgoing import FIRST_VERSION, Outgoing, Target, json_headers
+from proxy.upstream.relay import Hosts
 
 _FIRST_VERSION_HERE = "bedrock-2023-05-31"
 _INLINE_BYTES = 2**20

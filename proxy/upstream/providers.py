@@ -7,13 +7,19 @@ from typing import Protocol
 
 from proxy.http import Response, TransportError, error_response
 from proxy.limits import Timeouts
-from proxy.upstream.compatible import Compatible
-from proxy.upstream.hosts import Hosts
-from proxy.upstream.outgoing import Outgoing, Target
+from proxy.upstream.errors import in_anthropic_shape
+from proxy.upstream.outgoing import Outgoing, Target, json_headers
+from proxy.upstream.relay import Hosts
 from proxy.upstream.translated.process import Translator
 from proxy.upstream.vertex import Vertex
-from routing_rules.credentials import CredentialError, read_credentials
-from routing_rules.providers import ANTHROPIC, BEDROCK, VERTEX, Provider
+from routing_rules.providers import (
+    ANTHROPIC,
+    BEDROCK,
+    VERTEX,
+    CredentialError,
+    Provider,
+    read_credentials,
+)
 from routing_rules.upstreams import Upstream
 
 # A name can come from the client, and goes into a URL that the gateway's credential opens.
@@ -52,3 +58,19 @@ class Providers:
     async def aclose(self) -> None:
         await self._hosts.aclose()
         await self._translator.aclose()
+
+
+class Compatible:
+    def __init__(self, hosts: Hosts) -> None:
+        self._hosts = hosts
+
+    async def send(self, call: Outgoing, target: Target) -> Response:
+        provider, headers = target.provider, json_headers()
+        headers["anthropic-version"] = call.version
+        if betas := call.betas_for(provider):
+            headers["anthropic-beta"] = ",".join(betas)
+        if key := target.credentials.get("api_key"):
+            headers["x-api-key"] = key
+        body = call.body_with({"model": target.model}, provider.drop_fields)
+        reply = await self._hosts.post(provider.url or "", call.request.path, headers, body)
+        return await in_anthropic_shape(reply, target.name, target.credentials.values())

@@ -1,8 +1,7 @@
 """Tells what kind of task a person asked for, and the lowest tier that may serve it."""
 
-from routing_rules.classifier.classification import Classification, classify
+from routing_rules.classifier.classification import Classification, Verdict, classify, lowest_tier
 from routing_rules.classifier.typed import typed_text
-from routing_rules.classifier.verdict import Verdict, lowest_tier
 from routing_rules.classifier.weights import Weights, WeightsError, load_weights
 
 __all__ = [

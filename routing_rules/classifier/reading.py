@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from routing_rules.classifier.lexicon import find_cues
-from routing_rules.classifier.words import MARKS, is_dense, split_words
+from routing_rules.classifier.lexicon import MARKS, find_cues, is_dense, split_words
 
 # People put the request before or after what they paste.
 _HEAD_CHARACTERS, _TAIL_CHARACTERS = 480, 240

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from proxy.cli.commands.options import data_dir_option, database_option
+from proxy.cli.commands.shared import read_database, write_database
+from routing_rules.errors import printable, quote
 
 if TYPE_CHECKING:
     from proxy.storage.pauses import Pause
@@ -38,12 +40,10 @@ def command(
 
     An ID is a pause's, or a conversation's to approve all of its pauses.
     """
-    from proxy.cli.commands.writing import read, write
     from proxy.reporting.display import json_text
     from proxy.storage import pauses
-    from routing_rules.errors import quote
 
-    found = read(data_dir, database, pauses.waiting)
+    found = read_database(data_dir, database, pauses.waiting)
     if ids:
         wanted = {each.strip().lower() for each in ids}
         found = [pause for pause in found if {pause.id, pause.conversation} & wanted]
@@ -51,7 +51,7 @@ def command(
             problem = f"nothing waits under {quote(min(unknown))}, so nothing was approved"
             raise click.ClickException(f"{problem}. `tokenthrift approve` lists what waits.")
         by, now, chosen = by or _login(), time.time(), found
-        found = write(
+        found = write_database(
             data_dir,
             database,
             lambda db: [each for each in chosen if pauses.approve(db, each.id, by, note, now)],
@@ -80,7 +80,6 @@ def _as_json(pause: "Pause") -> dict[str, str]:
 
 
 def _line(pause: "Pause") -> str:
-    from routing_rules.errors import printable
 
     shown = _as_json(pause)
     whose = [f"{name} {shown[name]}" for name in ("key", "project", "conversation") if shown[name]]

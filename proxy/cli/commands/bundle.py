@@ -8,26 +8,22 @@ from pathlib import Path
 import click
 from rich.console import Console
 
+from proxy.cli.commands.shared import user_errors
 from proxy.recordings.bundles.reading import Bundle, BundleError, is_bundle, read_bundle
 from proxy.recordings.bundles.reproduction import reproduce
 from proxy.recordings.bundles.view import render
 from proxy.reporting.display import json_text
-from routing_rules.errors import printable
 from routing_rules.loader import RuleSet
 
 
 def sole_bundle(paths: Sequence[Path]) -> Bundle | None:
-    try:
+    with user_errors(BundleError):
         return read_bundle(paths[0]) if len(paths) == 1 and is_bundle(paths[0]) else None
-    except BundleError as error:
-        raise click.ClickException(printable(str(error))) from None
 
 
 def reproduce_bundle(bundle: Bundle, as_json: bool) -> None:
-    try:
+    with user_errors(BundleError):
         result = asyncio.run(reproduce(bundle))
-    except BundleError as error:
-        raise click.ClickException(printable(str(error))) from None
     if as_json:
         click.echo(json_text(result))
     else:

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, cast
 import click
 
 from proxy.cli.commands.options import rules_option
+from proxy.cli.commands.shared import user_errors
+from routing_rules.errors import printable
 
 if TYPE_CHECKING:
     from routing_rules.classifier import Verdict
@@ -40,14 +42,12 @@ def command(prompt: str | None, jsonl: bool, rules_source: str) -> None:
 
     The tier is what the rules choose on a cold cache for a client that asks for Opus.
     """
-    from routing_rules.loader import RulesError, load_rules
+    from routing_rules.loader import load_rules
 
     if prompt is None and not jsonl:
         raise click.UsageError("Give a PROMPT, or --jsonl to read prompts from standard input.")
-    try:
+    with user_errors():
         ruleset = load_rules(rules_source)
-    except RulesError as error:
-        raise click.ClickException(str(error)) from None
 
     if prompt is None:
         _answer_lines(ruleset)
@@ -85,7 +85,6 @@ def _as_json(verdict: Verdict) -> str:
 
 def _decide(question: _Question, ruleset: RuleSet) -> Verdict:
     from routing_rules.classifier import Verdict, classify, typed_text
-    from routing_rules.errors import printable
     from routing_rules.floor import floor_for
     from routing_rules.matching import Facts
 

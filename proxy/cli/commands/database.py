@@ -1,14 +1,14 @@
 """`tokenthrift database`"""
 
+import asyncio
 import time
-from collections.abc import Coroutine
 from contextlib import aclosing
 from pathlib import Path
-from typing import Any
 
 import click
 
-from proxy.cli.commands.options import data_dir_option, database_option
+from proxy.cli.commands.options import data_dir_option, database_option, env_option
+from proxy.cli.commands.shared import user_errors
 from proxy.ledger.period import DAY, timestamp
 
 
@@ -20,6 +20,7 @@ def command() -> None:
 @command.command()
 @data_dir_option
 @database_option
+@user_errors()
 def move(data_dir: Path, database: str) -> None:
     """Copy the data folder's ledger into an empty PostgreSQL database.
 
@@ -41,20 +42,19 @@ def move(data_dir: Path, database: str) -> None:
         state = "is now" if moved else "was already"
         click.echo(f"The ledger {state} at {target.place}. Give `serve` the same --database.")
 
-    _run(run())
+    asyncio.run(run())
 
 
 @command.command()
 @data_dir_option
 @database_option
-@click.option(
+@env_option(
     "--keep-days",
-    envvar="TOKENTHRIFT_KEEP_DAYS",
     type=click.IntRange(1, 36_500),
     required=True,
-    show_envvar=True,
     help="Keep the calls of today and of this many days (UTC) before it.",
 )
+@user_errors()
 def prune(data_dir: Path, database: str, keep_days: int) -> None:
     """Remove old calls, and keep their totals.
 
@@ -75,15 +75,4 @@ def prune(data_dir: Path, database: str, keep_days: int) -> None:
         click.echo(f"Calls removed, from before {timestamp(before)[:10]}: {removed.calls:,}")
         click.echo(f"Unused rewrite records removed: {removed.rewrites:,}")
 
-    _run(run())
-
-
-def _run(work: Coroutine[Any, Any, None]) -> None:
-    import asyncio
-
-    from proxy.storage.base import StorageError
-
-    try:
-        asyncio.run(work)
-    except StorageError as error:
-        raise click.ClickException(str(error)) from None
+    asyncio.run(run())

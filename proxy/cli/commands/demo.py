@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import click
 
 from proxy.cli.commands.options import DEFAULT_HOST, DEFAULT_PORT, rules_option
+from proxy.cli.commands.shared import user_errors
 
 if TYPE_CHECKING:
     from proxy.cli.demo import Stage
@@ -53,8 +54,6 @@ or, for any other agent:
 def command(rules_source: str, as_json: bool, keep: bool, port: int, data_dir: Path | None) -> None:
     """See it work on a simulator, with no key and no network."""
     from proxy.cli.demo import DemoError
-    from proxy.storage.base import StorageError
-    from routing_rules.loader import RulesError
 
     if data_dir and any(data_dir.glob("*")):
         raise click.ClickException(
@@ -64,10 +63,8 @@ def command(rules_source: str, as_json: bool, keep: bool, port: int, data_dir: P
     _check_port(port)
     with ExitStack() as stack:
         folder = data_dir or Path(stack.enter_context(TemporaryDirectory(prefix="tokenthrift-")))
-        try:
+        with user_errors(DemoError):
             asyncio.run(_demo(folder, rules_source, port, as_json, keep))
-        except (RulesError, StorageError, DemoError) as error:
-            raise click.ClickException(str(error)) from None
 
 
 def _check_port(port: int) -> None:

@@ -20,9 +20,10 @@ from proxy.cli.commands.options import (
     rules_option,
     upstream_option,
 )
+from routing_rules.errors import printable
 
 if TYPE_CHECKING:
-    from proxy.cli.doctor.finding import Checked
+    from proxy.cli.doctor import Checked
     from routing_rules.loader import RuleSet
 
 _COLOURS = {"ok": "green", "warning": "yellow", "unknown": "yellow", "problem": "red"}
@@ -62,7 +63,7 @@ def command(
 
     It spends nothing without --live. The exit status is 1 if it finds a problem.
     """
-    from proxy.cli.doctor.finding import Finding
+    from proxy.cli.doctor import Finding
     from proxy.cli.launch.addresses import url_of
     from proxy.reporting.display import counted
     from routing_rules.loader import RulesError, load_rules
@@ -191,7 +192,6 @@ async def _show_all(findings: AsyncIterator["Checked"], seen: list["Checked"]) -
 
 
 def _show(checked: "Checked", seen: list["Checked"]) -> None:
-    from routing_rules.errors import printable
 
     seen.append(checked)
     topic, finding = checked

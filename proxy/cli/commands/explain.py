@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from proxy.cli.commands.options import data_dir_option, database_option
+from proxy.cli.commands.shared import user_errors
 
 _MATCHES_SHOWN = 5
 
@@ -24,19 +25,15 @@ def command(call_id: str, data_dir: Path, database: str, as_json: bool) -> None:
 
     from proxy.reporting import call_view
     from proxy.reporting.display import json_text
-    from proxy.storage.base import StorageError
     from proxy.storage.opening import open_books
 
     call_id = call_id.strip()
     if not call_id:
         raise click.UsageError("the ID is empty")
-    try:
-        with open_books(data_dir, database) as books:
-            found = books.find_calls(call_id, _MATCHES_SHOWN) or books.find_calls(
-                call_id.lower(), _MATCHES_SHOWN
-            )
-    except StorageError as error:
-        raise click.ClickException(str(error)) from None
+    with user_errors(), open_books(data_dir, database) as books:
+        found = books.find_calls(call_id, _MATCHES_SHOWN) or books.find_calls(
+            call_id.lower(), _MATCHES_SHOWN
+        )
     if not found:
         where = "at --database" if database else f"in {data_dir}"
         raise click.ClickException(

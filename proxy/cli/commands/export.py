@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from proxy.cli.commands.captured import find, opened_archive, private_output
 from proxy.cli.commands.options import data_dir_option, database_option
+from proxy.cli.commands.shared import find_captured, opened_archive, private_output
 from routing_rules.errors import printable
 
 
@@ -29,7 +29,7 @@ def command(conversation: str, output: Path | None, data_dir: Path, database: st
     from proxy.reporting.display import counted
 
     with opened_archive(data_dir) as archive:
-        found = find(archive, conversation, data_dir, database)
+        found = find_captured(archive, conversation, data_dir, database)
     output = output or Path(f"{found.requests[0].call.conversation}.bundle.jsonl")
     with private_output(output) as write:
         write_bundle(found, write)

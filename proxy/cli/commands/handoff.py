@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from proxy.cli.commands.captured import find, opened_archive, private_output
 from proxy.cli.commands.options import data_dir_option, database_option, upstream_option
+from proxy.cli.commands.shared import find_captured, opened_archive, private_output
 from routing_rules.errors import printable
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def command(
     if model and not refine:
         raise click.UsageError("--model is for --refine")
     with opened_archive(data_dir) as archive:
-        requests = main_line(find(archive, conversation, data_dir, database).requests)
+        requests = main_line(find_captured(archive, conversation, data_dir, database).requests)
     events, last = events_of(requests), requests[-1].call
     handoff = fitted(extract(events, last.conversation, last.at), max_chars)
     if refine:

@@ -7,6 +7,8 @@ from pathlib import Path
 import click
 
 from proxy.cli.commands.options import data_dir_option, database_option
+from proxy.cli.commands.shared import read_database, user_errors, write_database
+from routing_rules.errors import printable
 
 _NAME = re.compile(r"\w[\w .@/+-]{0,63}")
 _RESOURCE = re.compile(r"[a-z_]{1,64}")
@@ -50,21 +52,18 @@ def create(
     name: str, team: str, project: str, rules: str | None, allow: str, data_dir: Path, database: str
 ) -> None:
     """Make a key and print it. It cannot be shown again."""
-    from proxy.cli.commands.writing import write
     from proxy.server.access.keyring import digest_of, new_secret
     from proxy.storage.keys import Key, add_key
-    from routing_rules.loader import RulesError, load_rules
+    from routing_rules.loader import load_rules
 
     source = ""
     if rules:
-        try:
+        with user_errors():
             ruleset = load_rules(rules)
-        except RulesError as error:
-            raise click.ClickException(str(error)) from None
         source = str(ruleset.files[0]) if ruleset.files else ruleset.name
     secret = new_secret()
     key = Key(digest_of(secret), name, team, project, source, allow, time.time())
-    if not write(data_dir, database, lambda db: add_key(db, key)):
+    if not write_database(data_dir, database, lambda db: add_key(db, key)):
         raise click.ClickException(f"there is a key named {name}. Revoke it, or use another name.")
     click.echo(secret)
     click.echo(f"Made the key {name}. Only its hash is kept, so copy it now.", err=True)
@@ -80,13 +79,11 @@ def list_keys(data_dir: Path, database: str, as_json: bool) -> None:
     from rich.table import Table
     from rich.text import Text
 
-    from proxy.cli.commands.writing import read
     from proxy.ledger.period import timestamp
     from proxy.reporting.display import json_text
     from proxy.storage.keys import keys_since
-    from routing_rules.errors import printable
 
-    keys, _ = read(data_dir, database, keys_since)
+    keys, _ = read_database(data_dir, database, keys_since)
     rows = [
         {
             "name": key.name,
@@ -119,12 +116,11 @@ def list_keys(data_dir: Path, database: str, as_json: bool) -> None:
 @database_option
 def revoke(name: str, data_dir: Path, database: str) -> None:
     """Stop a key from working, on every node, within a second."""
-    from proxy.cli.commands.writing import read, write
     from proxy.storage.keys import keys_since, revoke_key
 
-    keys, _ = read(data_dir, database, keys_since)
+    keys, _ = read_database(data_dir, database, keys_since)
     if all(key.name != name for key in keys):
         # Not quoted, in case it is the key itself.
         raise click.ClickException("no key has that name; `tokenthrift keys list` shows them")
-    was_live = write(data_dir, database, lambda db: revoke_key(db, name, time.time()))
+    was_live = write_database(data_dir, database, lambda db: revoke_key(db, name, time.time()))
     click.echo(f"Revoked {name}." if was_live else f"{name} was revoked already.")

@@ -1,6 +1,8 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import click
@@ -9,14 +11,21 @@ from proxy.upstream import DEFAULT_UPSTREAM
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8787
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
-data_dir_option = click.option(
+
+def env_option(flag: str, *names: str, **settings: Any) -> Callable[[_Command], _Command]:
+    """An option that a variable can also set: `--data-dir` by TOKENTHRIFT_DATA_DIR."""
+    variable = "TOKENTHRIFT_" + flag.removeprefix("--").replace("-", "_").upper()
+    settings.setdefault("show_default", True)
+    return click.option(flag, *names, envvar=variable, show_envvar=True, **settings)
+
+
+data_dir_option = env_option(
     "--data-dir",
-    envvar="TOKENTHRIFT_DATA_DIR",
     type=click.Path(file_okay=False, path_type=Path),
     default=lambda: Path(click.get_app_dir("tokenthrift")),
     show_default="your application data folder",
-    show_envvar=True,
     help="Where the ledger and the rewrite records are kept.",
 )
 
@@ -27,23 +36,18 @@ def _check_database(_context: click.Context, _option: click.Parameter, url: str 
     return (url or "").strip()
 
 
-database_option = click.option(
+database_option = env_option(
     "--database",
-    envvar="TOKENTHRIFT_DATABASE",
     metavar="URL",
     callback=_check_database,
-    show_envvar=True,
     help="A postgresql:// URL, to keep the ledger there instead of in the data folder.",
 )
 
-rules_option = click.option(
+rules_option = env_option(
     "--rules",
     "rules_source",
-    envvar="TOKENTHRIFT_RULES",
     metavar="PRESET_OR_FILE",
     default="balanced",
-    show_default=True,
-    show_envvar=True,
     help="observe, lossless, balanced, aggressive, or a rules file.",
 )
 
@@ -62,14 +66,11 @@ def _check_upstream(_context: click.Context, _option: click.Parameter, value: st
     return value.rstrip("/").removesuffix("/v1")
 
 
-upstream_option = click.option(
+upstream_option = env_option(
     "--upstream",
-    envvar="TOKENTHRIFT_UPSTREAM",
     metavar="URL",
     default=DEFAULT_UPSTREAM,
     callback=_check_upstream,
-    show_default=True,
-    show_envvar=True,
     help="The provider's base URL.",
 )
 

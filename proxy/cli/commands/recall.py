@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from proxy.cli.commands.captured import opened_archive
 from proxy.cli.commands.options import data_dir_option
+from proxy.cli.commands.shared import opened_archive
 
 _MAX_QUERY_CHARACTERS = 1_000
 

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, BinaryIO
 import click
 
 from proxy.cli.commands.options import context_option, until_option
+from proxy.cli.commands.shared import user_errors
 from proxy.ledger.period import Period
-from routing_rules.errors import printable
+from routing_rules.errors import did_you_mean, printable, quote
 
 if TYPE_CHECKING:
     from proxy.recordings.replay.reading import Library
@@ -122,7 +123,6 @@ def command(
 def _model_named(name: str) -> str:
     from proxy.recordings.replay.models import CURRENT, in_catalogue
     from routing_rules.catalogue import Catalogue
-    from routing_rules.errors import did_you_mean, quote
 
     model = CURRENT.get(name.lower(), name)
     if model != "auto" and not in_catalogue(model):
@@ -132,12 +132,10 @@ def _model_named(name: str) -> str:
 
 
 def _load(sources: Sequence[str]) -> "list[RuleSet]":
-    from routing_rules.loader import RulesError, load_rules
+    from routing_rules.loader import load_rules
 
-    try:
+    with user_errors():
         return [load_rules(source) for source in sources]
-    except RulesError as error:
-        raise click.ClickException(str(error)) from None
 
 
 def _claude_code_folder() -> Path:

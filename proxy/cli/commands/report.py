@@ -11,6 +11,7 @@ from proxy.cli.commands.options import (
     database_option,
     until_option,
 )
+from proxy.cli.commands.shared import user_errors
 from proxy.ledger.books import GROUPINGS, Grouping
 from proxy.ledger.period import Period
 
@@ -55,7 +56,6 @@ def command(
     from proxy.reporting.display import json_text
     from proxy.reporting.report import ASSUMPTION, Report
     from proxy.reporting.report_view import render
-    from proxy.storage.base import StorageError
     from proxy.storage.opening import open_books
 
     if as_json and as_csv:
@@ -66,13 +66,10 @@ def command(
         period = Period.parse(since, until, time.time())
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    try:
-        with open_books(data_dir, database) as books:
-            report = Report.read(
-                books, period, by, None if as_json or as_csv else _GROUPS_IN_A_TABLE, maps
-            )
-    except StorageError as error:
-        raise click.ClickException(str(error)) from None
+    with user_errors(), open_books(data_dir, database) as books:
+        report = Report.read(
+            books, period, by, None if as_json or as_csv else _GROUPS_IN_A_TABLE, maps
+        )
 
     if as_json:
         click.echo(json_text(report.to_json()))

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import click
 
+from proxy.cli.commands.shared import user_errors
+from routing_rules.errors import printable
+
 _SCHEMA_NAME = "tokenthrift.schema.json"
 
 
@@ -45,13 +48,11 @@ def check(source: str | None) -> None:
 
     With no argument, checks what `serve` would use: TOKENTHRIFT_RULES, or else balanced.
     """
-    from routing_rules.loader import RulesError, load_rules
+    from routing_rules.loader import load_rules
     from routing_rules.summary import summarize
 
-    try:
+    with user_errors():
         rule_set = load_rules("balanced" if source is None else source)
-    except RulesError as error:
-        raise click.ClickException(str(error)) from None
     click.echo(summarize(rule_set))
     for warning in rule_set.warnings:
         click.echo(f"Warning: {warning}", err=True)
@@ -84,6 +85,5 @@ def _create(path: Path, text: str) -> bool:
 
 
 def _shown(path: Path) -> str:
-    from routing_rules.errors import printable
 
     return printable(shlex.quote(str(path)))

@@ -13,6 +13,7 @@ from click.core import ParameterSource
 
 from proxy.cli.commands import serve
 from proxy.upstream import DEFAULT_UPSTREAM
+from routing_rules.errors import printable
 
 if TYPE_CHECKING:
     from proxy.cli.launch.gateway import GatewayOptions
@@ -116,7 +117,6 @@ def _is_given(context: click.Context, name: str) -> bool:
 
 
 def _say(line: str) -> None:
-    from routing_rules.errors import printable
 
     with suppress(OSError):  # The terminal may be gone, and the exit status still counts.
         click.echo(f"tokenthrift: {printable(line)}", err=True)

@@ -17,13 +17,14 @@ from proxy.cli.commands.options import (
     DEFAULT_PORT,
     data_dir_option,
     database_option,
+    env_option,
     rules_option,
     upstream_option,
 )
+from proxy.cli.commands.serve_options import access_options, timeout_options
+from proxy.cli.commands.shared import user_errors
 from proxy.limits import Timeouts
 from proxy.recordings.capture import DEFAULT_DAYS, MAX_DAYS
-from proxy.server.access.options import access_options
-from proxy.server.options import timeout_options
 
 if TYPE_CHECKING:
     from proxy.server.access.settings import Access
@@ -35,64 +36,41 @@ _SWITCH_SECONDS = 0.0005
 
 
 @click.command("serve")
-@click.option(
-    "--host",
-    envvar="TOKENTHRIFT_HOST",
-    default=DEFAULT_HOST,
-    show_default=True,
-    show_envvar=True,
-    help="The address to listen on.",
-)
-@click.option(
-    "--port",
-    envvar="TOKENTHRIFT_PORT",
-    type=click.IntRange(0, 65535),
-    default=DEFAULT_PORT,
-    show_default=True,
-    show_envvar=True,
-    help="0 picks a free one.",
+@env_option("--host", default=DEFAULT_HOST, help="The address to listen on.")
+@env_option(
+    "--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, help="0 picks a free one."
 )
 @upstream_option
 @rules_option
 @data_dir_option
 @database_option
-@click.option(
+@env_option(
     "--workers",
-    envvar="TOKENTHRIFT_WORKERS",
     type=click.IntRange(1, 64),
     default=1,
-    show_default=True,
-    show_envvar=True,
     help="Processes to serve with. Each uses up to one core.",
 )
-@click.option(
+@env_option(
     "--capture",
-    envvar="TOKENTHRIFT_CAPTURE",
     is_flag=True,
-    show_envvar=True,
     help="Keep requests, prompt text included, under the data folder, for `replay`, `export`,"
     " `handoff` and `recall`.",
 )
-@click.option(
+@env_option(
     "--capture-days",
-    envvar="TOKENTHRIFT_CAPTURE_DAYS",
     type=click.IntRange(1, MAX_DAYS),
     default=DEFAULT_DAYS,
-    show_default=True,
-    show_envvar=True,
     help="How long captured requests are kept.",
 )
-@click.option(
+@env_option(
     "--log-format",
-    envvar="TOKENTHRIFT_LOG_FORMAT",
     type=click.Choice(["text", "json"], case_sensitive=False),
     default="text",
-    show_default=True,
-    show_envvar=True,
     help="Of the line that each call writes to standard error.",
 )
 @timeout_options
 @access_options
+@user_errors()
 def command(
     host: str,
     port: int,
@@ -110,8 +88,6 @@ def command(
     """Run the gateway."""
     from proxy.server.app import Settings
     from proxy.server.logs import configure_logs
-    from proxy.storage.base import StorageError
-    from routing_rules.loader import RulesError
 
     configure_logs(log_format)
     settings = Settings(
@@ -131,8 +107,6 @@ def command(
             _run(_serve(settings))
         else:
             _supervise(settings, workers, log_format)
-    except (RulesError, StorageError) as error:
-        raise click.ClickException(str(error)) from None
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         problem = f"cannot listen on {host}:{port} ({cause}). Fix: use another --host or --port"

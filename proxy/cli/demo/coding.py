@@ -39,6 +39,13 @@ _PROMPTS: dict[TaskClass, tuple[str, ...]] = {
 _LIGHT: tuple[TaskClass, ...] = ("lookup", "format", "summarize", "chore")
 # Seconds before the next prompt, by weight: most replies are quick, and a few follow a meeting.
 _PAUSES = {(20, 120): 50, (120, 290): 25, (330, 900): 17, (900, 3000): 8}
+_BRIEFING = (
+    "Prices are whole cents everywhere, and only the invoice module may round them."
+    " Implement gift cards that can be split across several orders, with tests."
+)
+_ASK_FOR_SUMMARY = "CRITICAL: Respond with TEXT ONLY. Sum up the work so far."
+_SUMMARY_OPENING = "This session is being continued from an earlier conversation."
+_RUN_TESTS = {"command": "pytest -q"}
 
 
 def coding_agent(rng: Random, project: str, *, tool_search: bool = True) -> Agent:
@@ -65,8 +72,7 @@ def coding_session(
     rng: Random, agent: Agent, start: float, tasks: Sequence[TaskClass], *, stuck: bool = False
 ) -> list[Step]:
     """With `stuck`, the first task's tests keep failing, which is what escalation looks for."""
-    session = {"x-claude-code-session-id": new_id(rng)}
-    script = Script(rng, replace(agent, headers=agent.headers | session), start)
+    script = _session(rng, agent, start)
     delegated: list[Step] = []
     for number, task in enumerate(tasks):
         script.say(rng.choice(_PROMPTS[task]))
@@ -89,13 +95,13 @@ def _look_around(script: Script, files: int) -> None:
 
 
 def _change_code(script: Script, failures: int) -> None:
-    rng, run_tests = script.rng, {"command": "pytest -q"}
+    rng = script.rng
     for _ in range(rng.randint(1, 2)):
         edit = {"file_path": filler.path(rng), "new_string": filler.source_code(rng, 3)}
         script.call("Edit", edit, "The file has been updated.")
     for _ in range(failures):
-        script.call("Bash", run_tests, filler.suite_output(rng, failures=4), failed=True)
-    script.call("Bash", run_tests, filler.suite_output(rng))
+        script.call("Bash", _RUN_TESTS, filler.suite_output(rng, failures=4), failed=True)
+    script.call("Bash", _RUN_TESTS, filler.suite_output(rng))
 
 
 def _explore(parent: Script) -> list[Step]:
@@ -118,3 +124,49 @@ def _explore(parent: Script) -> list[Step]:
     child.answer(findings)
     parent.now = child.now
     return child.steps
+
+
+def long_feature(rng: Random, agent: Agent, first_day: float, second_day: float) -> list[Step]:
+    files = {filler.path(rng): filler.source_code(rng, rng.randint(8, 16)) for _ in range(5)}
+    paths = list(files)
+
+    def read(script: Script, names: list[str]) -> None:
+        for name in names:
+            script.call("Read", {"file_path": name}, files[name])
+
+    def edit(script: Script, name: str) -> None:
+        change = {"file_path": name, "new_string": filler.source_code(rng, 2)}
+        script.call("Edit", change, "The file has been updated.")
+
+    first = _session(rng, agent, first_day)
+    first.say(_BRIEFING)
+    read(first, paths[:3])
+    first.answer(filler.prose(rng, 8))
+
+    second = _session(rng, agent, second_day)
+    second.say(_BRIEFING)
+    read(second, paths[1:])
+    edit(second, paths[3])
+    second.call("Bash", _RUN_TESTS, filler.suite_output(rng, failures=1), failed=True)
+    read(second, paths[1:2])
+    second.call("Bash", _RUN_TESTS, filler.suite_output(rng))
+    second.answer(filler.prose(rng, 8))
+    second.say(_ASK_FOR_SUMMARY)
+    second.answer(summary := filler.prose(rng, 12))
+
+    resumed = Script(rng, second.agent, second.now)
+    resumed.say(f"{_SUMMARY_OPENING} {summary}")
+    read(resumed, [paths[3], paths[0]])
+    failure = filler.suite_output(rng, failures=2)
+    for attempt in range(5):
+        if attempt % 2:
+            edit(resumed, paths[3])
+        resumed.call("Bash", _RUN_TESTS, failure, failed=True)
+    resumed.call("Bash", _RUN_TESTS, filler.suite_output(rng))
+    resumed.answer(filler.prose(rng, 8))
+    return first.steps + second.steps + resumed.steps
+
+
+def _session(rng: Random, agent: Agent, start: float) -> Script:
+    session = {"x-claude-code-session-id": new_id(rng)}
+    return Script(rng, replace(agent, headers=agent.headers | session), start)

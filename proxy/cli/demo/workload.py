@@ -2,7 +2,7 @@
 
 from random import Random
 
-from proxy.cli.demo import coding, rework, services
+from proxy.cli.demo import coding, services
 from proxy.cli.demo.script import Step
 from proxy.ledger.period import DAY, HOUR
 from routing_rules.vocabulary import TaskClass
@@ -45,7 +45,7 @@ def workload(end: float, seed: int = 0) -> list[Step]:
         steps += services.review_batch(rng, reviews, opening + _WORKING_DAY - 300, reviews=12)
     last_opening = end - _WORKING_DAY
     days = (_around(rng, opening, 2.5) for opening in (last_opening - DAY, last_opening))
-    steps += rework.long_feature(rng, checkout, *days)
+    steps += coding.long_feature(rng, checkout, *days)
     return sorted(steps, key=lambda step: step.at)
 
 

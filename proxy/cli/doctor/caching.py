@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
+from proxy.cli.doctor import Finding, in_rules
 from proxy.cli.doctor.bench import Bench, Inconclusive, assistant, marked, user
-from proxy.cli.doctor.finding import Finding, in_rules
 from proxy.exact import Json
 from proxy.ledger.record import Usage
 from proxy.planning.lifetime import KEEPALIVE_INTERVAL

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from proxy.cli.doctor.finding import Finding
+from proxy.cli.doctor import Finding
 from proxy.cli.launch.addresses import endpoint, is_gateway, shown
 from proxy.cli.launch.environment import BASE_URL, HINT_HEADERS, TOOL_SEARCH
 from proxy.ledger.books import Selection

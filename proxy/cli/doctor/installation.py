@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import aclosing
 from pathlib import Path
 
-from proxy.cli.doctor.finding import Finding
+from proxy.cli.doctor import Finding
 from proxy.cli.launch.addresses import endpoint, is_gateway
 from proxy.http import Headers, Request, TransportError
 from proxy.storage import sqlite

@@ -2,9 +2,8 @@
 
 from collections.abc import AsyncIterator, Iterator
 
-from proxy.cli.doctor import caching, thinking, tiers
+from proxy.cli.doctor import Checked, Finding, caching, thinking, tiers
 from proxy.cli.doctor.bench import Bench, Halted, Inconclusive
-from proxy.cli.doctor.finding import Checked, Finding
 
 
 async def live_findings(bench: Bench, *, slow: bool = False) -> AsyncIterator[Checked]:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Any
 
+from proxy.cli.doctor import Finding, in_rules
 from proxy.cli.doctor.bench import (
     THINKING_TOKENS,
     Answer,
@@ -12,7 +13,6 @@ from proxy.cli.doctor.bench import (
     marked,
     user,
 )
-from proxy.cli.doctor.finding import Finding, in_rules
 from proxy.exact import Json
 from proxy.prompt.render import DROP_BLOCK_BETA
 from routing_rules.catalogue import Model

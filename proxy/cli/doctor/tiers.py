@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
+from proxy.cli.doctor import Finding, in_rules
 from proxy.cli.doctor.bench import Answer, Bench, user
-from proxy.cli.doctor.finding import Finding, in_rules
 from proxy.exact import Json
 from routing_rules.catalogue import Model
 

@@ -15,8 +15,7 @@ from proxy.reporting import wording
 from proxy.reporting.display import counted, dollars, share
 from proxy.reporting.page.address import BREAKDOWNS, PERIODS, Address
 from proxy.reporting.page.charts import percent, short_count
-from proxy.reporting.page.context import ContextPage
-from proxy.reporting.page.overview import Overview
+from proxy.reporting.page.overview import ContextPage, Overview
 from proxy.reporting.page.timeline import Timeline
 from proxy.reporting.report import ASSUMPTION
 from proxy.storage.base import StorageError

@@ -4,8 +4,7 @@ import ipaddress
 from dataclasses import dataclass
 from typing import Literal
 
-from routing_rules.credentials import CredentialError, read_secret
-from routing_rules.providers import Secret
+from routing_rules.providers import CredentialError, Secret, read_secret
 
 PROVIDER_KEY = "TOKENTHRIFT_PROVIDER_KEY"
 ADMIN_TOKEN = "TOKENTHRIFT_ADMIN_TOKEN"

@@ -2,10 +2,10 @@
 
 from proxy.server.dialects.content import read_content, read_text, text_block
 from proxy.server.dialects.conversation import Conversation
-from proxy.server.dialects.draft import Draft, refuse_any
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.seals import Sealed, unseal
 from proxy.server.dialects.tools import ClientTool
+from proxy.server.dialects.translation import Draft, refuse_any
 
 _REFUSED = {
     "audio": "is not supported: Claude does not produce audio",

@@ -8,10 +8,8 @@ from proxy import exact
 from proxy.http import Clock, Request, Response, Transport, TransportError, WholeResponse
 from proxy.limits import MAX_BODY_BYTES
 from proxy.offload import offload_if
-from proxy.server.dialects.abilities import abilities_of, offered_models
 from proxy.server.dialects.chat_reply import ChatWriter
 from proxy.server.dialects.chat_request import read_chat
-from proxy.server.dialects.draft import Draft
 from proxy.server.dialects.errors import (
     CHAT_PATH,
     RESPONSES_PATH,
@@ -25,11 +23,10 @@ from proxy.server.dialects.errors import (
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.headers import reply_headers, request_headers
 from proxy.server.dialects.models import MODELS_PATH, answer_on_models
-from proxy.server.dialects.reply import MALFORMED, ReplyReader
+from proxy.server.dialects.reply import MALFORMED, ReplyReader, TranslatedStream
 from proxy.server.dialects.responses_reply import ResponsesWriter
 from proxy.server.dialects.responses_request import read_responses
-from proxy.server.dialects.stream import TranslatedStream
-from proxy.server.dialects.translation import translate
+from proxy.server.dialects.translation import Draft, abilities_of, offered_models, translate
 from proxy.server.dialects.writer import Writer
 from routing_rules.loader import RuleSet
 

@@ -2,10 +2,10 @@
 
 from proxy.server.dialects.content import read_content, read_text
 from proxy.server.dialects.conversation import Conversation
-from proxy.server.dialects.draft import Draft, refuse_any
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.seals import unseal
 from proxy.server.dialects.tools import ClientTool
+from proxy.server.dialects.translation import Draft, refuse_any
 
 _NOTHING_IS_STORED = "is not supported: the gateway stores nothing, so send the whole conversation"
 _REFUSED = {

@@ -1,18 +1,21 @@
 """Turns a draft into a Messages request that its model accepts. docs/openai.md has the table."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import msgspec
 
 from proxy import exact
 from proxy.exact import Json, present
-from proxy.server.dialects.abilities import Abilities
 from proxy.server.dialects.content import text_block
-from proxy.server.dialects.draft import Draft
+from proxy.server.dialects.conversation import Conversation
 from proxy.server.dialects.errors import Refusal
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.seals import Fingerprint
-from proxy.server.dialects.tools import WEB_SEARCH, ClientTool, body_of
+from proxy.server.dialects.tools import WEB_SEARCH, ClientTool, Toolbox, body_of
+from routing_rules.loader import RuleSet
+from routing_rules.models import Capabilities
+from routing_rules.vocabulary import AUTO
 
 _DEFAULT_MAX_TOKENS = 64_000
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -30,6 +33,55 @@ _WITHOUT_EFFECT_ON_THE_ANSWER = frozenset(
         "user",
     }
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Abilities:
+    max_tokens: int
+    efforts: frozenset[str]
+    adaptive_thinking: bool
+    forced_tool_choice: bool
+    sampling: bool
+    system_role: bool
+
+
+def offered_models(rule_set: RuleSet) -> list[str]:
+    return [AUTO, *rule_set.rules.tiers, *rule_set.rules.tiers.values()]
+
+
+def abilities_of(name: str, rule_set: RuleSet) -> Abilities:
+    """What every model that the name can stand for accepts. An unknown model promises nothing."""
+    rules = rule_set.rules
+    names = [rules.baseline_model(name), *(rules.tiers.values() if name.lower() == AUTO else ())]
+    models = [rule_set.catalogue.get(each) or Capabilities() for each in names]
+    return Abilities(
+        max_tokens=min(model.max_output for model in models),
+        efforts=frozenset.intersection(*(frozenset(model.efforts) for model in models)),
+        adaptive_thinking=all("adaptive" in model.thinking_types for model in models),
+        forced_tool_choice=all(model.forced_tool_choice for model in models),
+        sampling=all(model.sampling and not model.thinks_by_default for model in models),
+        system_role=all(model.system_messages for model in models),
+    )
+
+
+@dataclass(slots=True)
+class Draft:
+    request: Fields
+    """The client's request, for the parameters that both dialects spell alike."""
+    output_format: Fields
+    max_tokens: int | None
+    effort: str | None
+    show_thinking: bool
+    conversation: Conversation = field(default_factory=Conversation)
+    toolbox: Toolbox = field(default_factory=Toolbox)
+    stop_sequences: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+
+
+def refuse_any(request: Fields, problems: Mapping[str, str]) -> None:
+    for name, problem in problems.items():
+        if request.any(name):
+            raise request.refusal(name, problem)
 
 
 @dataclass(frozen=True, slots=True)

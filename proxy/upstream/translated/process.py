@@ -15,8 +15,8 @@ import msgspec
 
 from proxy.http import Response, TransportError, error_response
 from proxy.upstream.errors import in_anthropic_shape
-from proxy.upstream.hosts import Hosts
 from proxy.upstream.outgoing import MESSAGES, Outgoing, Target, json_headers
+from proxy.upstream.relay import Hosts
 from routing_rules.providers import BEDROCK, VERTEX
 
 OPTIONS_HEADER = "x-litellm-options"

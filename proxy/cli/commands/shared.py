@@ -1,40 +1,71 @@
-"""What the commands that read captures share."""
+"""What the commands share: error messages, the ledger, the captures and output files."""
 
 import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from routing_rules.errors import printable
+from routing_rules.errors import RulesError, printable
 
 if TYPE_CHECKING:
     from proxy.recordings.capture.archive import Archive, Found
+    from proxy.storage.database import Sql, T
 
 _FAULTS_SHOWN = 5
 
 
 @contextmanager
-def opened_archive(data_dir: Path) -> "Iterator[Archive]":
-    from proxy.recordings.capture.archive import Archive, ArchiveError
+def user_errors(*others: type[Exception]) -> Iterator[None]:
+    """Shows errors in the rules or the storage, and `others`, as a message with no traceback."""
     from proxy.storage.base import StorageError
 
+    expected: tuple[type[Exception], ...] = (RulesError, StorageError, *others)
     try:
+        yield
+    except expected as error:
+        raise click.ClickException(printable(str(error))) from None
+
+
+def read_database(data_dir: Path, url: str, work: "Callable[[Sql], T]") -> "T":
+    """Runs `work` on a snapshot. Unlike `write_database`, it never creates a ledger."""
+    from proxy.storage.opening import open_snapshot
+
+    with user_errors(), open_snapshot(data_dir, url) as db:
+        return work(db)
+
+
+def write_database(data_dir: Path, url: str, work: "Callable[[Sql], T]") -> "T":
+    import asyncio
+
+    from proxy.storage.opening import open_database
+
+    async def run() -> "T":
+        async with aclosing(open_database(data_dir, url)) as database:
+            return await database.write(work)
+
+    with user_errors():
+        return asyncio.run(run())
+
+
+@contextmanager
+def opened_archive(data_dir: Path) -> "Iterator[Archive]":
+    from proxy.recordings.capture.archive import Archive, ArchiveError
+
+    with user_errors(ArchiveError):
         archive = Archive(data_dir)
         try:
             yield archive
         finally:
             for fault in list(archive.skipped)[:_FAULTS_SHOWN]:
                 click.echo(printable(f"skipped {fault}"), err=True)
-    except (ArchiveError, StorageError) as error:
-        raise click.ClickException(printable(str(error))) from None
 
 
-def find(archive: "Archive", name: str, data_dir: Path, database: str) -> "Found":
+def find_captured(archive: "Archive", name: str, data_dir: Path, database: str) -> "Found":
     from proxy.storage.opening import open_books
 
     if not (name := name.strip().encode(errors="replace").decode()):

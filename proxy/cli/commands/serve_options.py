@@ -1,4 +1,4 @@
-"""The options of `serve` that set up access. None of them takes a secret as its value."""
+"""The options of `serve` for access and time-outs. None takes a secret as its value."""
 
 import functools
 import os
@@ -7,39 +7,42 @@ from typing import Any
 
 import click
 
+from proxy.cli.commands.options import env_option
+from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
+
+_SHORTEST, _LONGEST = 0.1, 86_400
+_HELP = {
+    "client": "How long a client may stall, in sending or in reading, or sit idle.",
+    "upstream": "How long upstream may take to begin a reply.",
+    "stream": "How long upstream's stream may be silent.",
+    "drain": "How long open requests may go on after SIGTERM.",
+}
+
 
 def access_options(command: Callable[..., None]) -> Callable[..., None]:
     """Gives the command one argument, `access`."""
 
-    @click.option(
+    @env_option(
         "--access",
         "mode",
-        envvar="TOKENTHRIFT_ACCESS",
         type=click.Choice(["keys", "pass-through"], case_sensitive=False),
         show_default="keys if there is a provider key",
-        show_envvar=True,
         help="Whether clients use keys from `tokenthrift keys`, or their own provider keys.",
     )
-    @click.option(
+    @env_option(
         "--provider-key-file",
-        envvar="TOKENTHRIFT_PROVIDER_KEY_FILE",
         metavar="FILE",
-        show_envvar=True,
         help="Holds the key to send upstream. Or set TOKENTHRIFT_PROVIDER_KEY.",
     )
-    @click.option(
+    @env_option(
         "--admin-token-file",
-        envvar="TOKENTHRIFT_ADMIN_TOKEN_FILE",
         metavar="FILE",
-        show_envvar=True,
         help="Holds the token for the page and the metrics. Or set TOKENTHRIFT_ADMIN_TOKEN.",
     )
-    @click.option(
+    @env_option(
         "--allow-host",
-        envvar="TOKENTHRIFT_ALLOW_HOST",
         metavar="NAME",
         multiple=True,
-        show_envvar=True,
         help="A name that clients call the gateway by, besides localhost. Repeat it for more.",
     )
     @functools.wraps(command)
@@ -74,3 +77,30 @@ def access_options(command: Callable[..., None]) -> Callable[..., None]:
             raise click.ClickException(str(error)) from None
 
     return with_access
+
+
+def timeout_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command one argument, `timeouts`."""
+
+    @functools.wraps(command)
+    def with_timeouts(**others: Any) -> None:
+        timeouts = Timeouts(**{name: others.pop(f"{name}_timeout") for name in _HELP})
+        command(timeouts=timeouts, **others)
+
+    decorated: Callable[..., None] = with_timeouts
+    for name, text in reversed(_HELP.items()):
+        decorated = env_option(
+            f"--{name}-timeout",
+            type=float,
+            callback=_checked,
+            metavar="SECONDS",
+            default=getattr(DEFAULT_TIMEOUTS, name),
+            help=text,
+        )(decorated)
+    return decorated
+
+
+def _checked(_context: click.Context, _option: click.Parameter, seconds: float) -> float:
+    if not _SHORTEST <= seconds <= _LONGEST:  # Unlike `FloatRange`, this refuses NaN.
+        raise click.BadParameter(f"must be from {_SHORTEST} to {_LONGEST} seconds")
+    return seconds
