@@ -49,7 +49,7 @@ class Context:
         self.messages: list[dict[str, Any]] = [{"role": "user", "content": opening}]
 
     def ask(self) -> list[dict[str, Any]]:
-        """Returns the tool calls in the model's answer."""
+        """Sends the conversation, and returns the tool calls in the model's answer."""
         body = {"model": self.options.model, "max_tokens": 16_000, "system": SYSTEM, "tools": TOOLS}
         content = self._call("/v1/messages", body | {"messages": self.messages})["content"]
         self.messages.append({"role": "assistant", "content": content})

@@ -11,15 +11,19 @@ MOVED = {
     "budgets.ticket": "server.budgets.reservation",
     "bundles": "recordings.bundles",
     "capture": "recordings.capture",
+    "cli.doctor.bench": "cli.doctor.live_client",
+    "cli.launch.front": "cli.launch.run_proxy",
     "cli.report": "cli.commands.report",
     "cli.serve": "cli.commands.serve",
     "demo": "cli.demo",
     "dialects": "server.dialects",
     "doctor": "cli.doctor",
+    "doctor.bench": "cli.doctor.live_client",
     "gateway.bookkeeper": "gateway.ledger_writer",
     "gateway.overloads": "gateway.overload_tracker",
     "handoff": "recordings.handoff",
     "launch": "cli.launch",
+    "launch.front": "cli.launch.run_proxy",
     "metrics": "reporting.metrics",
     "page": "reporting.page",
     "planning.guard": "planning.circuit_breaker",
@@ -33,7 +37,12 @@ MOVED = {
 """Under `proxy`. A package's entry covers the modules in it."""
 
 RENAMED = {
+    "cli.doctor.bench": {"Bench": "LiveClient"},
+    "cli.launch.front": {"front_for": "run_proxy_for"},
+    "demo": {"Stage": "DemoEnvironment", "Step": "ScriptedRequest", "staged": "running_demo"},
+    "doctor.bench": {"Bench": "LiveClient"},
     "gateway.overloads": {"REST_SECONDS": "COOLDOWN_SECONDS"},
+    "launch.front": {"front_for": "run_proxy_for"},
     "planning.guard": {
         "LOSS_REST_SECONDS": "LOSS_COOLDOWN_SECONDS",
         "REFUSAL_REST_SECONDS": "REFUSAL_COOLDOWN_SECONDS",

@@ -1,4 +1,4 @@
-"""What the books need to know of where a request went."""
+"""Which upstream served a request and which failed, for the ledger."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ SKIP_HEADER = "x-tokenthrift-skip"
 """Providers that have already failed this request. Only the gateway's own retries carry it."""
 
 
-class Failure(NamedTuple):
+class UpstreamFailure(NamedTuple):
     upstream: Upstream
     reason: str
 
@@ -20,12 +20,12 @@ class Delivery(NamedTuple):
     model: Model | None
     """With that upstream's prices, or None if it has none."""
     is_fallback: bool
-    failures: tuple[Failure, ...]
+    failures: tuple[UpstreamFailure, ...]
     """The other upstreams that were tried."""
 
 
 class Delivered(Response):
-    """A reply, and who gave it."""
+    """A reply, with the upstream that gave it."""
 
     def __init__(self, reply: Response, delivery: Delivery, already_read: bytes = b"") -> None:
         super().__init__(reply.status, reply.headers)

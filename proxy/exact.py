@@ -24,7 +24,7 @@ def _constant(name: str) -> NoReturn:
 
 
 def decode(document: bytes | str) -> Any:
-    """Fractions and long integers stay `msgspec.Raw`. Raises `ValueError` on bad JSON."""
+    """Parses JSON, keeping fractions and long integers as `msgspec.Raw`. Raises `ValueError`."""
     is_large = len(document) > MAX_VALUES
     if is_large and has_too_many_values(
         document.encode(errors="replace") if isinstance(document, str) else document

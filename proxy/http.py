@@ -1,4 +1,4 @@
-"""The one seam that all traffic passes through.
+"""The `Transport` interface that all traffic passes through, with its requests and replies.
 
 The provider, the gateway and the simulator are each a `Transport`, so they stack: the server
 puts a socket in front of the gateway, and replay puts the simulator behind it.

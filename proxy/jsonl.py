@@ -63,7 +63,7 @@ def parse_lines(path: Path, parse: Callable[[bytes], T], skip: Skip) -> Iterator
 
 
 def ignore(_: Skipped) -> None:
-    """For a second pass over a file whose faults are known already."""
+    """A `Skip` that reports nothing, for a second pass over a file."""
 
 
 def parse_line(line: bytes, parse: Callable[[bytes], T]) -> T:

@@ -1,4 +1,4 @@
-"""How much the gateway holds, and for how long. docs/limits.md lists them all."""
+"""Size limits and time-outs. docs/limits.md lists them all."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ MAX_BODY_BYTES = 128 * 2**20
 
 @dataclass(frozen=True, slots=True)
 class Timeouts:
-    """In seconds."""
+    """The gateway's time-outs, in seconds."""
 
     client: float = 120
     """Longer than load balancers and HTTP clients keep an idle connection, so they close first."""

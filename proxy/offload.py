@@ -10,12 +10,12 @@ _TURN_SECONDS = 0.005
 
 
 async def offload_if(is_large: bool, work: Callable[[], _Result]) -> _Result:
-    """Small work runs in place, since the hop to a thread would cost more than it does."""
+    """Runs large work in a thread, and small work in place, where a thread would cost more."""
     return await asyncio.to_thread(work) if is_large else work()
 
 
 class Turns:
-    """For a long run of small steps, which has to stay on the loop."""
+    """Time slices for a long computation that has to stay on the event loop."""
 
     def __init__(self) -> None:
         self._ends = time.monotonic() + _TURN_SECONDS

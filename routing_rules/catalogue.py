@@ -11,10 +11,10 @@ from ruamel.yaml import YAML
 
 from routing_rules import litellm_prices
 from routing_rules.errors import SettingError, closest, did_you_mean, quote
-from routing_rules.merging import Settings, merge
+from routing_rules.merging import RawSettings, merge
 from routing_rules.models import Capabilities, Model, ModelEntry, Prices
 from routing_rules.providers import claude_model_in
-from routing_rules.upstreams import Upstream, Upstreams, on_terms_of
+from routing_rules.upstreams import Upstream, Upstreams, with_provider_terms
 
 __all__ = ["Catalogue", "Model", "Prices", "bundled_ids", "resolve_overrides"]
 
@@ -27,7 +27,7 @@ class _DataFile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     web_search_usd: float
     geo_multipliers: dict[str, float]
     dated_ids: dict[str, str]
-    models: dict[str, Settings]
+    models: dict[str, RawSettings]
 
 
 class Catalogue:
@@ -52,14 +52,14 @@ class Catalogue:
         self.web_search_usd: float = data.web_search_usd
 
     def get(self, model_id: str) -> Model | None:
-        """On the terms of its first upstream. None means unpriced.
+        """A model with its first upstream's prices, or None if it is unpriced.
 
         A dated ID gives the same model as its undated alias.
         """
         return self._models.get(model_id) or litellm_prices.find(model_id)
 
     def at(self, upstream: Upstream) -> Model | None:
-        """A model on the terms of one upstream. None means unpriced."""
+        """A model with one upstream's prices and cache rules, or None if it is unpriced."""
         name = _bundled().dated_ids.get(upstream.model, upstream.model)
         provider = self.upstreams.providers.get(upstream.provider)
         if provider is None:
@@ -75,7 +75,7 @@ class Catalogue:
             return None
         copied = self._entries.get(entry.like or "") if entry else None
         own_prices = entry is not None and (copied is None or entry.prices != copied.prices)
-        return _uncached_if_unmarked(on_terms_of(upstream, provider, model, own_prices))
+        return _uncached_if_unmarked(with_provider_terms(upstream, provider, model, own_prices))
 
     def _as_served(self, model_id: str) -> Model:
         listed = self._listed[model_id]
@@ -95,13 +95,13 @@ def bundled_ids() -> tuple[str, ...]:
 
 
 def _uncached_if_unmarked(model: Model) -> Model:
-    """So that no marker is placed and no cache read is predicted."""
+    """Turns off all caching for a model that takes no cache markers."""
     if model.cache_markers:
         return model
     return msgspec.structs.replace(model, min_cacheable=10**9, one_hour_ttl=False, keepalive=False)
 
 
-def resolve_overrides(overrides: Mapping[str, Settings]) -> dict[str, Settings]:
+def resolve_overrides(overrides: Mapping[str, RawSettings]) -> dict[str, RawSettings]:
     """Completes a user's partial entries from the catalogue and from each other."""
     data = _bundled()
     return _resolve(overrides, data.models, data.dated_ids)
@@ -115,15 +115,17 @@ def _bundled() -> _DataFile:
 
 
 def _resolve(
-    entries: Mapping[str, Settings], known: Mapping[str, Settings], dated_ids: Mapping[str, str]
-) -> dict[str, Settings]:
+    entries: Mapping[str, RawSettings],
+    known: Mapping[str, RawSettings],
+    dated_ids: Mapping[str, str],
+) -> dict[str, RawSettings]:
     spelling: dict[str, str] = {}
     for written in entries:
         if (other := spelling.setdefault(dated_ids.get(written, written), written)) != written:
             problem = f"{quote(written)} and {quote(other)} are the same model"
             raise SettingError(("models", written), problem, "keep one of the two")
 
-    def complete(model_id: str, trail: tuple[str, ...]) -> Settings:
+    def complete(model_id: str, chain: tuple[str, ...]) -> RawSettings:
         if model_id not in spelling:
             return known[model_id]
         entry = entries[spelling[model_id]]
@@ -131,13 +133,13 @@ def _resolve(
         if like is None:
             return merge(known.get(model_id, {}), entry)
         path = ("models", spelling[model_id], "like")
-        if like in trail or len(trail) > 32:
+        if like in chain or len(chain) > 32:
             problem = "`like` goes round in a circle, or through more than 32 models"
             raise SettingError(path, problem, "name a model from the catalogue")
         if like not in spelling and like not in known:
             problem = f"{quote(like)} is not in the model catalogue"
             raise SettingError(path, problem, did_you_mean(like, [*known, *spelling]))
-        return merge(complete(like, (*trail, like)), entry)
+        return merge(complete(like, (*chain, like)), entry)
 
     resolved = {model_id: complete(model_id, (model_id,)) for model_id in spelling}
     for model_id, entry in resolved.items():
@@ -145,7 +147,7 @@ def _resolve(
     return resolved
 
 
-def _require_prices(model_id: str, entry: Settings, known: Mapping[str, Settings]) -> None:
+def _require_prices(model_id: str, entry: RawSettings, known: Mapping[str, RawSettings]) -> None:
     required: dict[str, tuple[str, ...]] = {"prices": _PRICE_KEYS}
     if entry.get("long_context") is not None:
         required["long_context"] = ("above", *_PRICE_KEYS)

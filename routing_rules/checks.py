@@ -1,4 +1,4 @@
-"""Errors that no single value's type reveals."""
+"""Checks across settings: errors, and warnings for rules that probably miss their intent."""
 
 import itertools
 import math
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from routing_rules.catalogue import Catalogue
 from routing_rules.errors import KeyPath, Place, SettingError, closest, describe, quote
-from routing_rules.merging import Settings
+from routing_rules.merging import RawSettings
 from routing_rules.patterns import Pattern, PatternError
 from routing_rules.providers import CredentialError, read_credentials
 from routing_rules.schema import Rules, When
@@ -30,7 +30,7 @@ _PATTERN_FIXES = (
 _Finding = tuple[KeyPath, str, str]
 
 
-def check_rules(rules: list[Settings]) -> None:
+def check_rules(rules: list[RawSettings]) -> None:
     if len(rules) > MAX_RULES:
         problem = f"there are more than {MAX_RULES} rules"
         raise SettingError(("rules", MAX_RULES), problem, "join rules by listing their conditions")
@@ -45,7 +45,7 @@ def check_rules(rules: list[Settings]) -> None:
         _check_conditions(rule.get("when", {}), (*path, "when"))
 
 
-def _check_conditions(when: Settings, path: KeyPath) -> None:
+def _check_conditions(when: RawSettings, path: KeyPath) -> None:
     if 0 < when.get("max_tokens", 0) < when.get("min_tokens", 0):
         problem = "`min_tokens` is above `max_tokens`, so nothing can match"
         raise SettingError((*path, "min_tokens"), problem, "swap them")

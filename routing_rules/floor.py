@@ -9,7 +9,7 @@ from routing_rules.schema import Rules
 from routing_rules.vocabulary import TIERS, TaskClass, Tier
 
 
-class Floor(NamedTuple):
+class TierFloor(NamedTuple):
     task_class: TaskClass
     class_reason: str
     tier: Tier | Literal["requested"]
@@ -19,10 +19,12 @@ class Floor(NamedTuple):
     """The tier is to be used as it is, whatever the cache would favour."""
 
 
-def floor_for(rules: Rules, found: Classification, facts: Callable[[TaskClass], Facts]) -> Floor:
+def floor_for(
+    rules: Rules, found: Classification, facts: Callable[[TaskClass], Facts]
+) -> TierFloor:
     confidence = rules.routing.confidence
     verdict = lowest_tier(found, rules.classes, confidence.haiku, confidence.opus)
-    floor = Floor(verdict.task_class, verdict.reason, verdict.tier)
+    floor = TierFloor(verdict.task_class, verdict.reason, verdict.tier)
     rule = first_match(rules, facts(verdict.task_class))
     if rule is None:
         return floor

@@ -10,7 +10,7 @@ _Schema = dict[str, Any]
 
 
 def json_schema() -> _Schema:
-    """Describes a file, which unlike the finished rules may leave anything out."""
+    """The schema of a file, which unlike the finished rules may leave anything out."""
     definitions = msgspec.json.schema(Rules)["$defs"]
     for name, definition in definitions.items():
         definition.pop("required", None)

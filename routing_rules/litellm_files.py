@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def read_table(file_name: str) -> dict[str, msgspec.Raw]:
-    """Empty if this version of litellm has no such file."""
+    """One of litellm's JSON files, or an empty table if this version has none."""
     spec = importlib.util.find_spec("litellm")
     if spec is None or spec.origin is None:
         return {}

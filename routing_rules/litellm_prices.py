@@ -58,15 +58,17 @@ def _listing(entry: dict[str, Any]) -> _Listing | None:
     for key in entry:
         if step := _STEP.fullmatch(key):
             suffix = step[1]
-            dearer = {k.removesuffix(suffix): v for k, v in entry.items() if k.endswith(suffix)}
-            steps[int(step[2]) * 1000] = _prices(entry | dearer)
+            long_prices = {
+                k.removesuffix(suffix): v for k, v in entry.items() if k.endswith(suffix)
+            }
+            steps[int(step[2]) * 1000] = _prices(entry | long_prices)
     prices = steps.pop(0, None) or _prices(entry)
     limits = tuple((ours, int(entry[key])) for ours, key in _LIMITS.items() if entry.get(key))
     return _Listing(prices, tuple(sorted(steps.items(), reverse=True)), limits)
 
 
 def _prices(entry: dict[str, Any]) -> Prices:
-    """Where no cache price is listed, cached tokens cost what other input does."""
+    """An entry's prices. With no cache price listed, cached tokens cost what other input does."""
     uncached = float(entry["input_cost_per_token"])
     write = float(entry.get("cache_creation_input_token_cost") or uncached)
     return Prices(

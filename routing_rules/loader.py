@@ -15,7 +15,7 @@ from routing_rules.catalogue import Catalogue, bundled_ids, resolve_overrides
 from routing_rules.checks import check_models, check_rules, review
 from routing_rules.classifier import Weights, WeightsError, load_weights
 from routing_rules.errors import KeyPath, Place, RulesError, SettingError, closest, quote
-from routing_rules.merging import Settings, merge
+from routing_rules.merging import RawSettings, merge
 from routing_rules.provider_checks import check_upstreams, complete_providers, provider_models
 from routing_rules.reading import parse, read_text
 from routing_rules.schema import Rules
@@ -48,7 +48,7 @@ class RuleSet:
 
 @dataclass(frozen=True, slots=True)
 class _Layer:
-    settings: Settings
+    settings: RawSettings
     places: dict[KeyPath, Place]
 
 
@@ -64,7 +64,7 @@ def load_rules(source: str) -> RuleSet:
 
 
 def hosted_by(host: RuleSet, guest: RuleSet) -> RuleSet:
-    """`guest`, with the models served where `host` serves them, at the prices that it pays."""
+    """A key's rules (`guest`), with the providers and prices of the gateway's (`host`)."""
     change, paid = msgspec.structs.replace, host.rules.models
     models = paid | guest.rules.models
     for name in paid.keys() & guest.rules.models.keys():
@@ -188,7 +188,7 @@ def _extend(parent: _Layer, child: _Layer) -> _Layer:
     return _Layer(settings, inherited | child.places)
 
 
-def _complete(settings: Settings, folder_of: Callable[[KeyPath], Path]) -> Rules:
+def _complete(settings: RawSettings, folder_of: Callable[[KeyPath], Path]) -> Rules:
     rules = [{"name": f"rule-{at}"} | rule for at, rule in enumerate(settings["rules"], 1)]
     check_rules(rules)
     routing = settings["routing"]

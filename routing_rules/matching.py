@@ -25,7 +25,7 @@ def first_match(rules: Rules, facts: Facts) -> Rule | None:
 
 
 def holds(when: When, facts: Facts) -> bool:
-    """Tries the cheapest conditions first."""
+    """Whether a request meets every condition, trying the cheapest first."""
     return (
         (not when.task_class or facts.task_class in when.task_class)
         and facts.prompt_tokens >= when.min_tokens

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-Settings = dict[str, Any]
+RawSettings = dict[str, Any]
 
 
-def merge(parent: Mapping[str, Any], child: Mapping[str, Any]) -> Settings:
-    """Mappings merge at every depth. Any other value of the child's replaces the parent's."""
+def merge(parent: Mapping[str, Any], child: Mapping[str, Any]) -> RawSettings:
+    """Merges mappings at every depth. Any other value of the child's replaces the parent's."""
     merged = dict(parent)
     for key, value in child.items():
         inherited = merged.get(key)

@@ -53,7 +53,7 @@ def _utf8(text: str) -> bytes:
 
 
 def _pieces(text: str) -> Iterator[str]:
-    """Normalising takes quadratic time on a run of accents. Cuts fall at spaces, if any."""
+    """Cuts text, at spaces if any, since normalising a run of accents takes quadratic time."""
     start = 0
     while start < len(text):
         space = text.rfind(" ", start + 1, start + _PIECE)

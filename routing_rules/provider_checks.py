@@ -14,7 +14,7 @@ from yarl import URL
 from routing_rules import litellm_prices
 from routing_rules.errors import KeyPath, SettingError, closest, did_you_mean, quote
 from routing_rules.litellm_files import provider_names
-from routing_rules.merging import Settings
+from routing_rules.merging import RawSettings
 from routing_rules.models import Prices
 from routing_rules.providers import (
     ANTHROPIC,
@@ -51,8 +51,8 @@ _CREDENTIALS: dict[str, tuple[list[set[str]], str]] = {
 }
 
 
-def complete_providers(providers: Settings, folder_of: Callable[[KeyPath], Path]) -> Settings:
-    """Gives each its type, and makes the paths of credentials absolute."""
+def complete_providers(providers: RawSettings, folder_of: Callable[[KeyPath], Path]) -> RawSettings:
+    """Checks each provider, fills in its type, and makes its credentials' paths absolute."""
     completed = {}
     for name, written in providers.items():
         path = ("providers", name)
@@ -71,7 +71,7 @@ def complete_providers(providers: Settings, folder_of: Callable[[KeyPath], Path]
     return completed
 
 
-def _check_type(provider: Settings, path: KeyPath) -> None:
+def _check_type(provider: RawSettings, path: KeyPath) -> None:
     kind = provider["type"]
     if kind not in _REQUIRED and kind not in provider_names():
         fix = "set `type` to a litellm provider; for any OpenAI-compatible server, `type: openai`"
@@ -86,7 +86,7 @@ def _check_type(provider: Settings, path: KeyPath) -> None:
             raise SettingError((*path, key), f"`{key}` is for {' and '.join(kinds)}", "remove it")
 
 
-def _check_address(provider: Settings, path: KeyPath) -> None:
+def _check_address(provider: RawSettings, path: KeyPath) -> None:
     for key, shape in (("region", _REGION), ("profile", _REGION), ("project", _WORD)):
         if key in provider and not shape.fullmatch(provider[key]):
             fix = "write its ID, in lower-case letters, digits and hyphens"
@@ -105,7 +105,9 @@ def _check_address(provider: Settings, path: KeyPath) -> None:
         raise SettingError((*path, "url"), problem, "name the credential under `api_key`")
 
 
-def _secret(written: Settings, path: KeyPath, folder_of: Callable[[KeyPath], Path]) -> Settings:
+def _secret(
+    written: RawSettings, path: KeyPath, folder_of: Callable[[KeyPath], Path]
+) -> RawSettings:
     variable, file = written.get("env"), written.get("file")
     if (variable is None) == (file is None):
         problem = f"`{path[-1]}` needs one of `env` and `file`"
@@ -122,7 +124,7 @@ def _expanded(file: str) -> Path:
     return Path.home() / file[2:] if file.startswith("~/") else Path(file)
 
 
-def _check_credentials(provider: Settings, path: KeyPath) -> None:
+def _check_credentials(provider: RawSettings, path: KeyPath) -> None:
     given = provider.keys() & SECRET_KEYS
     choices, wanted = _CREDENTIALS.get(provider["type"], ([given], ""))
     if given not in choices:
@@ -139,7 +141,7 @@ def _has_google_auth() -> bool:
     return bool(importlib.util.find_spec("google") and importlib.util.find_spec("google.auth"))
 
 
-def check_upstreams(table: Settings, providers: Settings) -> None:
+def check_upstreams(table: RawSettings, providers: RawSettings) -> None:
     names = (DEFAULT_PROVIDER, *providers)
     for glob, entries in table.items():
         if len(entries) > MAX_UPSTREAMS:
@@ -151,14 +153,16 @@ def check_upstreams(table: Settings, providers: Settings) -> None:
                 raise SettingError(("upstreams", glob, at), f"{quote(name)} is not a provider", fix)
 
 
-def provider_models(settings: Settings, providers: Settings, known: Collection[str]) -> Settings:
+def provider_models(
+    settings: RawSettings, providers: RawSettings, known: Collection[str]
+) -> RawSettings:
     """`models`, with what can be inferred of each `PROVIDER/MODEL` that the rules name."""
     models = dict(settings["models"])
     for model_id in _named_models(settings):
         provider, _, name = model_id.partition("/")
         if provider not in providers or not name:
             continue
-        inferred: Settings = {}
+        inferred: RawSettings = {}
         if (claude := claude_model_in(name)) in known:
             inferred["like"] = claude
         else:
@@ -174,11 +178,11 @@ def provider_models(settings: Settings, providers: Settings, known: Collection[s
     return models
 
 
-def _is_copy(models: Settings, model_id: str) -> bool:
+def _is_copy(models: RawSettings, model_id: str) -> bool:
     return bool(models.get(model_id, {}).get("like"))
 
 
-def _named_models(settings: Settings) -> Iterator[str]:
+def _named_models(settings: RawSettings) -> Iterator[str]:
     yield from settings["models"]
     yield from settings["tiers"].values()
     yield settings["routing"]["auto_baseline"]
@@ -186,16 +190,16 @@ def _named_models(settings: Settings) -> Iterator[str]:
         yield from entries
 
 
-def _listed(name: str) -> Settings:
+def _listed(name: str) -> RawSettings:
     """The entry that litellm's price list implies, or an empty one."""
     listing = litellm_prices.listings().get(name)
     if listing is None:
         return {}
-    entry: Settings = {"prices": _per_million(listing.prices), "long_context": None}
+    entry: RawSettings = {"prices": _per_million(listing.prices), "long_context": None}
     for above, prices in listing.long_context[-1:]:
         entry["long_context"] = {"above": above, **_per_million(prices)}
     return entry | dict(listing.limits)
 
 
-def _per_million(prices: Prices) -> Settings:
+def _per_million(prices: Prices) -> RawSettings:
     return {key: round(getattr(prices, key) * 1e6, 9) for key in Prices.__struct_fields__}

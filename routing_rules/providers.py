@@ -1,4 +1,4 @@
-"""Providers other than `--upstream`, as a rules file describes them."""
+"""Providers other than `--upstream`, as a rules file describes them, and their credentials."""
 
 import os
 import re
@@ -43,7 +43,7 @@ _REGIONAL_PREMIUM, _GOVERNMENT_PREMIUM = 1.1, 1.2
 
 
 def claude_model_in(name: str) -> str | None:
-    """`claude-opus-4-6` for `us.anthropic.claude-opus-4-6-v1`."""
+    """The Claude model in a name: `claude-opus-4-6` for `us.anthropic.claude-opus-4-6-v1`."""
     found = _CLAUDE.search(name)
     return found[0] if found else None
 
@@ -98,7 +98,7 @@ class Provider(Section, frozen=True, kw_only=True):
         return self.type == ANTHROPIC or (self.type in _CLOUD_NAMES and "claude" in model)
 
     def name_of(self, model: str) -> str:
-        """What it calls a model."""
+        """The provider's name for a model."""
         if model in self.model_ids:
             return self.model_ids[model]
         if self.type not in _CLOUD_NAMES or not re.fullmatch(r"claude-[a-z0-9-]+(?<!-v\d)", model):
@@ -107,7 +107,7 @@ class Provider(Section, frozen=True, kw_only=True):
         return f"{self.profile}.anthropic.{name}" if self.type == BEDROCK else name
 
     def multiplier_for(self, model: str) -> float:
-        """Both clouds charge more for keeping a request within a region."""
+        """Its prices as a multiple of Anthropic's. Both clouds charge more within a region."""
         if self.price_multiplier is not None:
             return self.price_multiplier
         if self.type == BEDROCK:
@@ -118,7 +118,7 @@ class Provider(Section, frozen=True, kw_only=True):
 
 
 class CredentialError(Exception):
-    """Its text never holds a credential."""
+    """A credential cannot be read. The text never holds one."""
 
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(f"`{key}` {problem}")
@@ -126,7 +126,7 @@ class CredentialError(Exception):
 
 
 def read_credentials(provider: Provider) -> dict[str, str]:
-    """Those that the provider names, by key."""
+    """The provider's credentials by key, read on each use so that they can be rotated."""
     return {
         key: read_secret(key, secret) for key in SECRET_KEYS if (secret := getattr(provider, key))
     }

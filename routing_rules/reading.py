@@ -37,7 +37,7 @@ _DEFAULT_FIX = "line the key up with its neighbours, and quote values that start
 
 
 def read_text(path: Path, name: str) -> str:
-    """Raises OSError if the file cannot be opened, which the caller can explain better."""
+    """Reads a small text file. Lets OSError through, which the caller can explain better."""
     if not stat.S_ISREG(path.stat().st_mode):
         raise RulesError(Place(name), "this is not a regular file", "name a YAML file")
     with path.open("rb") as file:

@@ -170,7 +170,7 @@ class Formats(Section, frozen=True):
     ] = field(default_factory=dict)
 
     def format_for(self, tool_name: str) -> Format:
-        """The user's choice; failing that, `keep` for file, shell and edit tools, else `auto`."""
+        """A tool's format: as configured, or `keep` for file, shell and edit tools, or `auto`."""
         if len(tool_name) > _LONGEST_CACHED_NAME:
             return "keep"  # longer than the API allows
         return self._choose(tool_name)

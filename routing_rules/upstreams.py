@@ -51,11 +51,11 @@ class Upstreams:
         return Upstream(DEFAULT_PROVIDER, model_id)
 
     def of(self, model_id: str, alias: str = "") -> list[Upstream]:
-        """The usual one, then the fallbacks. A dated ID goes where its undated `alias` does."""
+        """A model's usual upstream, then its fallbacks. A dated ID follows its `alias`."""
         return self.listed(model_id, alias) or [self.split(model_id)]
 
     def listed(self, model_id: str, alias: str = "") -> list[Upstream]:
-        """From the first glob that matches. Only one that names a provider matches its models."""
+        """The first matching glob's upstreams. A provider's models match only its globs."""
         own = self.split(model_id)
         for provider, glob, entries in self._rows:
             if provider == own.provider and glob.matches(alias or model_id):
@@ -64,7 +64,9 @@ class Upstreams:
         return []
 
 
-def on_terms_of(upstream: Upstream, provider: Provider, model: Model, own_prices: bool) -> Model:
+def with_provider_terms(
+    upstream: Upstream, provider: Provider, model: Model, own_prices: bool
+) -> Model:
     """The model with that provider's prices and cache rules."""
     native, cache = provider.speaks_messages(upstream.model), provider.cache
     if provider.type != ANTHROPIC:

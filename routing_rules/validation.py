@@ -12,7 +12,7 @@ from msgspec import inspect as types
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from routing_rules.errors import KeyPath, Place, RulesError, did_you_mean, quote
-from routing_rules.merging import Settings
+from routing_rules.merging import RawSettings
 from routing_rules.providers import Secret
 from routing_rules.schema import Rules
 
@@ -24,7 +24,7 @@ _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 
 
-def validate(root: Node, name: str) -> tuple[Settings, dict[KeyPath, Place]]:
+def validate(root: Node, name: str) -> tuple[RawSettings, dict[KeyPath, Place]]:
     walker = _Walker(name)
     if not isinstance(root, MappingNode):
         fix = "write `key: value` lines; `tokenthrift rules init` makes an example"
@@ -76,7 +76,7 @@ class _Walker:
             raise RulesError(self.places[path], problem, "cover several with one glob or list")
 
     def _nothing(self, node: Node, kind: types.Type, path: KeyPath) -> Any:
-        """A section whose lines are all commented out is empty. Other keys need a value."""
+        """The value of a bare key: empty for a commented-out section, and otherwise an error."""
         if path == ("rules",):
             return []
         if isinstance(kind, types.StructType | types.DictType) and "when" not in path:
@@ -86,12 +86,12 @@ class _Walker:
 
     def _mapping(
         self, node: Node, kind: types.StructType | types.DictType, path: KeyPath
-    ) -> Settings:
+    ) -> RawSettings:
         if not isinstance(node, MappingNode):
             raise self.error(node, f"{_label(path)} must hold keys", _mapping_example(kind))
         if isinstance(kind, types.DictType) and kind.min_length and not node.value:
             raise self.error(node, f"{_label(path)} is empty", "add to it, or remove the key")
-        settings: Settings = {}
+        settings: RawSettings = {}
         for key_node, value_node, merged in self._pairs(node, ()):
             key, value_kind = self._key(key_node, kind, path)
             if key not in settings:
@@ -104,18 +104,18 @@ class _Walker:
         self._limit(len(settings), path)
         return settings
 
-    def _pairs(self, node: Node, trail: tuple[Node, ...]) -> Iterator[tuple[Node, Node, bool]]:
+    def _pairs(self, node: Node, chain: tuple[Node, ...]) -> Iterator[tuple[Node, Node, bool]]:
         """A mapping's own keys and values, then those that it takes in with `<<`."""
         self._count(node)
-        if not isinstance(node, MappingNode) or node in trail or len(trail) > 16:
+        if not isinstance(node, MappingNode) or node in chain or len(chain) > 16:
             raise self.error(node, "`<<` cannot merge this", "give it an alias of another mapping")
         for key, value in sorted(node.value, key=lambda pair: pair[0].tag == _MERGE):
             self._count(key)
             if key.tag != _MERGE:
-                yield key, value, bool(trail)
+                yield key, value, bool(chain)
                 continue
             for source in value.value if isinstance(value, SequenceNode) else [value]:
-                yield from self._pairs(source, (*trail, node))
+                yield from self._pairs(source, (*chain, node))
 
     def _key(
         self, node: Node, kind: types.StructType | types.DictType, path: KeyPath
@@ -131,8 +131,10 @@ class _Walker:
             return key, fields[key]
         if kind.cls is Secret:  # The key may be a credential, so it is not quoted.
             raise self.error(node, f"unknown key in {_label(path)}", _mapping_example(kind))
-        homes = _homes().get(key)
-        fix = f"it belongs {' or '.join(homes)}" if homes else did_you_mean(key, fields)
+        valid_places = _valid_places().get(key)
+        fix = (
+            f"it belongs {' or '.join(valid_places)}" if valid_places else did_you_mean(key, fields)
+        )
         where = f" in {_label(path)}" if path else ""
         raise self.error(node, f"unknown key {quote(node.value)}{where}", fix)
 
@@ -165,7 +167,7 @@ def _unwrap(kind: types.Type) -> tuple[types.Type, bool]:
 
 
 def _convert(text: str, kind: types.Type) -> Any:
-    """Raises a ValueError whose text is the fix."""
+    """Converts a scalar to its type. Raises a ValueError whose text is the fix."""
     word = text.strip().lower()
     if isinstance(kind, types.LiteralType):
         choices = {str(choice): choice for choice in kind.values}
@@ -211,9 +213,9 @@ def _mapping_example(kind: types.StructType | types.DictType) -> str:
 
 
 @functools.cache
-def _homes() -> dict[str, list[str]]:
+def _valid_places() -> dict[str, list[str]]:
     """Where each key may stand, to explain one that is indented wrongly."""
-    homes: dict[str, list[str]] = {}
+    valid_places: dict[str, list[str]] = {}
 
     def visit(kind: types.Type, path: KeyPath) -> None:
         kind, _ = _unwrap(kind)
@@ -224,8 +226,8 @@ def _homes() -> dict[str, list[str]]:
         elif isinstance(kind, types.StructType):
             for field in kind.fields:
                 home = f"under {_label(path)}" if path else "at the top level"
-                homes.setdefault(field.encode_name, []).append(home)
+                valid_places.setdefault(field.encode_name, []).append(home)
                 visit(field.type, (*path, field.encode_name))
 
     visit(_rules_type(), ())
-    return homes
+    return valid_places

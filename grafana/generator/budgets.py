@@ -1,4 +1,4 @@
-"""How near each budget is to its end, and what the limits and the door have refused."""
+"""The dashboard of budget use, and of requests refused by limits or access control."""
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 
@@ -43,7 +43,7 @@ def _budgets() -> list[Panel]:
     return [
         ranking(
             "Budget used",
-            "The dearest subject's spend in this period, against the budget's last threshold.",
+            "The costliest subject's spend in this period, against the budget's last threshold.",
             ratio(f"max by (budget) ({_SPENT})", _LIMIT),
             "budget",
             SHARE,
@@ -52,7 +52,7 @@ def _budgets() -> list[Panel]:
         ),
         lines(
             "Spend against budgets",
-            "Each budget's ten dearest keys, teams or projects, in billed dollars.",
+            "Each budget's ten costliest keys, teams or projects, in billed dollars.",
             {"{{budget}}: {{subject}}": _SPENT, "{{budget}}: limit": _LIMIT},
             USD,
         ),

@@ -1,4 +1,4 @@
-"""How well the prompt cache is used, and what goes into prompts."""
+"""The dashboard of prompt cache use and prompt sizes."""
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 

@@ -1,4 +1,4 @@
-"""What fills the window, what is done twice, and what the holdout shows."""
+"""The dashboard of window fill, repeated work and the holdout."""
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 
@@ -100,7 +100,7 @@ def _tools() -> list[Panel]:
     last_used = "max by (tool) (max_over_time(tokenthrift_tool_last_used_timestamp_seconds[{}]))"
     return [
         ranking(
-            "Dearest tools",
+            "Costliest tools",
             "Calls and results, when first sent. `tokenthrift report --context` adds the files.",
             _top(usd("tool_use", RANGE, by="tool")),
             "tool",

@@ -1,4 +1,4 @@
-"""What was spent, what was saved, and by whom."""
+"""The dashboard of spend and savings."""
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 

@@ -1,4 +1,4 @@
-"""The few kinds of panel that the dashboards are made of."""
+"""The kinds of panel, and the layout that the dashboards share."""
 
 from collections.abc import Mapping, Sequence
 from itertools import count
@@ -95,13 +95,13 @@ def ranking(
 
 
 def lines(title: str, about: str, queries: Mapping[str, str], unit: str) -> timeseries.Panel:
-    """`queries` maps each legend to its query. Points show, as traffic comes in bursts."""
+    """A line chart. `queries` maps each legend to its query."""
     panel = (
         _described(timeseries.Panel(), title, about, unit)
         .interval("1m")
         .max_data_points(_POINTS)
         .color_scheme(FieldColor().mode(FieldColorModeId.PALETTE_CLASSIC))
-        .show_points(VisibilityMode.ALWAYS)
+        .show_points(VisibilityMode.ALWAYS)  # Traffic comes in bursts.
         .point_size(4)
         .axis_soft_min(0)
         .legend(_legend())
@@ -115,7 +115,7 @@ def lines(title: str, about: str, queries: Mapping[str, str], unit: str) -> time
 
 
 def bars(title: str, about: str, queries: Mapping[str, str], unit: str) -> timeseries.Panel:
-    """Amounts for each step, stacked."""
+    """A stacked bar chart of the amounts in each step."""
     nonzero = {legend: f"({query}) != 0" for legend, query in queries.items()}
     return (
         lines(title, about, nonzero, unit)
@@ -162,7 +162,7 @@ def _legend() -> common.VizLegendOptions:
 
 
 def laid_out(name: str, title: str, *rows: Sequence[Panel], has_dollars: bool = True) -> Dashboard:
-    """The panels of a row share its width equally."""
+    """A dashboard of these rows. The panels of a row share its width equally."""
     others = DashboardLink("tokenthrift").type(DashboardLinkType.DASHBOARDS).tags([_TAG])
     # The SDK's only placement hides the links in a menu. Grafana shows those that have none.
     others.build().placement = None  # type: ignore[assignment]

@@ -27,7 +27,7 @@ def net_usd(name: str, window: str, by: str = "") -> str:
 
 
 def ratio(part: str, whole: str) -> str:
-    """Absent, rather than NaN, while there is no traffic."""
+    """A quotient that is absent, rather than NaN, while there is no traffic."""
     return f"({part}) / ({whole} > 0)"
 
 
@@ -37,7 +37,7 @@ def quantile(histogram: str, share: float) -> str:
 
 
 def month_projection() -> str:
-    """For a panel whose range is the month so far: that, and the rest at the last week's pace.
+    """The month's spend so far (the panel's range), plus the rest at the last week's pace.
 
     The pace is over calendar time, so nights and weekends count, and over at least a day, so a
     first busy hour is not taken for the whole month.

@@ -1,4 +1,4 @@
-"""Where requests go, and whether the gateway is well."""
+"""The dashboard of routing and of the gateway's health."""
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 
@@ -42,7 +42,7 @@ def _headlines() -> list[Panel]:
             NUMBER,
         ),
         trouble(
-            "Levers rested",
+            "Lever cooldowns",
             "Times that a lever was paused, for a refusal or for losing money.",
             count("lever_rests", RANGE),
         ),

@@ -41,7 +41,7 @@ def read_whole(body: bytes, receipt: Receipt, model_name: str | None) -> bytes:
 
 
 class MeteredStream(Response):
-    """Passes whole events on as they arrive. The call is settled before its last bytes leave."""
+    """A stream that relays whole events and reads their usage. `on_end` runs before the last."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class MeteredStream(Response):
             await on_end(self._completed)
 
     def _begin(self) -> None:
-        """The bookkeeping waits until the event is on its way to the client."""
+        """Schedules `on_begin` for after the event is on its way to the client."""
         self._has_begun = True
         asyncio.get_running_loop().call_soon(self._tell_begun)
 

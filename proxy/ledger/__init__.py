@@ -1,1 +1,1 @@
-"""The books: one record per upstream call, its sums, and the interfaces for reading them."""
+"""The ledger's types: one record per upstream call, its sums, and the terms of queries."""

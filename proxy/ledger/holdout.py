@@ -1,4 +1,4 @@
-"""The holdout against the rest. docs/holdout.md explains the method."""
+"""Comparing held-out sessions with treated ones. docs/holdout.md explains the method."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,9 @@ CONFIDENCE = 0.95
 MATERIAL_CHANGE = 0.2
 """An interval that allows both no change and this much says nothing yet."""
 
-Verdict = Literal["higher", "lower", "no_clear_change", "rests_on_one_session", "not_enough_data"]
+Conclusion = Literal[
+    "higher", "lower", "no_clear_change", "rests_on_one_session", "not_enough_data"
+]
 
 _FRACTIONS = {
     "usd_per_conversation": ("usd", "conversations"),
@@ -28,7 +30,7 @@ _MIN_CONTRIBUTORS = 5
 
 
 class Session(NamedTuple):
-    """What is assigned to an arm as one: a client's session, or a conversation without any."""
+    """The totals of one unit of assignment: a client's session, or else a conversation."""
 
     usd: float = 0.0
     conversations: int = 0
@@ -39,11 +41,11 @@ class Session(NamedTuple):
 
 
 class Measure(Struct, frozen=True):
-    """Changes are of the treated arm against the holdout: 0.2 is a fifth higher."""
+    """One ratio in both arms. A `change` of 0.2 means that the treated arm is a fifth higher."""
 
     holdout: float | None
     treated: float | None
-    verdict: Verdict = "not_enough_data"
+    verdict: Conclusion = "not_enough_data"
     change: float | None = None
     interval: tuple[float, float] | None = None
     leave_one_out: tuple[float, float] | None = None
@@ -93,7 +95,7 @@ class _Arm:
         return cls([(each[top], each[bottom]) for each in sessions if each[top] or each[bottom]])
 
     def without_most(self, direction: float) -> "_Arm":
-        """Without the session that pulls the ratio furthest that way."""
+        """The arm without the session that pulls its ratio furthest in this direction."""
         index = self.left_out.index(min(self.left_out) if direction > 0 else max(self.left_out))
         return _Arm(self.pairs[:index] + self.pairs[index + 1 :], spare=1)
 
@@ -106,7 +108,7 @@ def _measure(holdout: _Arm, treated: _Arm) -> Measure:
     low, high = math.expm1(shift - margin), math.expm1(min(shift + margin, 700))
     shifts = [pick(treated.left_out) - holdout.log_ratio for pick in (min, max)]
     shifts += [treated.log_ratio - pick(holdout.left_out) for pick in (min, max)]
-    verdict: Verdict
+    verdict: Conclusion
     if low <= 0 <= high:
         verdict = "no_clear_change" if max(-low, high) < MATERIAL_CHANGE else "not_enough_data"
     elif _holds(holdout.without_most(-shift), treated, shift) and _holds(

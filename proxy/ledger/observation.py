@@ -1,4 +1,4 @@
-"""What one request shows of its conversation. Token figures are on the billed scale."""
+"""What one request shows about its conversation's context. Tokens are as billed."""
 
 from collections.abc import Iterable
 from typing import Literal, Self
@@ -27,7 +27,7 @@ class Work(Struct, array_like=True, omit_defaults=True, gc=False):
 
     @property
     def measures(self) -> dict[str, float | None]:
-        """None where there is nothing to divide by."""
+        """The rates by name, each None where there is nothing to divide by."""
         fractions = {
             "tool_error_rate": (self.errors, self.calls),
             "recovery_rate": (self.recovered, self.recovered + self.unrecovered),
@@ -39,7 +39,7 @@ class Work(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class Parts(Struct, array_like=True, gc=False):
-    """Where a prompt's tokens go. The parts do not overlap."""
+    """A prompt's tokens by part. The parts do not overlap."""
 
     system: int = 0
     schemas: int = 0
@@ -61,7 +61,7 @@ class ToolUse(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class Debt(Struct, array_like=True, gc=False):
-    """Tokens that this request brought in again, and what it paid for all such in its prompt."""
+    """Context debt: tokens that an earlier conversation had, and their cost in this prompt."""
 
     file_tokens: int = 0
     text_tokens: int = 0

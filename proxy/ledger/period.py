@@ -18,14 +18,14 @@ _FORMS = "30m, 12h, 7d, 4w, today, yesterday, 2026-12, 2026-12-24 or 2026-12-24T
 
 
 class Period(Struct, frozen=True):
-    """From `since` up to but not including `until`, in seconds since the epoch. None is open."""
+    """A time span from `since` up to but not including `until`. None is an open end."""
 
     since: float | None = None
     until: float | None = None
 
     @classmethod
     def parse(cls, since: str | None, until: str | None, now: float) -> Self:
-        """A day or month at either end is included whole. Raises ValueError with the cause."""
+        """Reads the two ends, including a named day or month whole. Raises ValueError."""
         start = None if since is None else _bounds(since, now)[0]
         end = None if until is None else _bounds(until, now)[1]
         if start is not None and end is not None and start >= end:

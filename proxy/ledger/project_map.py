@@ -5,13 +5,13 @@ from typing import Self
 
 from msgspec import Struct
 
-from proxy.ledger.sums import Entry
+from proxy.ledger.sums import MapEntry
 
 Schemas = Sequence[tuple[str, int]]
 
 
-class Tool(Struct):
-    """One tool, or all of one MCP server's."""
+class ToolStats(Struct):
+    """The use and cost of one tool, or of all one MCP server's tools."""
 
     name: str
     tools: int = 1
@@ -27,7 +27,7 @@ class Tool(Struct):
     last_used_at: float | None = None
 
 
-class File(Struct, frozen=True):
+class FileStats(Struct, frozen=True):
     id: str
     path: str | None
     """Known only under capture and in replay."""
@@ -39,13 +39,13 @@ class File(Struct, frozen=True):
     last_used_at: float
 
     @classmethod
-    def of(cls, entry: Entry) -> Self:
+    def of(cls, entry: MapEntry) -> Self:
         counts = entry.calls - entry.edits, entry.rereads, entry.edits, entry.tokens
         return cls(entry.name, entry.path or None, *counts, entry.usd, entry.last_at)
 
 
 class ProjectMap(Struct, frozen=True):
-    """Every list has the dearest first."""
+    """One project's spend by tool, MCP server and file, each list costliest first."""
 
     project: str
     requests: int
@@ -53,12 +53,14 @@ class ProjectMap(Struct, frozen=True):
     file_debt_usd: float
     text_debt_usd: float
     never_called_usd: float
-    tools: list[Tool]
-    servers: list[Tool]
-    files: list[File]
+    tools: list[ToolStats]
+    servers: list[ToolStats]
+    files: list[FileStats]
 
     @classmethod
-    def of(cls, project: str, entries: Sequence[Entry], toolset: Callable[[str], Schemas]) -> Self:
+    def of(
+        cls, project: str, entries: Sequence[MapEntry], toolset: Callable[[str], Schemas]
+    ) -> Self:
         whole = next(entry for entry in entries if entry.kind == "project")
         debt = {entry.name: entry.usd for entry in entries if entry.kind == "debt"}
         tools = tools_in(entries, toolset)
@@ -71,12 +73,12 @@ class ProjectMap(Struct, frozen=True):
             never_called_usd=sum(tool.never_called_usd for tool in tools),
             tools=tools,
             servers=_servers(tools),
-            files=[File.of(entry) for entry in entries if entry.kind == "file"],
+            files=[FileStats.of(entry) for entry in entries if entry.kind == "file"],
         )
 
 
 def server_of(tool: str) -> str:
-    """Of a tool named `mcp__SERVER__TOOL`, or nothing for any other."""
+    """The server in a tool name such as `mcp__SERVER__TOOL`, or "" for any other name."""
     prefix, _, rest = tool.partition("__")
     return rest.partition("__")[0] if prefix == "mcp" else ""
 
@@ -86,34 +88,34 @@ def shares(schemas: Schemas) -> Iterator[tuple[str, float]]:
     return ((name, tokens / total) for name, tokens in schemas)
 
 
-def tools_in(entries: Sequence[Entry], toolset: Callable[[str], Schemas]) -> list[Tool]:
+def tools_in(entries: Sequence[MapEntry], toolset: Callable[[str], Schemas]) -> list[ToolStats]:
     tools = {
-        e.name: Tool(e.name, 1, 0, e.calls, e.errors, e.tokens, e.usd, last_used_at=e.last_at)
+        e.name: ToolStats(e.name, 1, 0, e.calls, e.errors, e.tokens, e.usd, last_used_at=e.last_at)
         for e in entries
         if e.kind == "tool"
     }
     for entry in entries:
         if entry.kind == "toolset":
             for name, share in shares(toolset(entry.name)):
-                tools.setdefault(name, Tool(name)).schema_usd += entry.usd * share
+                tools.setdefault(name, ToolStats(name)).schema_usd += entry.usd * share
     # With calls whose tool was not seen, as in a server-held thread, none can be called unused.
     for tool in tools.values():
         if not tool.calls and "" not in tools:
             tool.never_called, tool.never_called_usd = 1, tool.schema_usd
-    return _dearest_first(tools)
+    return _costliest_first(tools)
 
 
-def _servers(tools: Sequence[Tool]) -> list[Tool]:
-    servers: dict[str, Tool] = {}
+def _servers(tools: Sequence[ToolStats]) -> list[ToolStats]:
+    servers: dict[str, ToolStats] = {}
     for tool in tools:
         if name := server_of(tool.name):
-            server = servers.setdefault(name, Tool(name, tools=0))
-            for field in Tool.__struct_fields__[1:-1]:
+            server = servers.setdefault(name, ToolStats(name, tools=0))
+            for field in ToolStats.__struct_fields__[1:-1]:
                 setattr(server, field, getattr(server, field) + getattr(tool, field))
             if tool.last_used_at is not None:
                 server.last_used_at = max(server.last_used_at or 0.0, tool.last_used_at)
-    return _dearest_first(servers)
+    return _costliest_first(servers)
 
 
-def _dearest_first(tools: dict[str, Tool]) -> list[Tool]:
+def _costliest_first(tools: dict[str, ToolStats]) -> list[ToolStats]:
     return sorted(tools.values(), key=lambda tool: (-tool.use_usd - tool.schema_usd, tool.name))

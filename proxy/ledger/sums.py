@@ -1,4 +1,4 @@
-"""What each call adds to the stored sums and to the metrics: the one place that says so."""
+"""What each call adds to the stored context sums and to the metrics."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -11,7 +11,7 @@ from proxy.ledger.observation import Debt, Observation, Parts, Work
 from proxy.ledger.record import CallRecord
 
 FILL_BANDS = ("0-25%", "25-50%", "50-75%", "75-100%")
-Kind = Literal["project", "tool", "file", "toolset", "debt"]
+MapEntryKind = Literal["project", "tool", "file", "toolset", "debt"]
 
 _PARTS = tuple(f"parts.{name}" for name in Parts.__struct_fields__)
 _DEBT = tuple(f"debt.{name}" for name in Debt.__struct_fields__)
@@ -22,10 +22,10 @@ _WORK = {
 }
 
 
-class Entry(Struct, gc=False):
-    """One thing on a project's map."""
+class MapEntry(Struct, gc=False):
+    """The sums for one project, tool, file, toolset or kind of debt."""
 
-    kind: Kind
+    kind: MapEntryKind
     name: str
     calls: int = 0
     """For a project or a toolset, its requests; for a file, its reads and edits."""
@@ -37,7 +37,7 @@ class Entry(Struct, gc=False):
     last_at: float = 0.0
     path: str = ""
 
-    def add(self, other: "Entry") -> None:
+    def add(self, other: "MapEntry") -> None:
         self.calls += other.calls
         self.errors += other.errors
         self.rereads += other.rereads
@@ -53,7 +53,7 @@ def project_of(record: CallRecord) -> str:
 
 
 def figures_of(record: CallRecord) -> Iterator[tuple[str, float]]:
-    """Named `group.figure`. Those that would be zero may be missing."""
+    """The amounts that a call adds, named `group.figure`. Zeros may be left out."""
     seen = _observation(record)
     if seen is None:
         return
@@ -85,27 +85,29 @@ def figures_of(record: CallRecord) -> Iterator[tuple[str, float]]:
         yield "count.reread_usd", record.reread_usd
 
 
-def entries_of(record: CallRecord) -> Iterator[Entry]:
+def entries_of(record: CallRecord) -> Iterator[MapEntry]:
     seen, at = _observation(record), record.at
     if seen is None:
         return
-    yield Entry("project", "", 1, tokens=seen.size, usd=record.actual_usd, last_at=at)
+    yield MapEntry("project", "", 1, tokens=seen.size, usd=record.actual_usd, last_at=at)
     if seen.toolset:
         tokens, usd = seen.parts.schemas, seen.schemas_usd
-        yield Entry("toolset", seen.toolset.hex(), 1, tokens=tokens, usd=usd, last_at=at)
+        yield MapEntry("toolset", seen.toolset.hex(), 1, tokens=tokens, usd=usd, last_at=at)
     for use in seen.uses:
         usd = use.tokens * seen.usd_per_new_token
-        yield Entry("tool", use.tool, 1, int(use.failed), 0, 0, use.tokens, usd, at)
+        yield MapEntry("tool", use.tool, 1, int(use.failed), 0, 0, use.tokens, usd, at)
         if use.file:
             reread, edit = int(use.access == "reread"), int(use.access == "edit")
-            yield Entry("file", use.file.hex(), 1, 0, reread, edit, use.tokens, usd, at, use.path)
+            yield MapEntry(
+                "file", use.file.hex(), 1, 0, reread, edit, use.tokens, usd, at, use.path
+            )
     if debt := seen.debt:
-        yield Entry("debt", "files", tokens=debt.file_tokens, usd=debt.file_usd, last_at=at)
-        yield Entry("debt", "text", tokens=debt.text_tokens, usd=debt.text_usd, last_at=at)
+        yield MapEntry("debt", "files", tokens=debt.file_tokens, usd=debt.file_usd, last_at=at)
+        yield MapEntry("debt", "text", tokens=debt.text_tokens, usd=debt.text_usd, last_at=at)
 
 
 def session_part_of(record: CallRecord) -> Session:
-    """Keep-alives and side calls add dollars alone, and a subagent's requests count in the turn."""
+    """What a call adds to its session's totals. Keep-alives and side calls add only dollars."""
     seen = _observation(record)
     if seen is None or record.role in ("side_call", "safety_check"):
         return Session(record.actual_usd)

@@ -1,10 +1,10 @@
-"""Calls that were sent upstream and have not been booked."""
+"""Calls that were sent upstream and are not yet in the ledger."""
 
 from msgspec import Struct
 
 
 class Unsettled(Struct, frozen=True, gc=False):
-    """Noted before a call is sent, and removed when it is booked. Its cost is not known."""
+    """A call whose cost is not yet known, noted before it is sent and removed once recorded."""
 
     id: str
     at: float

@@ -94,7 +94,7 @@ class ContextReport(Struct, frozen=True):
 
 
 def read_holdout(books: SqlContextBooks, selection: Selection) -> Comparison | None:
-    """None if no session was assigned to an arm."""
+    """The holdout comparison, or None if no session was assigned to an arm."""
     holdout = books.sessions(selection, "holdout", MAX_SESSIONS)
     treated = books.sessions(selection, "treated", MAX_SESSIONS)
     return Comparison.of(holdout, treated) if holdout or treated else None

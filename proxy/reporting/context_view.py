@@ -9,7 +9,7 @@ from rich.text import Text
 
 from proxy.ledger.holdout import Comparison
 from proxy.ledger.period import timestamp
-from proxy.ledger.project_map import File, ProjectMap, Tool
+from proxy.ledger.project_map import FileStats, ProjectMap, ToolStats
 from proxy.reporting import wording
 from proxy.reporting.context import ContextReport
 from proxy.reporting.display import counted, dollars, plain, share, table
@@ -20,7 +20,7 @@ _ROWS_SHOWN = 10
 
 
 def context_blocks(context: ContextReport, title: str = "Context") -> Iterator[RenderableType]:
-    """A few lines, or everything if the report was read with its maps."""
+    """The context section: a few lines, or all its tables if it was read with its maps."""
     if not context.requests:
         return
     if context.projects is None:
@@ -102,7 +102,7 @@ def _project(project: ProjectMap) -> Iterator[RenderableType]:
         yield _files(project.files)
 
 
-def _tools(title: str, tools: Sequence[Tool]) -> Table:
+def _tools(title: str, tools: Sequence[ToolStats]) -> Table:
     shown = table(title, figures=("Calls", "Errors", "Use", "Schemas", "Last used"))
     for tool in tools[:_ROWS_SHOWN]:
         last = Text("never", "yellow") if tool.last_used_at is None else _day(tool.last_used_at)
@@ -120,8 +120,8 @@ def _tools(title: str, tools: Sequence[Tool]) -> Table:
     return shown
 
 
-def _files(files: Sequence[File]) -> Table:
-    shown = table("Dearest files", figures=("Reads", "Re-reads", "Edits", "Use", "Last used"))
+def _files(files: Sequence[FileStats]) -> Table:
+    shown = table("Costliest files", figures=("Reads", "Re-reads", "Edits", "Use", "Last used"))
     for file in files[:_ROWS_SHOWN]:
         counts = (f"{count:,}" for count in (file.reads, file.rereads, file.edits))
         name = plain(file.path) if file.path else Text(f"#{file.id[:8]}", "dim")

@@ -1,4 +1,4 @@
-"""Figures and untrusted text, made fit for a terminal."""
+"""Formatting figures and untrusted text for a terminal."""
 
 import json
 import re
@@ -14,12 +14,12 @@ _BEYOND_ASCII = re.compile(r"[^\x00-\x7e]+")
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Neither markup nor control characters have any effect."""
+    """Text in which neither markup nor control characters have any effect."""
     return Text(printable(text), style=style)
 
 
 def dollars(usd: float, places: int | None = None) -> str:
-    """To the cent, or finer below a dollar so that small sums do not read as nothing."""
+    """An amount to the cent, or finer below a dollar so that it does not read as nothing."""
     if places is None:
         places = 4 if 0 < abs(usd) < 1 else 2
     return f"{'-' if round(usd, places) < 0 else ''}${abs(usd):,.{places}f}"
@@ -39,7 +39,7 @@ def counted(number: int, noun: str, plural: str = "") -> str:
 
 
 def table(*names: str, figures: tuple[str, ...]) -> Table:
-    """Columns of names, which wrap, and then columns of figures, which do not."""
+    """A table with columns of names, which wrap, and then columns of figures, which do not."""
     made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in names:
         made.add_column(name, overflow="fold")
@@ -49,7 +49,7 @@ def table(*names: str, figures: tuple[str, ...]) -> Table:
 
 
 def json_text(value: object) -> str:
-    """Indented, and in ASCII so that it is safe on any terminal."""
+    """Indented JSON, in ASCII so that it is safe on any terminal."""
     text = msgspec.json.format(msgspec.json.encode(value)).decode()
     if text.isascii() and "\x7f" not in text:
         return text

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import asdict
 
 from proxy.accounting.context.advice import FULL, SAME_ERRORS
-from proxy.ledger.holdout import MIN_SESSIONS, Comparison, Measure, Verdict
+from proxy.ledger.holdout import MIN_SESSIONS, Comparison, Conclusion, Measure
 from proxy.planning.context_history import COMPARED_ROUNDS
 from proxy.reporting.context import ContextReport
 from proxy.reporting.display import counted, dollars, share
@@ -24,7 +24,7 @@ LABELS = {
     "usd_per_conversation": "Dollars per conversation",
     "requests_per_user_turn": "Requests per user turn",
 }
-VERDICTS: dict[Verdict, str] = {
+VERDICTS: dict[Conclusion, str] = {
     "higher": "higher",
     "lower": "lower",
     "no_clear_change": "no clear change",
@@ -71,7 +71,7 @@ def compaction_note(context: ContextReport) -> str:
 
 
 def in_brief(context: ContextReport) -> Iterator[str]:
-    """For where there are no tables."""
+    """The context report in a few sentences, for places that have no tables."""
     parts = asdict(context.prompt_tokens)
     total = sum(parts.values())
     shares = (f"{LABELS[part].lower()} {share(n, total)}" for part, n in parts.items() if n)

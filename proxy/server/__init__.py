@@ -1,1 +1,1 @@
-"""The gateway behind a socket."""
+"""The HTTP server around the gateway: access, budgets, dialects and workers."""

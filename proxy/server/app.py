@@ -72,7 +72,11 @@ async def serving(
     on_record: Callable[[CallRecord], None] = lambda record: None,
     seat: WorkerSockets | None = None,
 ) -> AsyncIterator[Server]:
-    """Raises `AccessError`, `RulesError`, `StorageError`, or `OSError` for an unusable address."""
+    """Runs the whole server, as one of several workers if `seat` is given.
+
+    Raises `AccessError`, `RulesError`, `StorageError`, or `OSError` for an unusable address.
+    """
+    worker = seat
     rules = LiveRules(settings.rules)
     metrics = Metrics(rules().catalogue.ids, CLIENTS)
     rules.announce(metrics)
@@ -86,17 +90,19 @@ async def serving(
         stack.push_async_callback(store.aclose)
         upstream = Dispatcher(settings.upstream, rules, settings.timeouts)
         stack.push_async_callback(upstream.aclose)
-        guard = Protection(settings.access, settings.host, store.database, rules, clock, metrics)
-        stack.push_async_callback(guard.aclose)
-        await guard.open()
+        protection = Protection(
+            settings.access, settings.host, store.database, rules, clock, metrics
+        )
+        stack.push_async_callback(protection.aclose)
+        await protection.open()
         gateway = Gateway(
-            guard.before(upstream),
+            protection.wrap_upstream(upstream),
             store,
             rules,
             clock,
             observe,
             metrics,
-            admission=guard.admission,
+            admission=protection.admission,
             keeps_paths=settings.capture,
             witness=RecordingHooks() if settings.capture else None,
         )
@@ -113,11 +119,13 @@ async def serving(
         await asyncio.to_thread(rules().catalogue.warm)
         await asyncio.to_thread(shipped_weights)
 
-        app = _application(guard.edge(inner, gateway), metrics, store, seat, settings.timeouts)
-        app.middlewares.append(guard.door.check)
+        app = _application(
+            protection.wrap_gateway(inner, gateway), metrics, store, worker, settings.timeouts
+        )
+        app.middlewares.append(protection.auth.check)
         add_routes(app, settings.data_dir, clock, settings.database)
         # Started first and so ended last: streams that drain still hold their reservations.
-        await stack.enter_async_context(_in_background(guard.run()))
+        await stack.enter_async_context(_in_background(protection.run()))
         await store.catch_up()  # Other nodes' records first, in case the database goes away.
         await stack.enter_async_context(_in_background(gateway.housekeeping.run()))
         connections = Connections(app, settings.timeouts)
@@ -125,21 +133,21 @@ async def serving(
         await runner.setup()
         await stack.enter_async_context(_in_background(connections.watch()))
         stack.push_async_callback(connections.drain)
-        for listener in seat.sockets if seat else ():
+        for listener in worker.sockets if worker else ():
             await web.SockSite(runner, listener, backlog=BACKLOG).start()
-        if seat is None:
+        if worker is None:
             await web.TCPSite(runner, settings.host, settings.port).start()
         await stack.enter_async_context(_in_background(rules.watch(metrics)))
         await stack.enter_async_context(_in_background(_keep_caches_alive(gateway)))
         url = URL.build(scheme="http", host=settings.host, port=runner.addresses[0][1])
-        yield Server(str(url), gateway, rules, store, guard, metrics)
+        yield Server(str(url), gateway, rules, store, protection, metrics)
 
 
 def _application(
     transport: Transport,
     metrics: Metrics,
     store: SqlStore,
-    seat: WorkerSockets | None,
+    worker: WorkerSockets | None,
     timeouts: Timeouts,
 ) -> web.Application:
     async def health(_: web.Request) -> web.Response:
@@ -152,7 +160,7 @@ def _application(
 
     async def series(_: web.Request) -> web.Response:
         body, content_type = metrics.render()
-        body = await seat.all_series() if seat else body
+        body = await worker.all_series() if worker else body
         return web.Response(body=body, headers={"content-type": content_type})
 
     async def api(request: web.Request) -> web.StreamResponse:

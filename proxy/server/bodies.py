@@ -62,7 +62,7 @@ class Upload:
 
 
 async def read_body(incoming: web.Request, seconds: float) -> bytes:
-    """Whole and decompressed. Raises `BodyError`."""
+    """Reads a whole body and decompresses it. Raises `BodyError`."""
     encoding = ",".join(incoming.headers.getall("content-encoding", ())).strip().lower()
     if encoding not in ("", "identity", "gzip", "x-gzip", "deflate"):
         problem = f"the content-encoding {encoding[:40]!a} is not supported; use gzip, or none"

@@ -12,13 +12,13 @@ from proxy.limits import Timeouts
 
 log = logging.getLogger(__name__)
 
-_LOOKS_PER_TIMEOUT = 4
+_CHECKS_PER_TIMEOUT = 4
 _DRAIN_POLL_SECONDS = 0.02
 _BOOKING_SECONDS = 5
 
 
 def _without_the_request(record: logging.LogRecord) -> bool:
-    """aiohttp quotes the line that it could not parse, which may hold a credential."""
+    """A log filter that drops aiohttp's quote of a bad request, which may hold a credential."""
     error = record.exc_info[1] if record.exc_info else None
     if isinstance(error, HttpProcessingError):
         record.msg, record.args = "refused a malformed request: %s", (type(error).__name__,)
@@ -58,15 +58,15 @@ class Connections:
         """Drops clients that have stopped reading. A timer on each write would cost far more."""
         stuck: dict[asyncio.Transport, tuple[int, int]] = {}
         while True:
-            await asyncio.sleep(self._timeouts.client / _LOOKS_PER_TIMEOUT)
+            await asyncio.sleep(self._timeouts.client / _CHECKS_PER_TIMEOUT)
             # One that aiohttp has closed is no longer listed, but stays open until it is flushed.
             before, stuck = stuck, {}
             for transport in {*before, *self._transports()}:
                 if unsent := transport.get_write_buffer_size():
-                    was_unsent, looks = before.get(transport, (0, 0))
-                    looks = looks + 1 if unsent == was_unsent else 0
-                    if looks < _LOOKS_PER_TIMEOUT:
-                        stuck[transport] = unsent, looks
+                    was_unsent, checks = before.get(transport, (0, 0))
+                    checks = checks + 1 if unsent == was_unsent else 0
+                    if checks < _CHECKS_PER_TIMEOUT:
+                        stuck[transport] = unsent, checks
                     else:
                         transport.abort()
 
@@ -86,7 +86,7 @@ class Connections:
         await self.runner.cleanup()
 
     def _close_idle(self) -> bool:
-        """True while any request is open, or any reply unsent."""
+        """Closes idle connections, and returns whether any are still busy."""
         busy = set(self._open.values())
         for connection in self._connections():
             if connection.transport and connection.transport.get_write_buffer_size():

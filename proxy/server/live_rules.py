@@ -1,4 +1,4 @@
-"""The rules in force, reloaded when their files change."""
+"""The gateway's rules and each key's own, reloaded when their files change."""
 
 import asyncio
 import logging
@@ -37,7 +37,7 @@ class LiveRules:
             log.warning("%s", warning)
 
     async def watch(self, metrics: Metrics) -> None:
-        """Polls, because that works on every file system and through every editor's way to save."""
+        """Reloads on each edit. Polling works on every file system and with every editor."""
         while self._stamps:
             await asyncio.sleep(POLL_SECONDS)
             if (stamps := _stamps(self._stamps)) != self._stamps:
@@ -70,7 +70,7 @@ def _stamp(path: Path) -> _Stamp:
     return status.st_mtime_ns, status.st_size, status.st_ino
 
 
-class _Hosted:
+class _KeyRuleSet:
     """A key's rules on the gateway's providers and prices, as of the latest reload of either."""
 
     def __init__(self, gateway: Callable[[], RuleSet], own: LiveRules) -> None:
@@ -89,7 +89,7 @@ class KeyRules:
     def __init__(self, gateway_rules: Callable[[], RuleSet], metrics: Metrics) -> None:
         self._gateway_rules = gateway_rules
         self._metrics = metrics
-        self._loaded: dict[str, _Hosted] = {}
+        self._loaded: dict[str, _KeyRuleSet] = {}
         self._failed_at: dict[str, float] = {}
         self._loading = asyncio.Lock()
         self._watchers: list[asyncio.Task[None]] = []
@@ -101,7 +101,7 @@ class KeyRules:
         return [rules() for rules in self._loaded.values()]
 
     async def load(self, key: Key) -> bool:
-        """False if they cannot be loaded. They may hold a budget, so no others stand in."""
+        """Loads a key's rules. On False, refuse the key: they may hold a budget."""
         source, now = key.rules, asyncio.get_running_loop().time()
         if not source or source in self._loaded:
             return True
@@ -109,7 +109,7 @@ class KeyRules:
             if source not in self._loaded and now > self._failed_at.get(source, 0) + _RETRY_SECONDS:
                 try:
                     rules = await asyncio.to_thread(LiveRules, source)
-                    self._loaded[source] = _Hosted(self._gateway_rules, rules)
+                    self._loaded[source] = _KeyRuleSet(self._gateway_rules, rules)
                     self._watchers.append(asyncio.create_task(rules.watch(self._metrics)))
                 except RulesError as error:
                     self._failed_at[source] = now

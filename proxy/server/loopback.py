@@ -10,7 +10,7 @@ from aiohttp import web
 async def on_loopback(
     app: web.Application, shutdown_timeout: float, handler_cancellation: bool = True
 ) -> AsyncIterator[str]:
-    """Yields its URL."""
+    """Serves the application, and yields its URL."""
     runner = web.AppRunner(
         app,
         handler_cancellation=handler_cancellation,

@@ -1,6 +1,6 @@
-"""Fitting access control and limits round the gateway.
+"""Wiring access control and limits around the gateway.
 
-door -> dialects -> confinement -> gateway (asking the warden) -> held key -> upstream
+auth middleware -> dialects -> confinement -> gateway (with budgets) -> key swap -> upstream
 """
 
 import asyncio
@@ -12,10 +12,10 @@ from proxy.gateway.admission import Admission
 from proxy.http import Clock, Request, Response, Transport
 from proxy.reporting.metrics.calls import Metrics
 from proxy.server.access.confinement import Confinement
-from proxy.server.access.issued_keys import HeldKey, Holders
+from proxy.server.access.issued_keys import KeyAdmission, ProviderKeySwap
 from proxy.server.access.keyring import Keyring
 from proxy.server.access.middleware import AuthMiddleware
-from proxy.server.access.settings import LENDS_PROVIDERS, Access, AccessError, is_loopback
+from proxy.server.access.settings import PROVIDERS_EXPOSED, Access, AccessError, is_loopback
 from proxy.server.budgets.enforcer import BudgetEnforcer
 from proxy.server.dialects import Edge
 from proxy.server.live_rules import KeyRules
@@ -24,7 +24,7 @@ from routing_rules.loader import RuleSet
 
 
 class Protection:
-    """Raises `AccessError`. Await `open` before serving, and keep `run` going meanwhile."""
+    """Access control and limits. Await `open` before serving, and keep `run` going meanwhile."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class Protection:
     ) -> None:
         access.check(host)
         if rules().rules.providers and not (access.uses_keys or is_loopback(host)):
-            raise AccessError(f"will not listen on {host}: {LENDS_PROVIDERS}")
+            raise AccessError(f"will not listen on {host}: {PROVIDERS_EXPOSED}")
         self._access = access
         self._rules = rules
         self._clock = clock
@@ -45,28 +45,28 @@ class Protection:
         self._key_rules = own = KeyRules(rules, metrics)
         self.enforcer = BudgetEnforcer(database, rules, own.in_force, clock, metrics)
         self.keyring = Keyring(database) if access.uses_keys else None
-        self._holders = Holders(self.keyring, own.of, self.enforcer) if self.keyring else None
-        self._held_key: HeldKey | None = None
-        self.admission: Admission = self._holders or self.enforcer
-        self.door = AuthMiddleware(access, host, rules, self.keyring, own.load, self._on_denied)
+        self._keys = KeyAdmission(self.keyring, own.of, self.enforcer) if self.keyring else None
+        self._held_key: ProviderKeySwap | None = None
+        self.admission: Admission = self._keys or self.enforcer
+        self.auth = AuthMiddleware(access, host, rules, self.keyring, own.load, self._on_denied)
 
-    def before(self, upstream: Transport) -> Transport:
-        """What the gateway sends to."""
-        if self._holders:
-            self._held_key = HeldKey(upstream, self._holders, self._access)
+    def wrap_upstream(self, upstream: Transport) -> Transport:
+        """The transport that the gateway sends to."""
+        if self._keys:
+            self._held_key = ProviderKeySwap(upstream, self._keys, self._access)
         return self._held_key or upstream
 
-    def edge(self, inner: Transport, gateway: Gateway) -> Transport:
-        """What the server sends to."""
-        if not (holders := self._holders):
+    def wrap_gateway(self, inner: Transport, gateway: Gateway) -> Transport:
+        """The transport that the server sends to."""
+        if not (keys := self._keys):
             return Edge(inner, self._rules, self._clock)
-        confined = Confinement(inner, holders, gateway.has_thread, self._on_denied)
+        confined = Confinement(inner, keys, gateway.has_thread, self._on_denied)
 
         def edge_for(request: Request) -> Transport:
-            rules = self._key_rules.of(holders.key_of(request.headers)) or self._rules
+            rules = self._key_rules.of(keys.key_of(request.headers)) or self._rules
             return Edge(confined, rules, self._clock)
 
-        return _Chosen(edge_for)
+        return _PerRequest(edge_for)
 
     async def open(self) -> None:
         if self.keyring:
@@ -82,7 +82,7 @@ class Protection:
 
 
 @dataclass(frozen=True, slots=True)
-class _Chosen:
+class _PerRequest:
     choose: Callable[[Request], Transport]
 
     async def send(self, request: Request) -> Response:

@@ -1,4 +1,4 @@
-"""Between aiohttp's requests and replies and a `Transport`."""
+"""Adapts aiohttp's requests and replies to a `Transport`."""
 
 from aiohttp import web
 
@@ -20,7 +20,7 @@ _ERROR_TYPES = {408: "timeout_error", 413: "request_too_large"}
 async def relay(
     transport: Transport, incoming: web.Request, timeouts: Timeouts = DEFAULT_TIMEOUTS
 ) -> web.StreamResponse:
-    """The server must leave bodies compressed: `auto_decompress=False`."""
+    """Passes a request to the transport. The server must set `auto_decompress=False`."""
     if ".." in incoming.path.split("/"):
         return refuse(incoming, 404, "not_found_error", "a path may not leave /v1/")
     headers = Headers(incoming.headers)

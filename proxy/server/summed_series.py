@@ -1,4 +1,4 @@
-"""Several workers' Prometheus text as one."""
+"""Merging several workers' Prometheus text."""
 
 from collections.abc import Iterable
 
@@ -7,9 +7,9 @@ _OUTLIVES_ITS_WORKER = b"tokenthrift_start_time_seconds"
 
 
 def summed(living: Iterable[bytes], departed: Iterable[bytes] = ()) -> bytes:
-    """Counters and histograms add up, those of dead workers too, so that none ever falls.
+    """Adds up counters and histograms, dead workers' too, so that none ever falls.
 
-    Gauges describe what all the workers share, so the highest stands.
+    Gauges describe what all the workers share, so the highest is used.
     """
     headings: dict[bytes, bytes] = {}
     samples: dict[bytes, dict[bytes, float]] = {}

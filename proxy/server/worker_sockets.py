@@ -1,4 +1,4 @@
-"""A worker's side of `--workers`: the sockets that it shares, and its lines to the supervisor."""
+"""A worker's side of `--workers`: the shared sockets, and its pipes to the supervisor."""
 
 import asyncio
 import socket
@@ -30,8 +30,10 @@ class WorkerSockets:
         with suppress(OSError):
             self.reports.send((False, problem))
 
-    def take(self, banner: str, series: Callable[[], bytes], stop: Callable[[], None]) -> None:
-        """Call it on the event loop. `stop` is called if the supervisor dies."""
+    def start_reporting(
+        self, banner: str, series: Callable[[], bytes], stop: Callable[[], None]
+    ) -> None:
+        """Answers the supervisor, and calls `stop` if that dies. Call it on the event loop."""
         loop = asyncio.get_running_loop()
 
         async def render() -> bytes:

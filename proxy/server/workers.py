@@ -20,7 +20,7 @@ _GATHER_EVERY_SECONDS = 5.0
 _GATHER_SECONDS = 2.0
 _LONGEST_PAUSE_SECONDS = 10.0
 _STOP_SECONDS = 30.0
-"""After the drain, for closing the books."""
+"""After the drain, for the last writes to the ledger."""
 
 _processes = multiprocessing.get_context("spawn")
 
@@ -29,7 +29,7 @@ class WorkerError(Exception):
     """A worker could not start. The message says why."""
 
 
-class _Worker:
+class _WorkerProcess:
     def __init__(self, work: Callable[[WorkerSockets], None], sockets: list[socket.socket]) -> None:
         self.reports, reports = _processes.Pipe()
         self.questions, questions = _processes.Pipe()
@@ -43,7 +43,7 @@ class _Worker:
         self.series = b""
         self.is_asked = False
 
-    def hear(self) -> None:
+    def receive(self) -> None:
         with suppress(EOFError, OSError):
             while self.reports.poll():
                 message = self.reports.recv()
@@ -73,7 +73,7 @@ class _Worker:
 
 
 class Supervisor:
-    """`work` runs in each worker, so it must be picklable."""
+    """Runs `work`, which must be picklable, in several processes, and replaces any that die."""
 
     def __init__(
         self,
@@ -87,21 +87,21 @@ class Supervisor:
         self._work = work
         self._count = count
         self._sockets = _listen(host, port)
-        self._workers: list[_Worker] = []
-        self._departed = b""
+        self._workers: list[_WorkerProcess] = []
+        self._ended_series = b""
         self._is_stopping = False
         self._pause = self._start_at = self._gathered_at = 0.0
 
     def run(self, announce: Callable[[str], None]) -> None:
-        """Until SIGTERM or SIGINT. Raises `WorkerError` unless all start the first time."""
+        """Serves until SIGTERM or SIGINT. Raises `WorkerError` if a first start fails."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._stop_soon)
         try:
             is_announced = False
             while not self._is_stopping:
                 while len(self._workers) < self._count and time.monotonic() >= self._start_at:
-                    self._workers.append(_Worker(self._work, self._sockets))
-                for cause in self._attend():
+                    self._workers.append(_WorkerProcess(self._work, self._sockets))
+                for cause in self._poll():
                     if not is_announced:
                         raise WorkerError(cause)
                     log.error("replacing a worker: %s", cause)
@@ -121,12 +121,12 @@ class Supervisor:
             worker.process.terminate()
         deadline = time.monotonic() + self._drain_seconds + _STOP_SECONDS
         while self._workers and time.monotonic() < deadline:
-            self._attend()
+            self._poll()
         for worker in self._workers:
             worker.process.kill()
             worker.close()
 
-    def _attend(self) -> list[str]:
+    def _poll(self) -> list[str]:
         """Waits a moment for something to happen. Returns why each worker that ended did."""
         lines = [(w.reports, w.questions, w.process.sentinel) for w in self._workers]
         wait([line for each in lines for line in each], 0.2)
@@ -134,29 +134,29 @@ class Supervisor:
         if askers or time.monotonic() - self._gathered_at > _GATHER_EVERY_SECONDS:
             self._gather()
         if askers:
-            total = summed([worker.series for worker in self._workers], [self._departed])
+            total = summed([worker.series for worker in self._workers], [self._ended_series])
             for worker in askers:
                 with suppress(OSError):
                     worker.questions.send_bytes(total)
         ended = [worker for worker in self._workers if not worker.process.is_alive()]
         for worker in self._workers:
-            worker.hear()
-        return [self._bury(worker) for worker in ended]
+            worker.receive()
+        return [self._remove_ended(worker) for worker in ended]
 
     def _gather(self) -> None:
-        """One that is too busy to answer is counted as it last was."""
+        """Collects each worker's metrics. One too busy to answer keeps its last figures."""
         self._gathered_at = time.monotonic()
         for worker in self._workers:
             worker.ask()
         for worker in self._workers:
             left = self._gathered_at + _GATHER_SECONDS - time.monotonic()
             if worker.is_asked and wait([worker.reports], max(left, 0)):
-                worker.hear()
+                worker.receive()
 
-    def _bury(self, worker: _Worker) -> str:
+    def _remove_ended(self, worker: _WorkerProcess) -> str:
         process = worker.process
         cause = worker.problem or f"process {process.pid} ended with status {process.exitcode}"
-        self._departed = summed([], [self._departed, worker.series])
+        self._ended_series = summed([], [self._ended_series, worker.series])
         self._pause = 0.0 if worker.banner else min(self._pause + 1, _LONGEST_PAUSE_SECONDS)
         self._start_at = time.monotonic() + self._pause
         self._workers.remove(worker)
@@ -165,7 +165,7 @@ class Supervisor:
 
 
 def _listen(host: str, port: int) -> list[socket.socket]:
-    """Shared by all the workers, so connections wait for another when one dies."""
+    """Opens the sockets that all workers share, so connections outlive any one worker."""
     found = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
     sockets: list[socket.socket] = []
     for family, address in dict.fromkeys((info[0], info[4]) for info in found):

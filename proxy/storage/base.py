@@ -16,7 +16,7 @@ class UnreachableError(StorageError):
 
 
 class UnbookableError(StorageError):
-    """Trying again will not help."""
+    """A record cannot be stored, and trying again will not help."""
 
     def __init__(self, record: CallRecord, cause: Exception) -> None:
         super().__init__(f"cannot book call {record.id!r}: {cause}")

@@ -20,7 +20,7 @@ _decoder = msgspec.msgpack.Decoder(CallRecord)
 
 
 def encode(record: CallRecord) -> bytes:
-    """Refuses a record that could not be read back or added up: it would spoil every report."""
+    """Encodes a record, refusing one that could not be read back or added up."""
     given = record
     for field in _CLIENT_CHOSEN:
         if len(name := getattr(record, field)) > MAX_NAME_LENGTH:
@@ -41,7 +41,7 @@ def decode(encoded: bytes) -> CallRecord:
 
 
 def storable(text: str) -> str:
-    """Databases hold UTF-8, which has no lone surrogates, and PostgreSQL takes no NUL."""
+    """The text without lone surrogates or NUL, which the databases cannot hold."""
     return text if text.isascii() and "\0" not in text else _UNSTORABLE.sub("\ufffd", text)
 
 

@@ -1,4 +1,4 @@
-"""Running sums of what calls show of context, and of each session in a holdout's arms.
+"""Running sums of the calls' context figures, and of each session in a holdout's arms.
 
 They are added to in the rollups' batches, and readers add the waiting calls themselves.
 """
@@ -17,7 +17,7 @@ from proxy.ledger.holdout import Session
 from proxy.ledger.period import DAY, HOUR
 from proxy.ledger.project_map import Schemas
 from proxy.ledger.record import CallRecord
-from proxy.ledger.sums import Entry, entries_of, figures_of, project_of, session_part_of
+from proxy.ledger.sums import MapEntry, entries_of, figures_of, project_of, session_part_of
 from proxy.storage import codec
 from proxy.storage.database import Sql, select_among
 
@@ -53,7 +53,7 @@ _FOREVER = (codec.MAX_MAGNITUDE // DAY + 1) * DAY
 
 
 def _upsert(table: str, keys: str, width: int, summed: Iterable[str], **kept: str) -> str:
-    """Each of `kept` takes the new value if that compares so with the old."""
+    """An upsert that adds `summed`, and replaces each of `kept` if its comparison holds."""
     changes = [f"{name} = {table}.{name} + excluded.{name}" for name in summed] + [
         f"{name} = CASE WHEN excluded.{name} {sign} {table}.{name}"
         f" THEN excluded.{name} ELSE {table}.{name} END"
@@ -87,7 +87,7 @@ class _Batch:
         self.figures: dict[tuple[int, int], dict[str, float]] = defaultdict(
             lambda: defaultdict(float)
         )
-        self.entries: dict[tuple[int, str, str, str, int], Entry] = {}
+        self.entries: dict[tuple[int, str, str, str, int], MapEntry] = {}
         self.toolsets: dict[str, tuple[Schemas, float]] = {}
         self.sessions: dict[tuple[str, int, str], tuple[float, Session]] = {}
         for record in records:
@@ -155,7 +155,7 @@ class SqlContextBooks:
         return sums
 
     def projects(self, selection: Selection, limit: int) -> list[str]:
-        """The dearest."""
+        """The names of the costliest projects."""
         rows = self._db.execute(
             "SELECT project, sum(usd) FROM context_entries WHERE subscription = ?"
             " AND kind = 'project' AND start >= ? AND start < ? GROUP BY project",
@@ -166,10 +166,10 @@ class SqlContextBooks:
             spent[project] += entry.usd
         return sorted(spent, key=lambda project: (-spent[project], project))[:limit]
 
-    def entries(self, selection: Selection, project: str, files: int) -> list[Entry]:
-        """The sums of `entries_of` over whole days, dearest first, with at most so many files."""
+    def entries(self, selection: Selection, project: str, files: int) -> list[MapEntry]:
+        """The sums of `entries_of` over whole days, costliest first, with at most so many files."""
         kinds = {"project": 1, "debt": 2, "tool": 5_000, "toolset": 1_000, "file": files}
-        return [e for k, n in kinds.items() for e in self._dearest(selection, project, k, n)]
+        return [e for k, n in kinds.items() for e in self._costliest(selection, project, k, n)]
 
     def toolset(self, name: str) -> Schemas:
         """Each tool's name and estimated size. Empty if the call that listed them was lost."""
@@ -181,7 +181,7 @@ class SqlContextBooks:
     def sessions(
         self, selection: Selection, arm: Literal["holdout", "treated"], limit: int
     ) -> list[Session]:
-        """The latest that began in the period, each with all its calls."""
+        """An arm's latest sessions that began in the period, each with all its calls."""
         period, which = selection.period, (int(selection.subscription), arm)
         since = -_FOREVER if period.since is None else period.since
         until = _FOREVER if period.until is None else period.until
@@ -212,7 +212,7 @@ class SqlContextBooks:
         query = "SELECT record FROM calls WHERE seq IN (SELECT seq FROM not_rolled_up)"
         return _Batch(codec.decode(record) for (record,) in self._db.execute(query))
 
-    def _waiting_entries(self, selection: Selection, kind: str) -> list[tuple[str, Entry]]:
+    def _waiting_entries(self, selection: Selection, kind: str) -> list[tuple[str, MapEntry]]:
         since, until = _widened(selection, DAY)
         return [
             (project, entry)
@@ -222,7 +222,9 @@ class SqlContextBooks:
             and since <= day < until
         ]
 
-    def _dearest(self, selection: Selection, project: str, kind: Any, limit: int) -> list[Entry]:
+    def _costliest(
+        self, selection: Selection, project: str, kind: Any, limit: int
+    ) -> list[MapEntry]:
         waiting = [e for owner, e in self._waiting_entries(selection, kind) if owner == project]
         query = (
             f"SELECT name, {', '.join(f'sum({name})' for name in _SUMMED)}, max(last_at), max(path)"
@@ -230,15 +232,15 @@ class SqlContextBooks:
             " WHERE subscription = ? AND kind = ? AND project = ? AND start >= ? AND start < ?"
         )
         values = (int(selection.subscription), kind, project, *_widened(selection, DAY))
-        dearest = " GROUP BY name ORDER BY sum(usd) DESC, name LIMIT ?"
+        costliest = " GROUP BY name ORDER BY sum(usd) DESC, name LIMIT ?"
         names = list({entry.name for entry in waiting})
         rows = [
-            *self._db.execute(query + dearest, (*values, limit)),
+            *self._db.execute(query + costliest, (*values, limit)),
             *select_among(self._db, query + " AND name IN ({}) GROUP BY name", names, *values),
         ]
-        found = {row[0]: Entry(kind, *row) for row in rows}
+        found = {row[0]: MapEntry(kind, *row) for row in rows}
         for entry in waiting:
-            found.setdefault(entry.name, Entry(kind, entry.name)).add(entry)
+            found.setdefault(entry.name, MapEntry(kind, entry.name)).add(entry)
         return sorted(found.values(), key=lambda entry: (-entry.usd, entry.name))[:limit]
 
 

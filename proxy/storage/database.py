@@ -26,7 +26,7 @@ class Rows(Protocol):
 
 
 class Sql(Protocol):
-    """A connection. It blocks."""
+    """A blocking database connection."""
 
     def execute(self, statement: str, values: Sequence[Any] = ..., /) -> Rows: ...
 
@@ -34,7 +34,7 @@ class Sql(Protocol):
 
 
 class Database(Protocol):
-    """Work runs off the event loop, and any failure is a `StorageError`.
+    """A database whose work runs off the event loop. Any failure is a `StorageError`.
 
     Every wait is bounded. A write that was not answered in time may have happened all the same.
     """
@@ -50,11 +50,11 @@ class Database(Protocol):
         ...
 
     def read(self, work: Callable[[Sql], T]) -> Awaitable[T]:
-        """Outside any transaction, so it still works when the disk is full."""
+        """Runs `work` outside any transaction, so it still works when the disk is full."""
         ...
 
     def write(self, work: Callable[[Sql], T], *, serial: bool = True) -> Awaitable[T]:
-        """All or nothing. `work` may be run again after a rollback.
+        """Runs `work` in a transaction. It may be run again after a rollback.
 
         Serial writes take turns across all processes, so they can read and then write. Work that
         is only inserts and upserts, in order of key, need not wait for a turn.

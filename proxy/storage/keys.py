@@ -34,7 +34,7 @@ _LIVE = "name = ? AND revoked_at IS NULL"
 
 
 def add_key(db: Sql, key: Key) -> bool:
-    """False if a live key has its name. Needs a serial write."""
+    """Stores a key, or returns False if a live one has its name. Needs a serial write."""
     if db.execute(f"SELECT 1 FROM keys WHERE {_LIVE}", (key.name,)).fetchall():
         return False
     values = f"{'?, ' * len(Key.__struct_fields__)}{_NEXT_REVISION}"
@@ -43,13 +43,13 @@ def add_key(db: Sql, key: Key) -> bool:
 
 
 def revoke_key(db: Sql, name: str, now: float) -> bool:
-    """False if no live key has this name. Needs a serial write."""
+    """Revokes a key, or returns False if no live one has this name. Needs a serial write."""
     revoke = f"UPDATE keys SET revoked_at = ?, revision = {_NEXT_REVISION} WHERE {_LIVE}"
     return db.execute(revoke, (now, name)).rowcount > 0
 
 
 def keys_since(db: Sql, revision: int = 0) -> tuple[list[Key], int]:
-    """Those made or revoked after a revision, and the revision that they bring a reader to."""
+    """The keys made or revoked after a revision, and the latest revision."""
     query = f"SELECT {_COLUMNS}, revision FROM keys WHERE revision > ? ORDER BY revision"
     rows = db.execute(query, (revision,)).fetchall()
     return [Key(*row[:-1]) for row in rows], rows[-1][-1] if rows else revision

@@ -34,7 +34,7 @@ class Meter(NamedTuple):
     subject: str
 
 
-class Charge(NamedTuple):
+class MeterIncrement(NamedTuple):
     meter: Meter
     amount: float
     expires: float
@@ -51,7 +51,7 @@ def read_held(db: Sql, meter: Meter, now: float) -> float:
     return db.execute(query, (*meter, now)).fetchall()[0][0] or 0.0
 
 
-def dearest(db: Sql, name: str, start: int, limit: int) -> dict[str, float]:
+def top_spenders(db: Sql, name: str, start: int, limit: int) -> dict[str, float]:
     query = "SELECT subject, used FROM meters WHERE name = ? AND start = ? ORDER BY used DESC"
     return dict(db.execute(f"{query} LIMIT ?", (name, start, limit)).fetchall())
 
@@ -74,7 +74,7 @@ def booked_usd(db: Sql, meter: Meter, dimension: str | None) -> float:
     return usd
 
 
-def add(db: Sql, charges: Iterable[Charge]) -> None:
+def add(db: Sql, charges: Iterable[MeterIncrement]) -> None:
     amounts: defaultdict[Meter, float] = defaultdict(float)
     expiries = {}
     for meter, amount, expires in charges:
@@ -97,9 +97,9 @@ def hold(db: Sql, reservation: str, meters: Iterable[Meter], usd: float, expires
     )
 
 
-def release(db: Sql, tickets: Sequence[str]) -> None:
+def release(db: Sql, reservations: Sequence[str]) -> None:
     db.executemany(
-        "DELETE FROM holds WHERE ticket = ?", [(reservation,) for reservation in tickets]
+        "DELETE FROM holds WHERE ticket = ?", [(reservation,) for reservation in reservations]
     )
 
 

@@ -16,9 +16,9 @@ _NUMBERED_COLUMNS = (
 
 
 async def move(source: Sql, target: Database, on_table: Callable[[str, int], None]) -> bool:
-    """False if that had been done already. After an interruption, calls go on from where they were.
+    """Copies the ledger, resuming after an interruption. Returns False if it was already there.
 
-    The other tables are copied afresh, because their rows can have changed in the meantime.
+    Only calls resume. The other tables are copied afresh, since their rows can have changed.
     """
     names = "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'meta' ORDER BY name"
     tables = [name for (name,) in source.execute(names)]

@@ -13,11 +13,11 @@ from proxy.storage.sqlite import SqliteDatabase
 from proxy.storage.store import SqlStore
 
 if TYPE_CHECKING:
-    from proxy.storage.postgres import Server
+    from proxy.storage.postgres import PostgresServer
 
 
 def open_store(data_dir: Path, database_url: str = "") -> SqlStore:
-    """For a gateway. It makes the tables, or brings them up to date."""
+    """Opens a gateway's store, creating or upgrading its tables."""
     if database_url:
         return SqlStore(_server(database_url).open(), data_dir, remote=True)
     return SqlStore(SqliteDatabase.open(data_dir, as_gateway=True), data_dir)
@@ -28,14 +28,14 @@ def memory_store() -> SqlStore:
 
 
 def open_database(data_dir: Path, database_url: str = "") -> Database:
-    """For a command that writes. Unlike a second gateway, it does not make a store `shared`."""
+    """Opens the database for a command that writes, without making it `shared`."""
     if database_url:
         return _server(database_url).open()
     return SqliteDatabase.open(data_dir, as_gateway=False)
 
 
 def open_snapshot(data_dir: Path, database_url: str = "") -> AbstractContextManager[Sql]:
-    """For a command that only reads. It blocks, and makes nothing."""
+    """Opens the database for a command that only reads. It blocks, and creates nothing."""
     return _server(database_url).snapshot() if database_url else sqlite.snapshot(data_dir)
 
 
@@ -46,12 +46,12 @@ def open_books(data_dir: Path, database_url: str = "") -> Iterator[SqlBooks]:
         yield SqlBooks(db)
 
 
-def _server(url: str) -> "Server":
+def _server(url: str) -> "PostgresServer":
     try:
-        from proxy.storage.postgres import Server
+        from proxy.storage.postgres import PostgresServer
     except ImportError as error:
         raise StorageError(
             "--database needs the PostgreSQL driver."
             " Fix: in a clone, uv tool install '.[postgresql]'"
         ) from error
-    return Server(url)
+    return PostgresServer(url)

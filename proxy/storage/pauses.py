@@ -62,7 +62,7 @@ def count_waiting(db: Sql) -> dict[str, int]:
 
 
 def approve(db: Sql, pause_id: str, by: str, note: str, now: float) -> bool:
-    """False if somebody else got there first."""
+    """Approves a pause. Returns False if somebody else already has."""
     update = f"UPDATE pauses SET approved_at = ?, approved_by = ?, note = ? WHERE {_WAITING}"
     return db.execute(f"{update} AND id = ?", (now, by, note, pause_id)).rowcount > 0
 

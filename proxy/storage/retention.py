@@ -13,13 +13,13 @@ MIN_UNUSED_DAYS = 90
 _AT_ONCE = 2000
 
 
-class Removed(NamedTuple):
+class PruneCounts(NamedTuple):
     calls: int
     rewrites: int
 
 
-async def prune(database: Database, before: float, now: float) -> Removed:
-    """Calls before that time go, and their totals stay."""
+async def prune(database: Database, before: float, now: float) -> PruneCounts:
+    """Removes the calls before that time, keeping their totals, and unused rewrite records."""
     while await database.write(partial(rollups.catch_up, at_least=1)) >= rollups.BATCH:
         pass
     old_calls = (
@@ -38,13 +38,13 @@ async def prune(database: Database, before: float, now: float) -> Removed:
         removed, after = await database.write(some, serial=False)
         rewrites += removed
         if not after:
-            return Removed(calls, rewrites)
+            return PruneCounts(calls, rewrites)
 
 
 def sweep(
     db: Sql, table: Literal["states", "rewrites"], after: bytes, unused_since: float
 ) -> tuple[int, bytes]:
-    """Of the next keys, remove the unused. Returns how many, and the last key unless none follow.
+    """Removes the unused rows among the next keys. Returns how many, and the key to go on from.
 
     Walking the keys spares every request the upkeep of an index on the time.
     """

@@ -1,4 +1,4 @@
-"""How long a request waits for a database that is in trouble."""
+"""Retrying database work through a short outage."""
 
 import asyncio
 import time
@@ -14,7 +14,7 @@ _RETRY_SECONDS = 0.2
 
 
 class RetryingDatabase:
-    """Requests use `read` and `write`, which wait only at the start of an outage.
+    """A database whose `read` and `write` retry, but only at the start of an outage.
 
     Work in the background uses the `once` forms, and so finds out when the outage is over.
     All writes here can be repeated, and none needs to wait its turn.

@@ -1,4 +1,4 @@
-"""Rewrite records, and keeping them straight while the database comes and goes."""
+"""Rewrite records, kept consistent through database outages."""
 
 import asyncio
 import time
@@ -13,11 +13,11 @@ from proxy.storage.base import RewriteRecord, StorageError
 from proxy.storage.database import Sql, select_among
 from proxy.storage.retrying import RetryingDatabase
 
-HEARD_RECORDS = 200_000
+MAX_SYNCED_RECORDS = 200_000
 
-_AS_IT_CAME = RewriteRecord()
-_MAX_OWED = 100_000
-_OWED_AT_ONCE = 2_000
+_UNCHANGED = RewriteRecord()
+_MAX_TO_UNDO = 100_000
+_UNDO_AT_ONCE = 2_000
 _IN_USE_SECONDS = 3 * HOUR
 """A record that is in use has been announced this recently: nodes look it up again each hour."""
 _OVERLAP_SECONDS = 2.0
@@ -30,7 +30,7 @@ _INSERT = (
 )
 _CLAIM = f"{_INSERT} used_at = excluded.used_at WHERE rewrites.used_at < excluded.used_at"
 # A claim that was not answered may have landed, or may yet land. Its time tells it from another's.
-_DISOWN = (
+_UNDO_CLAIM = (
     f"{_INSERT} encoder = '', output_hash = excluded.output_hash, detail = excluded.detail,"
     " announced_at = excluded.announced_at WHERE rewrites.used_at = excluded.used_at"
 )
@@ -43,14 +43,14 @@ _Found = dict[bytes, tuple[RewriteRecord, float]]
 
 
 class Rewrites:
-    """With `announces`, each node hears of every other's records, and so has them in an outage."""
+    """The rewrite table. With `announces`, nodes copy each other's records for use in outages."""
 
     def __init__(self, database: RetryingDatabase, announces: bool) -> None:
         self._database = database
         self._announces = announces
-        self._heard: LRU[bytes, RewriteRecord] = LRU(HEARD_RECORDS)
-        self._heard_until = time.time() - _IN_USE_SECONDS
-        self._owed: dict[bytes, float | None] = {}
+        self._synced: LRU[bytes, RewriteRecord] = LRU(MAX_SYNCED_RECORDS)
+        self._synced_until = time.time() - _IN_USE_SECONDS
+        self._to_undo: dict[bytes, float | None] = {}
         """Blocks that went as they came, though the database may say otherwise: by the time of
         the claim that failed, or None for a withdrawal."""
 
@@ -67,17 +67,17 @@ class Rewrites:
         ]:
             with suppress(StorageError):  # known rewrites must hold on a full disk too
                 await self._database.write(lambda db: db.executemany(_NOTE_USE, stale))
-        return {key: record for key, (record, _) in found.items()} | self._owed_among(wanted)
+        return {key: record for key, (record, _) in found.items()} | self._undone_among(wanted)
 
     def recall(self, keys: Collection[bytes]) -> dict[bytes, RewriteRecord]:
-        heard = {key: self._heard[key] for key in keys if key in self._heard}
-        return heard | self._owed_among(keys)
+        synced = {key: self._synced[key] for key in keys if key in self._synced}
+        return synced | self._undone_among(keys)
 
     async def claim(
         self, proposed: Mapping[bytes, RewriteRecord], now: float
     ) -> dict[bytes, RewriteRecord]:
-        owed = self._owed_among(proposed)
-        records = {key: proposed[key] for key in sorted(proposed) if key not in owed}
+        to_undo = self._undone_among(proposed)
+        records = {key: proposed[key] for key in sorted(proposed) if key not in to_undo}
 
         def claim(db: Sql) -> _Found:
             rows = [(key, *astuple(r), now, self._announcement(r)) for key, r in records.items()]
@@ -87,52 +87,53 @@ class Rewrites:
         try:
             standing = await self._database.write(claim) if records else {}
         except StorageError:
-            self._owe(records, now)
+            self._queue_undo(records, now)
             raise
-        return {key: record for key, (record, _) in standing.items()} | owed
+        return {key: record for key, (record, _) in standing.items()} | to_undo
 
     async def withdraw(self, keys: Collection[bytes]) -> None:
         withdrawals: dict[bytes, float | None] = dict.fromkeys(keys)
         try:
-            await self._database.write(lambda db: self._repay(db, withdrawals))
+            await self._database.write(lambda db: self._undo(db, withdrawals))
         except (StorageError, asyncio.CancelledError):
-            self._owe(withdrawals, None)
+            self._queue_undo(withdrawals, None)
             raise
 
     async def catch_up(self) -> None:
         try:
-            if self._owed:
-                owed = dict(list(self._owed.items())[:_OWED_AT_ONCE])
-                await self._database.write_once(lambda db: self._repay(db, owed))
-                for key in owed:
-                    self._owed.pop(key, None)
+            if self._to_undo:
+                to_undo = dict(list(self._to_undo.items())[:_UNDO_AT_ONCE])
+                await self._database.write_once(lambda db: self._undo(db, to_undo))
+                for key in to_undo:
+                    self._to_undo.pop(key, None)
         finally:
             if self._announces:
-                await self._listen()
+                await self._sync()
 
-    async def _listen(self) -> None:
+    async def _sync(self) -> None:
         asked_at = time.time()
         query = f"SELECT {_FIELDS} FROM rewrites WHERE announced_at > ?"
-        query += f" ORDER BY announced_at DESC LIMIT {HEARD_RECORDS}"
-        since = (self._heard_until - _OVERLAP_SECONDS,)
+        query += f" ORDER BY announced_at DESC LIMIT {MAX_SYNCED_RECORDS}"
+        since = (self._synced_until - _OVERLAP_SECONDS,)
         rows = await self._database.read_once(lambda db: db.execute(query, since).fetchall())
         for key, *fields in reversed(rows):
-            self._heard[key] = RewriteRecord(*fields)
-        self._heard_until = asked_at
+            self._synced[key] = RewriteRecord(*fields)
+        self._synced_until = asked_at
 
-    def _repay(self, db: Sql, owed: Mapping[bytes, float | None]) -> None:
-        at, keys = time.time() if self._announces else None, sorted(owed)
-        db.executemany(_WITHDRAW, [(b"", b"", at, key) for key in keys if owed[key] is None])
+    def _undo(self, db: Sql, to_undo: Mapping[bytes, float | None]) -> None:
+        at, keys = time.time() if self._announces else None, sorted(to_undo)
+        db.executemany(_WITHDRAW, [(b"", b"", at, key) for key in keys if to_undo[key] is None])
         db.executemany(
-            _DISOWN, [(key, "", b"", b"", owed[key], at) for key in keys if owed[key] is not None]
+            _UNDO_CLAIM,
+            [(key, "", b"", b"", to_undo[key], at) for key in keys if to_undo[key] is not None],
         )
 
-    def _owe(self, keys: Iterable[bytes], claimed_at: float | None) -> None:
-        if len(self._owed) < _MAX_OWED:
-            self._owed.update(dict.fromkeys(keys, claimed_at))
+    def _queue_undo(self, keys: Iterable[bytes], claimed_at: float | None) -> None:
+        if len(self._to_undo) < _MAX_TO_UNDO:
+            self._to_undo.update(dict.fromkeys(keys, claimed_at))
 
-    def _owed_among(self, keys: Iterable[bytes]) -> dict[bytes, RewriteRecord]:
-        return {key: _AS_IT_CAME for key in keys if key in self._owed}
+    def _undone_among(self, keys: Iterable[bytes]) -> dict[bytes, RewriteRecord]:
+        return {key: _UNCHANGED for key in keys if key in self._to_undo}
 
     def _announcement(self, record: RewriteRecord) -> float | None:
         return time.time() if self._announces and record.encoder else None

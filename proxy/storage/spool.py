@@ -1,4 +1,4 @@
-"""What the database could not take, kept in the data folder until it can.
+"""A backlog of ledger entries, kept in the data folder while the database cannot take them.
 
 A file is a run of entries, each its length and then MessagePack. Booking one twice does no harm,
 so any process may book and remove any file that no other is still writing to.
@@ -36,7 +36,7 @@ class Spool:
         self._open: BinaryIO | None = None
 
     def append(self, entry: Entry) -> bool:
-        """False if the disk is full, or the folder is. Raises `UnbookableError`."""
+        """Adds an entry, or returns False if there is no room. Raises `UnbookableError`."""
         if isinstance(entry, CallRecord):
             data = _CALL + codec.encode(entry)
         else:

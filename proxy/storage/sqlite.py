@@ -14,7 +14,7 @@ import msgspec
 from proxy.storage import schema
 from proxy.storage.base import StorageError
 from proxy.storage.database import Sql, T
-from proxy.storage.worker import Worker
+from proxy.storage.worker import SqliteThread
 
 FILE_NAME = "tokenthrift.db"
 BUSY_SECONDS = 5.0
@@ -27,11 +27,11 @@ _APPLICATION_ID = int.from_bytes(b"tkth")
 class SqliteDatabase:
     """Implements `Database`. Several processes may open the same folder."""
 
-    def __init__(self, db: sqlite3.Connection, path: Path | None, company: "_Company | None"):
+    def __init__(self, db: sqlite3.Connection, path: Path | None, lock: "_GatewayLock | None"):
         self.place = str(path or _MEMORY)
         self._path = path
-        self._company = company
-        self._worker = Worker(db, self.place)
+        self._lock = lock
+        self._thread = SqliteThread(db, self.place)
 
     @classmethod
     def open(cls, data_dir: Path, *, as_gateway: bool) -> Self:
@@ -47,11 +47,11 @@ class SqliteDatabase:
                 _use_write_ahead_log(db)
                 with db:
                     _migrate(db, path)
-                    company = _Company(data_dir) if as_gateway else None
+                    lock = _GatewayLock(data_dir) if as_gateway else None
             except BaseException:
                 db.close()
                 raise
-        return cls(db, path, company)
+        return cls(db, path, lock)
 
     @classmethod
     def in_memory(cls) -> Self:
@@ -61,13 +61,13 @@ class SqliteDatabase:
 
     @property
     def shared(self) -> bool:
-        return self._company.has_others() if self._company else self._path is not None
+        return self._lock.has_others() if self._lock else self._path is not None
 
     def read(self, work: Callable[[Sql], T]) -> Awaitable[T]:
-        return self._worker.read(work)
+        return self._thread.read(work)
 
     def write(self, work: Callable[[Sql], T], *, serial: bool = True) -> Awaitable[T]:
-        return self._worker.write(work)
+        return self._thread.write(work)
 
     @contextmanager
     def snapshot(self) -> Iterator[Sql]:
@@ -76,20 +76,20 @@ class SqliteDatabase:
                 yield db
         else:
             with _storage_errors(_MEMORY), closing(_connect(_MEMORY)) as copy:
-                self._worker.copy_to(copy)
+                self._thread.copy_to(copy)
                 yield copy
 
     async def aclose(self) -> None:
         try:
-            await self._worker.aclose()
+            await self._thread.aclose()
         finally:
-            if company := self._company:
-                self._company = None
-                company.leave()
+            if lock := self._lock:
+                self._lock = None
+                lock.release()
 
 
-class _Company:
-    """Whether gateways have overlapped in a folder, which costs one `fstat` to ask.
+class _GatewayLock:
+    """A lock file that tells, for one `fstat`, whether gateways have overlapped in a folder.
 
     Each holds a shared lock on one file. One that finds it held makes it a byte long, and one that
     finds it free empties it. They arrive one at a time, inside a write transaction.
@@ -111,7 +111,7 @@ class _Company:
     def has_others(self) -> bool:
         return os.fstat(self._file).st_size > 0
 
-    def leave(self) -> None:
+    def release(self) -> None:
         os.close(self._file)
 
 

@@ -1,4 +1,4 @@
-"""The store, on either database."""
+"""The gateway's store, on SQLite or PostgreSQL."""
 
 import asyncio
 import secrets
@@ -90,7 +90,7 @@ class SqlStore:
         return await self._rewrites.find(keys, now)
 
     def recall_rewrites(self, keys: Collection[bytes]) -> dict[bytes, RewriteRecord]:
-        """For when `find_rewrites` fails: the records that this process has heard of."""
+        """The records that this process has in memory, for when `find_rewrites` fails."""
         return self._rewrites.recall(keys)
 
     async def claim_rewrites(
@@ -160,7 +160,7 @@ class SqlStore:
                 self._tidying = asyncio.create_task(self._tidy(now))  # Commits can pass it.
 
     async def catch_up(self) -> None:
-        """Make up for failed writes, and hear of other nodes' records. Call it often."""
+        """Makes up for failed writes, and copies other nodes' records. Call it often."""
         await self._rewrites.catch_up()
         if not self._retrying.takes_writes:
             await self._retrying.write_once(_write_something)

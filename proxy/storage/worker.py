@@ -13,7 +13,7 @@ from proxy.storage.base import StorageError
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 10.0
+TIMEOUT_SECONDS = 10.0
 
 
 @dataclass(slots=True)
@@ -26,8 +26,8 @@ class _Job:
     timer: asyncio.TimerHandle | None = None
 
 
-class Worker:
-    """A job that has been handed over is done, whether or not its caller still waits for it."""
+class SqliteThread:
+    """Runs jobs on one connection. A job is done even if its caller stops waiting."""
 
     def __init__(self, db: sqlite3.Connection, place: str) -> None:
         self._db = db
@@ -42,7 +42,7 @@ class Worker:
         return self._submit(work, writes=False).future
 
     def write(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
-        """`work` is all or nothing, and may be run again after a rollback."""
+        """Runs `work` in a transaction. It may be run again after a rollback."""
         return self._submit(work, writes=True).future
 
     def copy_to(self, target: sqlite3.Connection) -> None:
@@ -59,13 +59,13 @@ class Worker:
         if self._closing is not None:
             raise StorageError(f"the ledger at {self._place} is closed")
         job = _Job(work, writes, asyncio.get_running_loop().create_future())
-        job.timer = job.future.get_loop().call_later(PATIENCE_SECONDS, self._give_up, job)
+        job.timer = job.future.get_loop().call_later(TIMEOUT_SECONDS, self._give_up, job)
         self._jobs.put(job)
         return job
 
     def _give_up(self, job: _Job) -> None:
         if not job.future.done():
-            problem = f"the ledger at {self._place} did not answer in {PATIENCE_SECONDS:g} s"
+            problem = f"the ledger at {self._place} did not answer in {TIMEOUT_SECONDS:g} s"
             job.future.set_exception(StorageError(problem))
 
     def _serve(self) -> None:

@@ -16,27 +16,27 @@ from botocore.credentials import Credentials
 from proxy.http import Headers, Response, TransportError, WholeResponse
 from proxy.upstream.errors import in_anthropic_shape
 from proxy.upstream.eventstream import EventStreamAsSse
-from proxy.upstream.outgoing import FIRST_VERSION, Outgoing, Target, json_headers
-from proxy.upstream.relay import Hosts
+from proxy.upstream.outgoing import FIRST_VERSION, OutgoingRequest, Target, json_headers
+from proxy.upstream.relay import ConnectionPools
 
-_FIRST_VERSION_HERE = "bedrock-2023-05-31"
+_CLOUD_VERSION = "bedrock-2023-05-31"
 _INLINE_BYTES = 2**20
 
 logging.getLogger("botocore.auth").setLevel(logging.INFO)  # Its debug lines hold the session token.
 
 
 class Bedrock:
-    def __init__(self, hosts: Hosts) -> None:
-        self._hosts = hosts
+    def __init__(self, pools: ConnectionPools) -> None:
+        self._connections = pools
 
-    async def send(self, call: Outgoing, target: Target) -> Response:
+    async def send(self, call: OutgoingRequest, target: Target) -> Response:
         provider, secrets = target.provider, target.credentials.values()
         base_url = provider.url or f"https://bedrock-runtime.{provider.region}.amazonaws.com"
         path, body = _path(call, target), _body(call, target)
         url = base_url.rstrip("/") + path
         sign = partial(_signed, url, body, provider.region or "", target.credentials)
         headers = await asyncio.to_thread(sign) if len(body) > _INLINE_BYTES else sign()
-        reply = await self._hosts.post(base_url, path, headers, body)
+        reply = await self._connections.post(base_url, path, headers, body)
         reply = await in_anthropic_shape(reply, target.name, secrets)
         if reply.status == 200 and call.only_counts:
             return WholeResponse(200, reply.headers, _count(await reply.read()))
@@ -45,7 +45,7 @@ class Bedrock:
         return reply
 
 
-def _path(call: Outgoing, target: Target) -> str:
+def _path(call: OutgoingRequest, target: Target) -> str:
     model, action = target.model, "invoke-with-response-stream" if call.is_streamed else "invoke"
     if call.only_counts:
         action = "count-tokens"
@@ -54,8 +54,8 @@ def _path(call: Outgoing, target: Target) -> str:
     return f"/model/{quote(model, safe='')}/{action}"
 
 
-def _body(call: Outgoing, target: Target) -> bytes:
-    version = _FIRST_VERSION_HERE if call.version == FIRST_VERSION else call.version
+def _body(call: OutgoingRequest, target: Target) -> bytes:
+    version = _CLOUD_VERSION if call.version == FIRST_VERSION else call.version
     changes: dict[str, Any] = {"anthropic_version": version}
     if betas := call.betas_for(target.provider):
         changes["anthropic_beta"] = betas

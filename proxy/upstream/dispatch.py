@@ -10,7 +10,7 @@ from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
 from proxy.offload import offload_if
 from proxy.prompt.spans import UnreadableError
 from proxy.upstream.fallback import first_to_answer
-from proxy.upstream.outgoing import COUNT_TOKENS, MESSAGES, Outgoing
+from proxy.upstream.outgoing import COUNT_TOKENS, MESSAGES, OutgoingRequest
 from proxy.upstream.providers import Providers
 from proxy.upstream.relay import HttpUpstream
 from routing_rules.catalogue import Catalogue
@@ -41,7 +41,9 @@ class Dispatcher:
         if not is_message or not isinstance(body, bytes):
             return await self._to_default(request, catalogue, 404, "no upstream has this endpoint")
         try:
-            call = await offload_if(len(body) > _INLINE_BYTES, partial(Outgoing, request, body))
+            call = await offload_if(
+                len(body) > _INLINE_BYTES, partial(OutgoingRequest, request, body)
+            )
         except UnreadableError as error:
             return await self._to_default(request, catalogue, 400, f"unreadable body: {error}")
         upstreams = _upstreams_for(call.model, catalogue)
@@ -60,7 +62,9 @@ class Dispatcher:
         await self._default.aclose()
         await self._providers.aclose()
 
-    async def _send_to(self, call: Outgoing, catalogue: Catalogue, upstream: Upstream) -> Response:
+    async def _send_to(
+        self, call: OutgoingRequest, catalogue: Catalogue, upstream: Upstream
+    ) -> Response:
         if provider := catalogue.upstreams.providers.get(upstream.provider):
             return await self._providers.send(call, upstream, provider)
         if upstream.model == call.model:
@@ -78,7 +82,7 @@ class Dispatcher:
 
 
 def _upstreams_for(model_id: str, catalogue: Catalogue) -> list[Upstream]:
-    """A client cannot spend a provider's credential on a model that the rules do not name."""
+    """A model's upstreams. A provider's credential serves only models that the rules name."""
     known = catalogue.get(model_id)
     if known and known.id in catalogue.ids:
         return catalogue.upstreams.of(model_id, known.id)
@@ -90,7 +94,7 @@ def _upstreams_for(model_id: str, catalogue: Catalogue) -> list[Upstream]:
 
 @lru_cache(maxsize=2)
 def _uses_default(catalogue: Catalogue) -> bool:
-    """If the rules send every model elsewhere, no prompt or key may reach `--upstream`."""
+    """Whether any model goes to `--upstream`. If none does, no prompt or key may reach it."""
     return any(
         upstream.provider == DEFAULT_PROVIDER
         for model_id in catalogue.ids
@@ -98,6 +102,6 @@ def _uses_default(catalogue: Catalogue) -> bool:
     )
 
 
-def _belongs_to_one_upstream(call: Outgoing) -> bool:
-    """Elsewhere, a keep-alive would write a cold cache, and a thread would not be found again."""
+def _belongs_to_one_upstream(call: OutgoingRequest) -> bool:
+    """Whether this is a keep-alive or a thread, which only its usual upstream can serve."""
     return call.setting("max_tokens") == 0 or call.setting("thread") is not None

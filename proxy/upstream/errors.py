@@ -36,14 +36,14 @@ def error_event(status: int, message: str) -> bytes:
 
 
 def redacted(text: str, secrets: Iterable[str]) -> str:
-    """Providers quote what they were sent. AWS quotes the session token in full."""
+    """The text without secrets. Providers quote what they were sent, even session tokens."""
     for secret in secrets:
         text = text.replace(secret, "[credential]")
     return text
 
 
 def message_in(body: bytes) -> str:
-    """From AWS's, Google's or OpenAI's shape, or else the text itself."""
+    """The message of an AWS, Google or OpenAI error, or else the body itself."""
     found = loads_or_none(body)
     found = found[0] if isinstance(found, list) and found else found
     for key in ("error", "message", "Message"):
@@ -52,7 +52,7 @@ def message_in(body: bytes) -> str:
 
 
 async def in_anthropic_shape(reply: Response, provider: str, secrets: Iterable[str]) -> Response:
-    """The status and the wording stay, since clients recover by matching them."""
+    """Converts a reply, keeping the status and wording, which clients match to recover."""
     headers = Headers(
         (name, value)
         for name, value in reply.headers.items()

@@ -45,7 +45,7 @@ class EventStreamAsSse(Response):
         await self._reply.aclose()
 
     def _decode(self, chunk: bytes) -> bytes:
-        """The events before any damage are kept, wherever the network split them."""
+        """The events that this chunk completes, up to any damaged frame."""
         self._frames.add_data(chunk)
         self._undecoded += len(chunk)
         events = []

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from proxy import sse
-from proxy.delivery import Delivered, Delivery, Failure, UndeliveredError
+from proxy.delivery import Delivered, Delivery, UndeliveredError, UpstreamFailure
 from proxy.http import Response, TransportError, WholeResponse
 from routing_rules.catalogue import Catalogue
 from routing_rules.providers import DEFAULT_PROVIDER
@@ -20,7 +20,7 @@ _OUTAGE = re.compile(rb'"type": ?"((?:overloaded|rate_limit|api|timeout)_error)"
 _LONGEST_OPENING = 2**16
 
 
-class _Attempt(NamedTuple):
+class _UpstreamResult(NamedTuple):
     upstream: Upstream
     reply: Response | None
     """None if it never answered. One that failed is whole, and needs no closing."""
@@ -34,8 +34,8 @@ async def first_to_answer(
     send: Callable[[Upstream], Awaitable[Response]],
     catalogue: Catalogue,
 ) -> Delivered:
-    """Each is tried once. If all fail, the client gets the first failure that was a reply."""
-    attempts: list[_Attempt] = []
+    """Tries each upstream once. If all fail, returns the first failure that was a reply."""
+    attempts: list[_UpstreamResult] = []
     for upstream in upstreams:
         attempt = await _attempt(upstream, send, upstream == usual, len(upstreams) > 1)
         attempts.append(attempt)
@@ -44,7 +44,7 @@ async def first_to_answer(
         log.warning("upstream %a failed: %s", upstream.id[:200], attempt.failure)
     else:
         attempt = next((each for each in attempts if each.reply), attempts[0])
-    failures = tuple(Failure(a.upstream, a.failure) for a in attempts if a is not attempt)
+    failures = tuple(UpstreamFailure(a.upstream, a.failure) for a in attempts if a is not attempt)
     model = catalogue.at(attempt.upstream)
     delivery = Delivery(attempt.upstream, model, attempt.upstream != usual, failures)
     if attempt.reply is None:
@@ -58,26 +58,26 @@ async def _attempt(
     send: Callable[[Upstream], Awaitable[Response]],
     is_usual: bool,
     has_others: bool,
-) -> _Attempt:
+) -> _UpstreamResult:
     try:
         reply = await send(upstream)
         if not has_others:
-            return _Attempt(upstream, reply)
+            return _UpstreamResult(upstream, reply)
         # A client whose own key is refused must not be served on the gateway's.
         judges_client = is_usual and upstream.provider == DEFAULT_PROVIDER
         status = reply.status
         if status >= 500 or status in _BUSY or (status in _NO_ACCESS and not judges_client):
             whole = WholeResponse(status, reply.headers, await reply.read())
-            return _Attempt(upstream, whole, f"status {status}")
+            return _UpstreamResult(upstream, whole, f"status {status}")
         if status == 200 and reply.is_event_stream:
-            return await _opening(upstream, reply)
-        return _Attempt(upstream, reply)
+            return await _first_event(upstream, reply)
+        return _UpstreamResult(upstream, reply)
     except TransportError as error:
-        return _Attempt(upstream, None, str(error))
+        return _UpstreamResult(upstream, None, str(error))
 
 
-async def _opening(upstream: Upstream, reply: Response) -> _Attempt:
-    """A stream can report an outage in its first event, before the client has seen a byte."""
+async def _first_event(upstream: Upstream, reply: Response) -> _UpstreamResult:
+    """Reads a stream's first event, which can report an outage before the client sees a byte."""
     opening, buffer, event = b"", sse.EventBuffer(), None
     try:
         while event is None and len(opening) < _LONGEST_OPENING:
@@ -92,5 +92,5 @@ async def _opening(upstream: Upstream, reply: Response) -> _Attempt:
     if event and event.name == b"error" and (outage := _OUTAGE.search(event.data)):
         await reply.aclose()
         whole = WholeResponse(200, reply.headers, opening)
-        return _Attempt(upstream, whole, f"its stream opened with {outage[1].decode()}")
-    return _Attempt(upstream, reply, already_read=opening)
+        return _UpstreamResult(upstream, whole, f"its stream opened with {outage[1].decode()}")
+    return _UpstreamResult(upstream, reply, already_read=opening)

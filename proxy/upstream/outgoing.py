@@ -15,7 +15,7 @@ COUNT_TOKENS = "/v1/messages/count_tokens"
 FIRST_VERSION = "2023-06-01"
 
 
-class Outgoing:
+class OutgoingRequest:
     def __init__(self, request: Request, body: bytes) -> None:
         """Raises `UnreadableError` unless the body is a JSON object that names a model."""
         self.request = request
@@ -36,7 +36,7 @@ class Outgoing:
             return None
 
     def betas_for(self, provider: Provider) -> list[str]:
-        """Under the provider's names. One that nobody has heard of passes through."""
+        """The request's betas, under the provider's names. Unknown ones pass through."""
         names = beta_names(provider.type)
         values = ",".join(self.request.headers.getall("anthropic-beta", ()))
         # The OAuth beta describes the client's credential, which stays behind.
@@ -45,7 +45,7 @@ class Outgoing:
         return [beta for beta in dict.fromkeys(renamed) if beta]
 
     def body_with(self, changes: Mapping[str, Any], without: tuple[str, ...] = ()) -> bytes:
-        """Every other member keeps its place and its bytes."""
+        """The body with these changes. Every other member keeps its place and its bytes."""
         view = memoryview(self.body)
         members: dict[str, Span | None] = {**dict.fromkeys(changes), **self._fields}
         pieces: list[bytes | memoryview] = []
@@ -69,5 +69,5 @@ class Target:
 
 
 def json_headers(**more: str) -> Headers:
-    """A provider's headers are built up from these, so none of the client's can slip through."""
+    """The base of a provider's headers, so that none of the client's can slip through."""
     return Headers({"content-type": "application/json", "user-agent": "tokenthrift", **more})

@@ -8,8 +8,8 @@ from typing import Protocol
 from proxy.http import Response, TransportError, error_response
 from proxy.limits import Timeouts
 from proxy.upstream.errors import in_anthropic_shape
-from proxy.upstream.outgoing import Outgoing, Target, json_headers
-from proxy.upstream.relay import Hosts
+from proxy.upstream.outgoing import OutgoingRequest, Target, json_headers
+from proxy.upstream.relay import ConnectionPools
 from proxy.upstream.translated.process import Translator
 from proxy.upstream.vertex import Vertex
 from routing_rules.providers import (
@@ -26,20 +26,20 @@ from routing_rules.upstreams import Upstream
 _MODEL_NAME = re.compile(r"\w[\w.:@/+-]{0,255}", re.ASCII)
 
 
-class _Wire(Protocol):
-    async def send(self, call: Outgoing, target: Target) -> Response: ...
+class _Adapter(Protocol):
+    async def send(self, call: OutgoingRequest, target: Target) -> Response: ...
 
 
 class Providers:
     def __init__(self, timeouts: Timeouts) -> None:
-        self._hosts = Hosts(timeouts)
-        self._translator = Translator(self._hosts)
-        self._wires: dict[str, _Wire] = {
-            ANTHROPIC: Compatible(self._hosts),
-            VERTEX: Vertex(self._hosts),
+        self._connections = ConnectionPools(timeouts)
+        self._translator = Translator(self._connections)
+        self._adapters: dict[str, _Adapter] = {
+            ANTHROPIC: AnthropicCompatible(self._connections),
+            VERTEX: Vertex(self._connections),
         }
 
-    async def send(self, call: Outgoing, upstream: Upstream, provider: Provider) -> Response:
+    async def send(self, call: OutgoingRequest, upstream: Upstream, provider: Provider) -> Response:
         if not _MODEL_NAME.fullmatch(upstream.model) or ".." in upstream.model:
             return error_response(404, "not_found_error", "`model` is not a model's name")
         try:
@@ -49,22 +49,24 @@ class Providers:
         target = Target(upstream.provider, provider, provider.name_of(upstream.model), credentials)
         if not provider.speaks_messages(upstream.model):
             return await self._translator.send(call, target)
-        if provider.type == BEDROCK and BEDROCK not in self._wires:
+        if provider.type == BEDROCK and BEDROCK not in self._adapters:
             # botocore takes a fifth of a second to import, which other requests must not wait for.
             module = await asyncio.to_thread(importlib.import_module, "proxy.upstream.bedrock")
-            self._wires[BEDROCK] = module.Bedrock(self._hosts)
-        return await self._wires[provider.type].send(call, target)
+            self._adapters[BEDROCK] = module.Bedrock(self._connections)
+        return await self._adapters[provider.type].send(call, target)
 
     async def aclose(self) -> None:
-        await self._hosts.aclose()
+        await self._connections.aclose()
         await self._translator.aclose()
 
 
-class Compatible:
-    def __init__(self, hosts: Hosts) -> None:
-        self._hosts = hosts
+class AnthropicCompatible:
+    """Sends to another server that speaks Anthropic's API, with the gateway's own key."""
 
-    async def send(self, call: Outgoing, target: Target) -> Response:
+    def __init__(self, pools: ConnectionPools) -> None:
+        self._connections = pools
+
+    async def send(self, call: OutgoingRequest, target: Target) -> Response:
         provider, headers = target.provider, json_headers()
         headers["anthropic-version"] = call.version
         if betas := call.betas_for(provider):
@@ -72,5 +74,5 @@ class Compatible:
         if key := target.credentials.get("api_key"):
             headers["x-api-key"] = key
         body = call.body_with({"model": target.model}, provider.drop_fields)
-        reply = await self._hosts.post(provider.url or "", call.request.path, headers, body)
+        reply = await self._connections.post(provider.url or "", call.request.path, headers, body)
         return await in_anthropic_shape(reply, target.name, target.credentials.values())

@@ -1,4 +1,4 @@
-"""An HTTP upstream that speaks Anthropic's API."""
+"""HTTP connections to upstreams."""
 
 import asyncio
 import io
@@ -37,7 +37,7 @@ _NOT_RETURNED = (*_HOP_BY_HOP, "content-length", "content-encoding")
 
 
 class HttpUpstream:
-    """Create it inside a running event loop.
+    """A `Transport` to one base URL. Create it inside a running event loop.
 
     A POST is never sent again, even when a pooled connection turns out to be dead: nothing shows
     whether upstream had it, and so whether it is billed. The client's own retry decides.
@@ -64,9 +64,9 @@ class HttpUpstream:
             headers["content-length"] = length
         url = URL(self._base_url + request.target, encoded=True)
         # aiohttp's own read time-out starts only once upstream has taken the whole body.
-        patience = asyncio.timeout(self._timeouts.upstream)
+        deadline = asyncio.timeout(self._timeouts.upstream)
         try:
-            async with patience:
+            async with deadline:
                 reply = await self._session.request(
                     request.method,
                     url,
@@ -76,14 +76,14 @@ class HttpUpstream:
                 )
         except (aiohttp.ClientError, TimeoutError) as error:
             silence = f"no reply began within {self._timeouts.upstream:g} s"
-            raise TransportError(silence if patience.expired() else _describe(error)) from error
+            raise TransportError(silence if deadline.expired() else _describe(error)) from error
         return _HttpResponse(reply, self._timeouts)
 
     async def aclose(self) -> None:
         await self._session.close()
 
     def _socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
-        """Probes keep a long, silent call alive through a NAT, and find a peer that has gone."""
+        """A socket with TCP keep-alive, which holds a NAT open and detects a dead peer."""
         opened = socket.socket(*address[:3])
         opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         # Without the second, closing would wait for ever on bytes that upstream does not take.
@@ -98,7 +98,7 @@ class _HttpResponse(Response):
     def __init__(self, reply: aiohttp.ClientResponse, timeouts: Timeouts) -> None:
         super().__init__(reply.status, _without(Headers(reply.headers), _NOT_RETURNED))
         self._reply = reply
-        self._retrying = timeouts.stream if self.is_event_stream else timeouts.upstream
+        self._silence_seconds = timeouts.stream if self.is_event_stream else timeouts.upstream
         self._loop = asyncio.get_running_loop()
         self._waiting_since: float | None = None
         self._alarm: asyncio.TimerHandle | None = None
@@ -114,16 +114,16 @@ class _HttpResponse(Response):
                 await asyncio.sleep(0)  # A compressed reply can go on and on without any waiting.
             return chunk
         except TimeoutError as error:
-            raise TransportError(f"it was silent for {self._retrying:g} s") from error
+            raise TransportError(f"it was silent for {self._silence_seconds:g} s") from error
         except (aiohttp.ClientError, HttpProcessingError) as error:
             raise TransportError(_describe(error)) from error
 
     def _check_silence(self) -> None:
-        """One timer serves many reads: one for each would cost as much as relaying the chunk."""
+        """Fails a silent read. One timer serves many reads, as one each would be slow."""
         self._alarm = None
         if self._waiting_since is None:
             return
-        left = self._waiting_since + self._retrying - self._loop.time()
+        left = self._waiting_since + self._silence_seconds - self._loop.time()
         if left > 0:
             self._alarm = self._loop.call_later(left, self._check_silence)
         else:
@@ -146,7 +146,7 @@ def _payload(request: Request) -> object:
 
 
 def _proxy_for(url: URL) -> str | None:
-    """Honours HTTPS_PROXY and NO_PROXY, without aiohttp's `trust_env`, which also reads .netrc."""
+    """The proxy from HTTPS_PROXY and NO_PROXY. aiohttp's `trust_env` would also read .netrc."""
     if url.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(url.host or ""):
         return None
     return getproxies().get(url.scheme)
@@ -160,13 +160,13 @@ def _without(headers: Headers, names: tuple[str, ...]) -> Headers:
 
 
 def _describe(error: Exception) -> str:
-    """A response error's own text holds the request's headers, and so its credential."""
+    """An error's message. A response error's full text would hold the request's credential."""
     if isinstance(error, aiohttp.ClientResponseError):
         return error.message
     return str(error) or type(error).__name__
 
 
-class Hosts:
+class ConnectionPools:
     def __init__(self, timeouts: Timeouts) -> None:
         self._timeouts = timeouts
         self._pools: dict[str, HttpUpstream] = {}

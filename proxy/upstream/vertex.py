@@ -9,10 +9,10 @@ from cachetools import LRUCache
 
 from proxy.http import Headers, Response, TransportError
 from proxy.upstream.errors import in_anthropic_shape
-from proxy.upstream.outgoing import FIRST_VERSION, Outgoing, Target, json_headers
-from proxy.upstream.relay import Hosts
+from proxy.upstream.outgoing import FIRST_VERSION, OutgoingRequest, Target, json_headers
+from proxy.upstream.relay import ConnectionPools
 
-_FIRST_VERSION_HERE = "vertex-2023-10-16"
+_CLOUD_VERSION = "vertex-2023-10-16"
 _HOSTS = {
     "global": "aiplatform.googleapis.com",
     "us": "aiplatform.us.rep.googleapis.com",
@@ -26,17 +26,17 @@ _TIMEOUT_SECONDS = 30
 
 
 class Vertex:
-    def __init__(self, hosts: Hosts) -> None:
-        self._hosts = hosts
-        self._tokens = GoogleTokens(hosts)
+    def __init__(self, pools: ConnectionPools) -> None:
+        self._connections = pools
+        self._tokens = GoogleTokens(pools)
 
-    async def send(self, call: Outgoing, target: Target) -> Response:
+    async def send(self, call: OutgoingRequest, target: Target) -> Response:
         provider, account = target.provider, target.credentials.get("service_account")
         token = await self._tokens.get(account) if account else target.credentials["access_token"]
         headers = json_headers(authorization=f"Bearer {token}")
         if betas := call.betas_for(provider):
             headers["anthropic-beta"] = ",".join(betas)
-        version = _FIRST_VERSION_HERE if call.version == FIRST_VERSION else call.version
+        version = _CLOUD_VERSION if call.version == FIRST_VERSION else call.version
         changes = {"anthropic_version": version, "model": target.model}
         dropped = provider.drop_fields if call.only_counts else ("model", *provider.drop_fields)
         body = call.body_with(changes, dropped)
@@ -48,20 +48,22 @@ class Vertex:
             f"/v1/projects/{provider.project}/locations/{region}/publishers/anthropic/models/"
             f"{model}:{'streamRawPredict' if call.is_streamed else 'rawPredict'}"
         )
-        reply = await self._hosts.post(provider.url or f"https://{host}", path, headers, body)
+        reply = await self._connections.post(provider.url or f"https://{host}", path, headers, body)
         if reply.status == 401 and account:
             self._tokens.forget(account)
         return await in_anthropic_shape(reply, target.name, [token])
 
 
 class GoogleTokens:
-    def __init__(self, hosts: Hosts) -> None:
-        self._hosts = hosts
+    """Trades service-account keys for tokens. google-auth's refresh blocks, so it only signs."""
+
+    def __init__(self, pools: ConnectionPools) -> None:
+        self._connections = pools
         self._tokens: LRUCache[str, tuple[str, float]] = LRUCache(16)
         self._exchanges: dict[str, asyncio.Task[str]] = {}
 
     async def get(self, account: str) -> str:
-        """`account` is the text of a key file. Parallel requests share one exchange."""
+        """An access token for the text of a key file. Parallel requests share one exchange."""
         token, renew_at = self._tokens.get(account, ("", 0.0))
         if time.time() < renew_at:
             return token
@@ -79,7 +81,7 @@ class GoogleTokens:
         headers = Headers({"content-type": "application/x-www-form-urlencoded"})
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
-                reply = await self._hosts.post(url, "", headers, form)
+                reply = await self._connections.post(url, "", headers, form)
                 granted = json.loads(await reply.read())
             token, seconds = str(granted["access_token"]), float(granted["expires_in"])
         except TimeoutError:

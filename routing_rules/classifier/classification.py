@@ -1,4 +1,4 @@
-"""Rules first, then the model; a reply with no task of its own keeps the class before it."""
+"""Classifying a prompt, by heuristics first and then by the model, and choosing its tier."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from routing_rules.classifier.heuristics import (
     is_complaint,
     plain_class,
 )
-from routing_rules.classifier.reading import Reading, read
+from routing_rules.classifier.reading import ParsedPrompt, read
 from routing_rules.classifier.weights import Weights, shipped_weights
 from routing_rules.vocabulary import TASK_CLASSES, TIERS, TaskClass, Tier
 
@@ -55,7 +55,7 @@ def classify(
     return _classification(_certain(_CAUTIOUS), reason, inherited=False, complaint=complaint)
 
 
-def _own_task(reading: Reading, weights: Weights) -> tuple[dict[TaskClass, float], str] | None:
+def _own_task(reading: ParsedPrompt, weights: Weights) -> tuple[dict[TaskClass, float], str] | None:
     if is_bare_reply(reading):
         return None
     if task_class := plain_class(reading):
@@ -66,13 +66,15 @@ def _own_task(reading: Reading, weights: Weights) -> tuple[dict[TaskClass, float
         return None
     probabilities = {name: predicted.get(name, 0.0) / (1 - follow_up) for name in TASK_CLASSES}
     if has_hard_part(reading):
-        return _doubting_ease(probabilities), "judged by the trained model, with signs of real work"
+        return _cap_easy_classes(
+            probabilities
+        ), "judged by the trained model, with signs of real work"
     if not weights.knows(reading):
-        return _doubting_ease(probabilities), "judged by the trained model, on unfamiliar words"
+        return _cap_easy_classes(probabilities), "judged by the trained model, on unfamiliar words"
     return probabilities, "judged by the trained model"
 
 
-def _doubting_ease(probabilities: dict[TaskClass, float]) -> dict[TaskClass, float]:
+def _cap_easy_classes(probabilities: dict[TaskClass, float]) -> dict[TaskClass, float]:
     """Caps the easy classes' share, and gives the rest to the cautious one."""
     easy = sum(probabilities[name] for name in _EASY)
     if easy <= _EASY_IN_DOUBT:
@@ -108,7 +110,7 @@ def lowest_tier(
     haiku_confidence: float,
     opus_confidence: float,
 ) -> Verdict:
-    """Opus on a fair chance that it is needed, Haiku only when confident, and else Sonnet.
+    """Picks Opus if it may well be needed, Haiku only when confident, and otherwise Sonnet.
 
     A class that `classes` leaves out counts as Sonnet's.
     """
@@ -123,11 +125,11 @@ def lowest_tier(
 
     tier: Tier
     if members["opus"] and opus >= opus_confidence:
-        tier, why = "opus", f"{opus:.0%} likely to need Opus, which takes {opus_confidence:.0%}"
+        tier, why = "opus", f"{opus:.0%} likely to need Opus (threshold {opus_confidence:.0%})"
     elif members["haiku"] and haiku >= haiku_confidence:
-        tier, why = "haiku", f"{haiku:.0%} likely to suit Haiku, which takes {haiku_confidence:.0%}"
+        tier, why = "haiku", f"{haiku:.0%} likely to suit Haiku (threshold {haiku_confidence:.0%})"
     else:
-        tier, why = "sonnet", f"{haiku:.0%} for Haiku and {opus:.0%} for Opus are both too low"
+        tier, why = "sonnet", f"Haiku ({haiku:.0%}) and Opus ({opus:.0%}) are below threshold"
 
     task_class = max(members[tier] or TASK_CLASSES, key=lambda name: probabilities.get(name, 0.0))
     if not probabilities.get(task_class):

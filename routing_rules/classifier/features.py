@@ -1,11 +1,11 @@
-"""Turns a reading into the model's inputs. A change here needs a new weights version."""
+"""Turns a parsed prompt into the model's inputs. A change here needs a new weights version."""
 
 import math
 import re
 from itertools import pairwise
 from zlib import crc32
 
-from routing_rules.classifier.reading import Reading
+from routing_rules.classifier.reading import ParsedPrompt
 
 _STEM_LENGTH = 6
 _TYPICAL_LOG_SIZE = 2.5
@@ -26,7 +26,7 @@ _SHAPES = {
 }
 
 
-def extract(reading: Reading) -> list[tuple[float, set[int]]]:
+def extract(reading: ParsedPrompt) -> list[tuple[float, set[int]]]:
     """Groups of hashed features, each with the value that its features share."""
     return [
         _scaled(2.6, _wording(reading)),
@@ -38,38 +38,38 @@ def extract(reading: Reading) -> list[tuple[float, set[int]]]:
     ]
 
 
-def vocabulary(reading: Reading) -> set[int]:
+def vocabulary(reading: ParsedPrompt) -> set[int]:
     """The features that stand for single words, leaving out names and numbers."""
     return _hashed(
         {word[:_STEM_LENGTH] for word in reading.words if word.isalpha() or not word.isascii()}
     )
 
 
-def _wording(reading: Reading) -> set[str]:
+def _wording(reading: ParsedPrompt) -> set[str]:
     stems = [word[:_STEM_LENGTH] for word in reading.words]
     return {*stems, *map(" ".join, pairwise(stems))}
 
 
-def _affixes(reading: Reading) -> set[str]:
+def _affixes(reading: ParsedPrompt) -> set[str]:
     words = set(reading.words)
     return {f"{word[:4]}*" for word in words} | {f"*{word[-3:]}" for word in words if len(word) > 4}
 
 
-def _cues(reading: Reading) -> set[str]:
+def _cues(reading: ParsedPrompt) -> set[str]:
     cues = {f"has:{cue}" for cue in reading.cues}
     cues.update(f"opens:{cue}" for clause in reading.clauses for cue in clause.opening)
     cues.update(f"first:{cue}" for clause in reading.clauses[:1] for cue in clause.opening)
     return cues
 
 
-def _phrasing(reading: Reading) -> set[str]:
+def _phrasing(reading: ParsedPrompt) -> set[str]:
     mood = "asks" if "?" in reading.words else "tells"
     return {f"{mood}:{cue}" for cue in reading.cues} | {
         f"starts:{' '.join(clause.words[:n])}" for clause in reading.clauses for n in (1, 2)
     }
 
 
-def _shapes(reading: Reading) -> set[str]:
+def _shapes(reading: ParsedPrompt) -> set[str]:
     shapes = {f"shape:{name}" for name, shape in _SHAPES.items() if shape.search(reading.text)}
     shapes.update(f"longer:{n}" for n in (3, 6, 12, 24, 48, 96) if reading.size > n)
     shapes.update(f"first word:{clause.words[0]}" for clause in reading.clauses[:1])
@@ -77,7 +77,7 @@ def _shapes(reading: Reading) -> set[str]:
 
 
 def _scaled(weight: float, names: set[str]) -> tuple[float, set[int]]:
-    """A group weighs about the same in a long prompt as in a short one."""
+    """Hashes a group, scaled to weigh about the same in a long prompt as in a short one."""
     return weight / math.sqrt(len(names) + 4), _hashed(names)
 
 

@@ -1,8 +1,8 @@
-"""The rules: prompts whose class is plain from their words, so that no model is needed."""
+"""Word rules that need no model: prompts whose class is plain, bare replies and complaints."""
 
 import re
 
-from routing_rules.classifier.reading import Clause, Reading
+from routing_rules.classifier.reading import Clause, ParsedPrompt
 from routing_rules.vocabulary import TaskClass
 
 _SHORT = 20
@@ -25,7 +25,7 @@ _CLIENT_COMMAND = re.compile(
 _NO_REPORT_AFTER = frozenset({"condition", "ask", "locate", "define", "summarize", "build"})
 
 
-def plain_class(reading: Reading) -> TaskClass | None:
+def plain_class(reading: ParsedPrompt) -> TaskClass | None:
     """The class of the hardest thing that is plainly asked for, if there is one."""
     clauses = reading.clauses
     if not clauses:
@@ -46,11 +46,11 @@ def plain_class(reading: Reading) -> TaskClass | None:
         if reading.cues & _THOUGHT or "large" in reading.cues:
             return None
         return "bugfix" if "bugfix" in asked else "code"
-    easy = all(request or _is_trifle(c) for c, request in zip(clauses, asked, strict=True))
+    easy = all(request or _is_list_tail(c) for c, request in zip(clauses, asked, strict=True))
     return asked[0] if easy else None
 
 
-def has_hard_part(reading: Reading) -> bool:
+def has_hard_part(reading: ParsedPrompt) -> bool:
     """Whether anything in the prompt speaks against calling it easy."""
     return (
         bool(reading.cues & (_HARD | {"refactor", "design_topic"}))
@@ -60,19 +60,19 @@ def has_hard_part(reading: Reading) -> bool:
     )
 
 
-def asks_for_work(reading: Reading) -> bool:
+def asks_for_work(reading: ParsedPrompt) -> bool:
     return bool(reading.cues & _WORK)
 
 
-def _introduces_text(reading: Reading) -> bool:
-    """A colon ends the request, and nothing in the text after it reads as another."""
+def _introduces_text(reading: ParsedPrompt) -> bool:
+    """Whether a colon ends the request, and nothing after it reads as another request."""
     return ":" in reading.text[:100] and not any(
         clause.opening & (_THOUGHT | _WORK) for clause in reading.clauses[1:]
     )
 
 
-def _borrows_a_git_verb(reading: Reading) -> bool:
-    """As in "merge the two services"."""
+def _borrows_a_git_verb(reading: ParsedPrompt) -> bool:
+    """Whether a git verb is used of something else, as in "merge the two services"."""
     return (
         any("git" in clause.opening for clause in reading.clauses[:1])
         and "repository" not in reading.cues
@@ -85,8 +85,8 @@ def _builds_something(clause: Clause) -> bool:
     return "build" in clause.opening and not clause.cues & slight
 
 
-def _is_trifle(clause: Clause) -> bool:
-    """The end of a list, as in "sort the imports in a.py and b.py"."""
+def _is_list_tail(clause: Clause) -> bool:
+    """Whether a clause only ends a list, as in "sort the imports in a.py and b.py"."""
     return len(clause.words) <= 2 and not clause.cues & (_EFFORT | _WORK | {"large"})
 
 
@@ -147,8 +147,8 @@ def _simple(clause: Clause) -> TaskClass | None:
     return None
 
 
-def is_bare_reply(reading: Reading) -> bool:
-    """An approval or a choice, such as "yes, go on" or "option 2", and nothing else."""
+def is_bare_reply(reading: ParsedPrompt) -> bool:
+    """Whether the prompt is only an approval or a choice, such as "yes, go on" or "option 2"."""
     if _CLIENT_COMMAND.match(reading.text):
         return True
     return reading.length <= _MAX_REPLY_CHARACTERS and all(
@@ -156,8 +156,8 @@ def is_bare_reply(reading: Reading) -> bool:
     )
 
 
-def is_complaint(reading: Reading) -> bool:
-    """The person says that the last attempt did not work."""
+def is_complaint(reading: ParsedPrompt) -> bool:
+    """Whether the person says that the last attempt did not work."""
     if any(map(_reports_failure, reading.clauses)):
         return True
     return any(

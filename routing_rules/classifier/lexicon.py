@@ -1,4 +1,4 @@
-"""Finds the phrases of data/lexicon.toml in a list of words."""
+"""Splits text of any script into words, and finds the phrases of data/lexicon.toml in them."""
 
 import re
 import tomllib

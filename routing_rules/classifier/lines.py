@@ -31,7 +31,7 @@ def numbered_lines(stream: io.BufferedIOBase) -> Iterator[tuple[int, str]]:
 
 
 def decode_line(line: str, shape: type[T]) -> T:
-    """Raises `ValueError` with the cause."""
+    """Decodes one line as `shape`. Raises `ValueError` with the cause."""
     if len(line) > MAX_LINE_CHARACTERS:
         raise ValueError(f"a line may hold at most {MAX_LINE_CHARACTERS:,} characters")
     try:

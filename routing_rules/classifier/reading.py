@@ -1,4 +1,4 @@
-"""Reads a prompt once, into the words, clauses and cues that rules and model both use."""
+"""Parses a prompt once, into the words, clauses and cues that heuristics and model both use."""
 
 from dataclasses import dataclass, field
 
@@ -27,7 +27,7 @@ class Clause:
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ParsedPrompt:
     text: str
     """The prompt, or both ends of a long one."""
     length: int
@@ -40,7 +40,7 @@ class Reading:
     """Length in words after pleasantries, comparable between scripts."""
 
 
-def read(prompt: str) -> Reading:
+def read(prompt: str) -> ParsedPrompt:
     text = prompt
     if len(text) > _HEAD_CHARACTERS + _TAIL_CHARACTERS:
         text = f"{text[:_HEAD_CHARACTERS]}\n{text[-_TAIL_CHARACTERS:]}"
@@ -54,7 +54,7 @@ def read(prompt: str) -> Reading:
         words = words[cut:]
         phrases = {at - cut: (end - cut, cues) for at, (end, cues) in phrases.items() if at >= cut}
     clauses = _clauses(words, phrases)
-    return Reading(
+    return ParsedPrompt(
         text=text.strip(),
         length=len(prompt),
         words=words,

@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 
 from routing_rules.classifier.features import extract, vocabulary
-from routing_rules.classifier.reading import Reading
+from routing_rules.classifier.reading import ParsedPrompt
 from routing_rules.vocabulary import TaskClass
 
 Label = TaskClass | Literal["continue"]
@@ -37,7 +37,7 @@ class Weights:
     bias: tuple[int, ...]
     rows: Mapping[int, tuple[int, ...]] = field(repr=False)
 
-    def predict(self, reading: Reading) -> dict[Label, float]:
+    def predict(self, reading: ParsedPrompt) -> dict[Label, float]:
         scores = [float(bias) for bias in self.bias]
         for value, features in extract(reading):
             known = filter(None, map(self.rows.get, features))
@@ -48,7 +48,7 @@ class Weights:
         whole = sum(odds)
         return {label: part / whole for label, part in zip(self.labels, odds, strict=True)}
 
-    def knows(self, reading: Reading) -> bool:
+    def knows(self, reading: ParsedPrompt) -> bool:
         """Whether it was trained on enough of the prompt's words to have an opinion."""
         words = vocabulary(reading)
         return sum(word in self.rows for word in words) >= _KNOWN_SHARE * len(words)

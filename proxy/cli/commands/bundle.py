@@ -1,4 +1,4 @@
-"""What `tokenthrift replay` does with a bundle."""
+"""Replaying a bundle, for `tokenthrift replay`."""
 
 import asyncio
 from collections.abc import Sequence
@@ -33,5 +33,5 @@ def reproduce_bundle(bundle: Bundle, as_json: bool) -> None:
 
 
 def recorded_rules(bundle: Bundle) -> list[RuleSet]:
-    """Those in force at its start, if it has any."""
+    """The rules in force at the bundle's start, if it recorded any."""
     return [replace(rules, name="recorded") for rules in bundle.rules.values()][:1]

@@ -16,7 +16,7 @@ from proxy.cli.commands.options import DEFAULT_HOST, DEFAULT_PORT, rules_option
 from proxy.cli.commands.shared import user_errors
 
 if TYPE_CHECKING:
-    from proxy.cli.demo import Stage
+    from proxy.cli.demo import DemoEnvironment
 
 _TRICKLE_GAP_SECONDS = 3
 _TRICKLE_WORKLOADS = 4
@@ -44,7 +44,7 @@ or, for any other agent:
     show_default="a free one",
     help="The gateway's loopback port.",
 )
-# No TOKENTHRIFT_DATA_DIR here: that folder holds the real books.
+# No TOKENTHRIFT_DATA_DIR here: that folder holds the real ledger.
 @click.option(
     "--data-dir",
     type=click.Path(file_okay=False, path_type=Path),
@@ -57,7 +57,7 @@ def command(rules_source: str, as_json: bool, keep: bool, port: int, data_dir: P
 
     if data_dir and any(data_dir.glob("*")):
         raise click.ClickException(
-            f"{data_dir} is not empty, and simulated dollars must not mix with other books."
+            f"{data_dir} is not empty, and simulated dollars must not mix with another ledger."
             " Fix: give --data-dir a new or empty folder"
         )
     _check_port(port)
@@ -68,7 +68,7 @@ def command(rules_source: str, as_json: bool, keep: bool, port: int, data_dir: P
 
 
 def _check_port(port: int) -> None:
-    """Before the ledger is made, so that a second try still finds its folder empty."""
+    """Fails on a busy port before the ledger is made, so a retry finds its folder empty."""
     try:
         socket.create_server((DEFAULT_HOST, port)).close()
     except OSError as error:
@@ -80,25 +80,25 @@ def _check_port(port: int) -> None:
 async def _demo(data_dir: Path, rules: str, port: int, as_json: bool, keep: bool) -> None:
     from rich.console import Console
 
-    from proxy.cli.demo import DemoClock, staged, workload
-    from proxy.cli.demo.outcome import compare
+    from proxy.cli.demo import DemoClock, running_demo, workload
+    from proxy.cli.demo.result import compare
     from proxy.reporting.display import json_text
 
     end = time.time()
     steps = workload(end)
-    async with staged(data_dir, DemoClock(steps[0].at), rules, port) as stage:
+    async with running_demo(data_dir, DemoClock(steps[0].at), rules, port) as demo:
         with Console(stderr=True).status(f"Playing {len(steps)} requests, twice"):
-            outcome = await compare(stage, data_dir, steps, end)
+            result = await compare(demo, data_dir, steps, end)
         if as_json:
-            click.echo(json_text(outcome.to_json()))
+            click.echo(json_text(result.to_json()))
         else:
-            Console().print(outcome)
+            Console().print(result)
             click.echo(_NEXT_STEPS)
         if keep:
-            await _keep_running(stage, announce_on_stderr=as_json)
+            await _keep_running(demo, announce_on_stderr=as_json)
 
 
-async def _keep_running(stage: "Stage", announce_on_stderr: bool) -> None:
+async def _keep_running(demo: "DemoEnvironment", announce_on_stderr: bool) -> None:
     from proxy.cli.demo import workload
 
     running = asyncio.current_task()
@@ -106,11 +106,10 @@ async def _keep_running(stage: "Stage", announce_on_stderr: bool) -> None:
     with suppress(NotImplementedError):
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, running.cancel)
     click.echo(
-        f"\nThe demo's page is at {stage.server.url}/ and its metrics at /metrics."
-        " Ctrl-C stops it.",
+        f"\nThe demo's page is at {demo.server.url}/ and its metrics at /metrics. Ctrl-C stops it.",
         err=announce_on_stderr,
     )
     with suppress(asyncio.CancelledError):
         for seed in range(1, _TRICKLE_WORKLOADS + 1):
-            await stage.trickle(workload(time.time(), seed), _TRICKLE_GAP_SECONDS)
+            await demo.trickle(workload(time.time(), seed), _TRICKLE_GAP_SECONDS)
         await asyncio.Event().wait()

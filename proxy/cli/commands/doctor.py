@@ -136,19 +136,19 @@ async def _test_live(
     slow: bool,
     seen: list["Checked"],
 ) -> None:
-    from proxy.cli.doctor.bench import Bench
     from proxy.cli.doctor.live import live_findings
+    from proxy.cli.doctor.live_client import LiveClient
     from proxy.reporting.display import counted, dollars
     from proxy.upstream.relay import HttpUpstream
 
     async with aclosing(HttpUpstream(upstream)) as provider:
-        bench = Bench(provider, credential, ruleset, max_usd)
+        client = LiveClient(provider, credential, ruleset, max_usd)
         try:
-            await _show_all(live_findings(bench, slow=slow), seen)
+            await _show_all(live_findings(client, slow=slow), seen)
         finally:
-            spent = f"Spent {dollars(bench.spent_usd)} in {counted(bench.calls, 'call')}"
-            if round(bench.unaccounted_usd, 9):
-                spent += f", and up to {dollars(bench.unaccounted_usd)} in one with no usage"
+            spent = f"Spent {dollars(client.spent_usd)} in {counted(client.calls, 'call')}"
+            if round(client.unaccounted_usd, 9):
+                spent += f", and up to {dollars(client.unaccounted_usd)} in one with no usage"
             click.echo(f"{spent}. The ledger does not hold this.")
 
 

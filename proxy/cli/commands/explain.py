@@ -30,8 +30,8 @@ def command(call_id: str, data_dir: Path, database: str, as_json: bool) -> None:
     call_id = call_id.strip()
     if not call_id:
         raise click.UsageError("the ID is empty")
-    with user_errors(), open_books(data_dir, database) as books:
-        found = books.find_calls(call_id, _MATCHES_SHOWN) or books.find_calls(
+    with user_errors(), open_books(data_dir, database) as ledger:
+        found = ledger.find_calls(call_id, _MATCHES_SHOWN) or ledger.find_calls(
             call_id.lower(), _MATCHES_SHOWN
         )
     if not found:

@@ -58,7 +58,7 @@ def command(
     from proxy.recordings.handoff.extraction import extract
     from proxy.recordings.handoff.history import events_of, main_line
     from proxy.recordings.handoff.markdown import fitted, to_markdown
-    from proxy.recordings.handoff.store import keep
+    from proxy.recordings.handoff.store import save_handoff
     from proxy.reporting.display import json_text
 
     if model and not refine:
@@ -73,7 +73,7 @@ def command(
     with private_output(output) as write:
         write((json_text(handoff) + "\n" if as_json else to_markdown(handoff)).encode())
     try:
-        keep(archive, handoff)
+        save_handoff(archive, handoff)
     except OSError as error:
         problem = f"`recall` will not find it: cannot write to {archive.folder}: {error.strerror}"
         click.echo(printable(problem), err=True)

@@ -66,9 +66,9 @@ def command(
         period = Period.parse(since, until, time.time())
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    with user_errors(), open_books(data_dir, database) as books:
+    with user_errors(), open_books(data_dir, database) as ledger:
         report = Report.read(
-            books, period, by, None if as_json or as_csv else _GROUPS_IN_A_TABLE, maps
+            ledger, period, by, None if as_json or as_csv else _GROUPS_IN_A_TABLE, maps
         )
 
     if as_json:

@@ -73,7 +73,7 @@ def _schema_text() -> str:
 
 
 def _create(path: Path, text: str) -> bool:
-    """False if something is already there."""
+    """Writes a new file. Returns False if it already exists."""
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)

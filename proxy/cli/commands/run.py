@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from proxy.cli.launch.gateway import GatewayOptions
 
 _CANNOT_RUN, _NOT_FOUND = 126, 127
-_SAY_WHERE_IT_IS = ("host", "port", "data_dir", "database")
+_LOCATION_OPTIONS = ("host", "port", "data_dir", "database")
 
 
 @click.command(
@@ -36,7 +36,7 @@ def command(context: click.Context, /, arguments: tuple[str, ...], **settings: A
     status is the command's.
     """
     from proxy.cli.launch.gateway import LaunchError
-    from proxy.cli.launch.tally import tally
+    from proxy.cli.launch.summary import run_summary
 
     # Left without a handler, a library's warnings would land on the command's screen.
     logging.getLogger().addHandler(logging.NullHandler())
@@ -50,27 +50,29 @@ def command(context: click.Context, /, arguments: tuple[str, ...], **settings: A
     started_at = time.time()
     call_ids: set[str] = set()
     try:
-        status = asyncio.run(_launch(_wish(context, settings), program, arguments, call_ids))
+        status = asyncio.run(
+            _launch(_gateway_options(context, settings), program, arguments, call_ids)
+        )
     except LaunchError as error:
         raise click.ClickException(str(error)) from None
     if status is None:
         context.exit(_CANNOT_RUN)
-    for line in tally(settings["data_dir"], settings["database"], call_ids, started_at):
+    for line in run_summary(settings["data_dir"], settings["database"], call_ids, started_at):
         _say(line)
     context.exit(status)
 
 
 async def _launch(
-    wish: "GatewayOptions", program: str, arguments: tuple[str, ...], call_ids: set[str]
+    options: "GatewayOptions", program: str, arguments: tuple[str, ...], call_ids: set[str]
 ) -> int | None:
     from proxy.cli.launch.addresses import url_of
     from proxy.cli.launch.child import run_child
     from proxy.cli.launch.environment import client_environment
-    from proxy.cli.launch.front import front_for
     from proxy.cli.launch.gateway import gateway_for
+    from proxy.cli.launch.run_proxy import run_proxy_for
 
-    async with gateway_for(wish, _say) as gateway, front_for(gateway, call_ids) as url:
-        gateways = [gateway, url_of(wish.settings["host"], wish.settings["port"])]
+    async with gateway_for(options, _say) as gateway, run_proxy_for(gateway, call_ids) as url:
+        gateways = [gateway, url_of(options.settings["host"], options.settings["port"])]
         try:
             return await run_child(
                 program, arguments, client_environment(os.environ, url, gateways)
@@ -80,20 +82,20 @@ async def _launch(
             return None
 
 
-def _wish(context: click.Context, settings: dict[str, Any]) -> "GatewayOptions":
+def _gateway_options(context: click.Context, settings: dict[str, Any]) -> "GatewayOptions":
     from proxy.cli.launch.gateway import GatewayOptions
 
     typed = tuple(
         option.opts[0]
         for option in serve.command.params
-        if option.name not in _SAY_WHERE_IT_IS
+        if option.name not in _LOCATION_OPTIONS
         and context.get_parameter_source(option.name or "") == ParameterSource.COMMANDLINE
     )
     return GatewayOptions(settings, typed, _is_given(context, "port"), _base_url(context, settings))
 
 
 def _base_url(context: click.Context, settings: dict[str, Any]) -> str | None:
-    """Where the client would have gone, if that is somewhere that must not be lost."""
+    """The client's own base URL, if it has to become the gateway's upstream."""
     from proxy.cli.launch.addresses import endpoint, shown, url_of
     from proxy.cli.launch.environment import BASE_URL
 

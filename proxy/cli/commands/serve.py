@@ -124,7 +124,7 @@ def _supervise(settings: "Settings", count: int, log_format: str) -> None:
         raise click.ClickException(str(error)) from None
 
 
-def _work(settings: "Settings", log_format: str, seat: "WorkerSockets") -> None:
+def _work(settings: "Settings", log_format: str, worker: "WorkerSockets") -> None:
     from proxy.server.access.settings import AccessError
     from proxy.server.logs import configure_logs
     from proxy.storage.base import StorageError
@@ -133,9 +133,9 @@ def _work(settings: "Settings", log_format: str, seat: "WorkerSockets") -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The supervisor gets it too, and passes it on.
     configure_logs(log_format)
     try:
-        _run(_serve(settings, seat))
+        _run(_serve(settings, worker))
     except (AccessError, RulesError, StorageError) as error:
-        seat.fail(str(error))
+        worker.fail(str(error))
 
 
 def _run(main: Coroutine[Any, Any, None]) -> None:
@@ -148,7 +148,7 @@ def _run(main: Coroutine[Any, Any, None]) -> None:
             uvloop.run(main)
 
 
-async def _serve(settings: "Settings", seat: "WorkerSockets | None" = None) -> None:
+async def _serve(settings: "Settings", worker: "WorkerSockets | None" = None) -> None:
     import gc
 
     from proxy.server.app import serving
@@ -157,11 +157,13 @@ async def _serve(settings: "Settings", seat: "WorkerSockets | None" = None) -> N
     stop = asyncio.Event()
     with suppress(NotImplementedError):
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-    async with serving(settings, on_record=log_call, seat=seat) as server:
+    async with serving(settings, on_record=log_call, seat=worker) as server:
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.freeze()  # What start-up made is never garbage, so collections need not walk it.
-        if seat:
-            seat.take(_banner(settings, server), lambda: server.metrics.render()[0], stop.set)
+        if worker:
+            worker.start_reporting(
+                _banner(settings, server), lambda: server.metrics.render()[0], stop.set
+            )
         else:
             click.echo(_banner(settings, server))
         await stop.wait()

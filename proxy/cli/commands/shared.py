@@ -70,13 +70,13 @@ def find_captured(archive: "Archive", name: str, data_dir: Path, database: str) 
 
     if not (name := name.strip().encode(errors="replace").decode()):
         raise click.UsageError("the conversation's name is empty")
-    with open_books(data_dir, database) as books:
-        return archive.find(name, books)
+    with open_books(data_dir, database) as ledger:
+        return archive.find(name, ledger)
 
 
 @contextmanager
 def private_output(path: Path) -> Iterator[Callable[[bytes], object]]:
-    """`-` is standard output. A file is its owner's alone, and appears only when it is whole."""
+    """Opens an owner-only file that appears only once whole, or standard output for `-`."""
     if str(path) == "-":
         yield sys.stdout.buffer.write
         return

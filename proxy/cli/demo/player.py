@@ -1,9 +1,9 @@
-"""Acts the agents' part over HTTP, and tells the simulator what the model answers."""
+"""Sends the scripted requests over HTTP, and tells the simulator what to answer."""
 
 import aiohttp
 import msgspec
 
-from proxy.cli.demo.script import Step
+from proxy.cli.demo.script import ScriptedRequest
 from proxy.exact import Json
 from proxy.recordings.capture.replies import whole_reply
 from proxy.simulator import Simulator
@@ -24,8 +24,8 @@ class Player:
         self._simulator = simulator
         self._histories: dict[str, list[Json]] = {}
 
-    async def send(self, step: Step) -> None:
-        """The answer joins the history as it came, so signed thinking is sent back and checked."""
+    async def send(self, step: ScriptedRequest) -> None:
+        """Sends one request. Its reply joins the history, so signed thinking is checked."""
         self._simulator.responder = lambda _: step.reply
         if step.fault:
             self._simulator.fail_next(step.fault)
@@ -37,7 +37,7 @@ class Player:
         content = msgspec.json.decode(message or answer)["content"]
         history.append({"role": "assistant", "content": content})
 
-    async def _post(self, body: Json, step: Step) -> bytes:
+    async def _post(self, body: Json, step: ScriptedRequest) -> bytes:
         data = msgspec.json.encode(body)
         headers = {"anthropic-version": "2023-06-01", "content-type": "application/json"}
         headers |= step.agent.headers

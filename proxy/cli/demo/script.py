@@ -19,7 +19,7 @@ class Agent:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class ScriptedRequest:
     """One request: what the agent adds to its conversation, and what the model answers."""
 
     at: float
@@ -37,7 +37,7 @@ class Script:
         self.rng = rng
         self.agent = agent
         self.now = start
-        self.steps: list[Step] = []
+        self.steps: list[ScriptedRequest] = []
         self._id = new_id(rng)
         self._unsent: list[Json] = []
         self._fault: Fault | None = None
@@ -65,7 +65,9 @@ class Script:
     def _answer(self, content: list[Json]) -> None:
         thinks = "thinking" in self.agent.params
         reply = Reply(content, thinking_tokens=self.rng.randint(40, 500) if thinks else None)
-        self.steps.append(Step(self.now, self._id, self.agent, self._unsent, reply, self._fault))
+        self.steps.append(
+            ScriptedRequest(self.now, self._id, self.agent, self._unsent, reply, self._fault)
+        )
         self._unsent, self._fault = [], None
         self.wait(3, 15)
 
@@ -75,7 +77,7 @@ def new_id(rng: Random) -> str:
 
 
 def headers(user_agent: str, project: str) -> dict[str, str]:
-    """Each project has its own key, as it would in a company."""
+    """A project's request headers. Each project has its own API key."""
     return {
         "user-agent": user_agent,
         "x-api-key": f"demo-{project}",

@@ -1,4 +1,4 @@
-"""Programs that call the API through an SDK."""
+"""Scripted programs that call the API through an SDK."""
 
 import json
 from dataclasses import replace
@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from random import Random
 
 from proxy.cli.demo import filler
-from proxy.cli.demo.script import SONNET, Agent, Script, Step, headers
+from proxy.cli.demo.script import SONNET, Agent, Script, ScriptedRequest, headers
 from proxy.exact import Json
 
 _USER_AGENT = "Anthropic/Python 2.25.0"
@@ -24,8 +24,10 @@ def support_agent(rng: Random) -> Agent:
     return Agent(headers(_USER_AGENT, "support"), params)
 
 
-def support_chat(rng: Random, agent: Agent, start: float, overloads: int = 0) -> list[Step]:
-    """No cache markers, and tools that answer in indented JSON: one record, then a table."""
+def support_chat(
+    rng: Random, agent: Agent, start: float, overloads: int = 0
+) -> list[ScriptedRequest]:
+    """A support chat with no cache markers, whose tools answer in indented JSON."""
     script = Script(rng, agent, start)
     script.say(rng.choice(_COMPLAINTS))
     record = filler.customer_record(rng)
@@ -48,7 +50,7 @@ def review_agent(rng: Random) -> Agent:
     return Agent(headers("litellm/1.114.0", "reviews"), params)
 
 
-def review_batch(rng: Random, agent: Agent, start: float, reviews: int) -> list[Step]:
+def review_batch(rng: Random, agent: Agent, start: float, reviews: int) -> list[ScriptedRequest]:
     """One-shot requests that share a long system prompt."""
     steps = []
     for _ in range(reviews):
@@ -68,8 +70,8 @@ def analyst_agent(rng: Random) -> Agent:
     return Agent(headers(_USER_AGENT, "analytics"), params, marks_cache=True)
 
 
-def analyst_run(rng: Random, agent: Agent, start: float) -> list[Step]:
-    """It marks its prompt but opens it with the time, so it pays for a cache that it never reads.
+def analyst_run(rng: Random, agent: Agent, start: float) -> list[ScriptedRequest]:
+    """An analysis whose marked prompt opens with the time, so its cache is never read.
 
     No gateway can mend that without changing the prompt, so the ledger names and prices it.
     """

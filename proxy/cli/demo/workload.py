@@ -1,9 +1,9 @@
-"""Three working days at a small online shop."""
+"""The demo's traffic: three working days at a small online shop."""
 
 from random import Random
 
 from proxy.cli.demo import coding, services
-from proxy.cli.demo.script import Step
+from proxy.cli.demo.script import ScriptedRequest
 from proxy.ledger.period import DAY, HOUR
 from routing_rules.vocabulary import TaskClass
 
@@ -22,7 +22,7 @@ _AFTERNOONS: tuple[tuple[TaskClass, ...], ...] = (
 _DAY_OF_TROUBLE = 1
 
 
-def workload(end: float, seed: int = 0) -> list[Step]:
+def workload(end: float, seed: int = 0) -> list[ScriptedRequest]:
     """The requests in order of time, all before `end`. One seed always gives the same work."""
     rng = Random(seed)
     checkout = coding.coding_agent(rng, "checkout")

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from proxy.cli.doctor import Finding, in_rules
-from proxy.cli.doctor.bench import Bench, Inconclusive, assistant, marked, user
+from proxy.cli.doctor.live_client import Inconclusive, LiveClient, assistant, marked, user
 from proxy.exact import Json
 from proxy.ledger.record import Usage
 from proxy.planning.lifetime import KEEPALIVE_INTERVAL
@@ -20,15 +20,15 @@ _SIZING_TRIES = 4
 _LARGEST_MINIMUM = 4096
 
 
-class _Entry(NamedTuple):
+class _CacheEntry(NamedTuple):
     text: str
     tokens: int
     started: float
 
 
-async def minimum_size(bench: Bench, model: Model) -> AsyncIterator[Finding]:
+async def minimum_size(client: LiveClient, model: Model) -> AsyncIterator[Finding]:
     expected = size = max(model.min_cacheable, 128)
-    usage = await _just_over(bench, model, size)
+    usage = await _just_over(client, model, size)
     if usage.cache_write:
         yield Finding("ok", f"{usage.prompt:,} tokens are cached, as a minimum of {size:,} implies")
         return
@@ -36,7 +36,7 @@ async def minimum_size(bench: Bench, model: Model) -> AsyncIterator[Finding]:
     try:
         while not usage.cache_write and size < _LARGEST_MINIMUM:
             size *= 2
-            usage = await _just_over(bench, model, size)
+            usage = await _just_over(client, model, size)
     except Inconclusive as reason:
         text += f". The search for the real one stopped, as {reason}"
     if usage.cache_write:
@@ -49,9 +49,9 @@ async def minimum_size(bench: Bench, model: Model) -> AsyncIterator[Finding]:
     )
 
 
-async def string_and_block(bench: Bench) -> AsyncIterator[Finding]:
-    entry = await _write(bench)
-    if await _reads(bench, entry, [user(entry.text), assistant("OK"), user(marked("Go on"))]):
+async def string_and_block(client: LiveClient) -> AsyncIterator[Finding]:
+    entry = await _write(client)
+    if await _reads(client, entry, [user(entry.text), assistant("OK"), user(marked("Go on"))]):
         yield Finding("ok", "they share a cache entry, so a string can be wrapped to mark it")
     else:
         yield Finding(
@@ -62,11 +62,11 @@ async def string_and_block(bench: Bench) -> AsyncIterator[Finding]:
         )
 
 
-async def lookback(bench: Bench) -> AsyncIterator[Finding]:
-    entry = await _write(bench)
+async def lookback(client: LiveClient) -> AsyncIterator[Finding]:
+    entry = await _write(client)
     texts = [entry.text, *(f"Line {number}" for number in range(LOOKBACK - 2))]
     blocks = [*({"type": "text", "text": text} for text in texts), *marked("The end")]
-    if await _reads(bench, entry, [user(blocks)]):
+    if await _reads(client, entry, [user(blocks)]):
         yield Finding("ok", f"a marker finds an entry {LOOKBACK - 1} blocks back")
     else:
         yield Finding(
@@ -78,9 +78,9 @@ async def lookback(bench: Bench) -> AsyncIterator[Finding]:
         )
 
 
-async def hour_marker_on_short_entry(bench: Bench) -> AsyncIterator[Finding]:
-    entry = await _write(bench)
-    answer = await bench.ask(bench.models[0], [user(marked(entry.text, "1h"))])
+async def hour_marker_on_short_entry(client: LiveClient) -> AsyncIterator[Finding]:
+    entry = await _write(client)
+    answer = await client.ask(client.models[0], [user(marked(entry.text, "1h"))])
     if answer.usage.cache_read >= entry.tokens:
         yield Finding("ok", "it reads the entry, so raising a TTL costs less than is planned for")
     elif answer.usage.cache_write_1h:
@@ -90,18 +90,18 @@ async def hour_marker_on_short_entry(bench: Bench) -> AsyncIterator[Finding]:
         yield Finding("problem", f"a 1-hour marker {outcome}", _CLIENTS_TTL)
 
 
-async def short_marker_on_hour_entry(bench: Bench) -> AsyncIterator[Finding]:
-    entry = await _write(bench, "1h")
-    if await _reads(bench, entry, [user(marked(entry.text))]):
+async def short_marker_on_hour_entry(client: LiveClient) -> AsyncIterator[Finding]:
+    entry = await _write(client, "1h")
+    if await _reads(client, entry, [user(marked(entry.text))]):
         yield Finding("ok", "it reads the entry, so going back to the client's TTL loses nothing")
     else:
         text = "it misses the entry, so going back to the client's TTL pays for the history again"
         yield Finding("problem", text, _CLIENTS_TTL)
 
 
-async def keepalive_reads(bench: Bench) -> AsyncIterator[Finding]:
-    entry = await _write(bench)
-    answer = await bench.ask(bench.models[0], [user(marked(entry.text))], max_tokens=0)
+async def keepalive_reads(client: LiveClient) -> AsyncIterator[Finding]:
+    entry = await _write(client)
+    answer = await client.ask(client.models[0], [user(marked(entry.text))], max_tokens=0)
     if answer.refusal:
         yield Finding("problem", f"`max_tokens: 0` is refused: {answer.refusal}", _NO_KEEPALIVES)
     elif answer.usage.cache_read < entry.tokens:
@@ -111,20 +111,20 @@ async def keepalive_reads(bench: Bench) -> AsyncIterator[Finding]:
         yield Finding("ok", "`max_tokens: 0` is accepted and reads the entry")
 
 
-async def keepalive_renews(bench: Bench) -> AsyncIterator[Finding]:
-    """A second entry is left alone, since entries may linger with no help."""
+async def keepalive_renews(client: LiveClient) -> AsyncIterator[Finding]:
+    """Tests that a keep-alive renews an entry, against a control entry that gets none."""
     interval = KEEPALIVE_INTERVAL[FIVE_MINUTES]
-    neglected, kept = await _write(bench), await _write(bench)
+    neglected, kept = await _write(client), await _write(client)
     messages = [user(marked(kept.text))]
-    await bench.sleep(kept.started + interval - bench.clock())
-    if not await _reads(bench, kept, messages, max_tokens=0):
+    await client.sleep(kept.started + interval - client.clock())
+    if not await _reads(client, kept, messages, max_tokens=0):
         yield Finding("problem", f"after {interval} s it finds no entry", _NO_KEEPALIVES)
         return
-    await bench.sleep(kept.started + 2 * interval - bench.clock())
-    if not await _reads(bench, kept, messages):
+    await client.sleep(kept.started + 2 * interval - client.clock())
+    if not await _reads(client, kept, messages):
         text = "the entry expires all the same, so keep-alives are money lost"
         yield Finding("problem", text, _NO_KEEPALIVES)
-    elif await _reads(bench, neglected, [user(marked(neglected.text))]):
+    elif await _reads(client, neglected, [user(marked(neglected.text))]):
         raise Inconclusive(f"an entry with no keep-alive also lasted {2 * interval} s")
     else:
         yield Finding(
@@ -132,27 +132,29 @@ async def keepalive_renews(bench: Bench) -> AsyncIterator[Finding]:
         )
 
 
-async def _write(bench: Bench, ttl: str = "5m") -> _Entry:
-    model, started = bench.models[0], bench.clock()
-    text = bench.filler(model, 2.5 * max(model.min_cacheable, 512))
-    usage = (await bench.ask(model, [user(marked(text, ttl))])).accepted().usage
-    bench.calibrate(model, text, usage.prompt)
+async def _write(client: LiveClient, ttl: str = "5m") -> _CacheEntry:
+    model, started = client.models[0], client.clock()
+    text = client.filler(model, 2.5 * max(model.min_cacheable, 512))
+    usage = (await client.ask(model, [user(marked(text, ttl))])).accepted().usage
+    client.calibrate(model, text, usage.prompt)
     if not (usage.cache_write_1h if ttl == "1h" else usage.cache_write):
         raise Inconclusive(f"{model.id} made no {ttl} entry for {usage.prompt:,} marked tokens")
-    return _Entry(text, usage.cache_write, started)
+    return _CacheEntry(text, usage.cache_write, started)
 
 
-async def _reads(bench: Bench, entry: _Entry, messages: list[Json], max_tokens: int = 1) -> bool:
-    answer = await bench.ask(bench.models[0], messages, max_tokens=max_tokens)
+async def _reads(
+    client: LiveClient, entry: _CacheEntry, messages: list[Json], max_tokens: int = 1
+) -> bool:
+    answer = await client.ask(client.models[0], messages, max_tokens=max_tokens)
     return answer.accepted().usage.cache_read >= entry.tokens
 
 
-async def _just_over(bench: Bench, model: Model, size: int) -> Usage:
+async def _just_over(client: LiveClient, model: Model, size: int) -> Usage:
     least, aim, most = (size * factor for factor in _JUST_OVER)
     for _ in range(_SIZING_TRIES):
-        text = bench.filler(model, aim)
-        usage = (await bench.ask(model, [user(marked(text))])).accepted().usage
-        bench.calibrate(model, text, usage.prompt)
+        text = client.filler(model, aim)
+        usage = (await client.ask(model, [user(marked(text))])).accepted().usage
+        client.calibrate(model, text, usage.prompt)
         if (usage.prompt <= most) if usage.cache_write else (usage.prompt >= least):
             return usage
     raise Inconclusive(f"no prompt came close to {size:,} tokens")

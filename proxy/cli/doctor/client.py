@@ -1,4 +1,4 @@
-"""Checks of what a client that is started here would do."""
+"""Checks of the environment and settings that a client started here would have."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -124,7 +124,7 @@ def check_tool_search(
 def _recent_totals(data_dir: Path, database: str, now: float) -> Totals:
     period = Period(since=now - _RECENT_DAYS * DAY)
     try:
-        with open_books(data_dir, database) as books:
-            return Totals.sum(books.totals(Selection(period, kind)) for kind in (False, True))
+        with open_books(data_dir, database) as ledger:
+            return Totals.sum(ledger.totals(Selection(period, kind)) for kind in (False, True))
     except StorageError:
         return Totals()  # Another check says why.

@@ -1,4 +1,4 @@
-"""Checks of the gateway's own side. They spend nothing, send no credential and write nothing."""
+"""Checks of the gateway's installation. They spend nothing, send no key and write nothing."""
 
 import asyncio
 import datetime

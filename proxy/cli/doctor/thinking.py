@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from proxy.cli.doctor import Finding, in_rules
-from proxy.cli.doctor.bench import (
+from proxy.cli.doctor.live_client import (
     THINKING_TOKENS,
-    Answer,
-    Bench,
     Inconclusive,
+    LiveClient,
+    LiveReply,
     assistant,
     marked,
     user,
@@ -26,15 +26,15 @@ _BINDING_ERROR = "bound to a different conversation"
 _NO_REWRITES = in_rules("formats: {enabled: false}")
 
 
-async def moving_a_marker(bench: Bench) -> AsyncIterator[Finding]:
-    model = _checking_model(bench)
-    _, reply, _ = history = await _history(bench, model)
+async def moving_a_marker(client: LiveClient) -> AsyncIterator[Finding]:
+    model = _checking_model(client)
+    _, reply, _ = history = await _history(client, model)
     # The beta makes a silent loss visible, where the upstream takes it.
     betas = [DROP_BLOCK_BETA]
-    if (await _resend(bench, model, history, betas)).refusal:
+    if (await _resend(client, model, history, betas)).refusal:
         betas = []
-        (await _resend(bench, model, history)).accepted()
-    answer = await _resend(bench, model, [user(_QUESTION), reply, user(marked("Thanks."))], betas)
+        (await _resend(client, model, history)).accepted()
+    answer = await _resend(client, model, [user(_QUESTION), reply, user(marked("Thanks."))], betas)
     if not answer.refusal and not _dropped(answer):
         yield Finding("ok", "earlier thinking stays valid")
         return
@@ -42,12 +42,12 @@ async def moving_a_marker(bench: Bench) -> AsyncIterator[Finding]:
     yield Finding("problem", f"it {outcome}", in_rules("cache: {markers: false, ttl: client}"))
 
 
-async def drop_block(bench: Bench) -> AsyncIterator[Finding]:
-    model = _checking_model(bench)
-    _, *rest = history = await _history(bench, model)
-    (await _resend(bench, model, history)).accepted()
+async def drop_block(client: LiveClient) -> AsyncIterator[Finding]:
+    model = _checking_model(client)
+    _, *rest = history = await _history(client, model)
+    (await _resend(client, model, history)).accepted()
     edited = [user("An edited question."), *rest]
-    plain = await _resend(bench, model, edited)
+    plain = await _resend(client, model, edited)
     if not plain.refusal:
         yield Finding("ok", f"{model.id} accepts an edited history, so no recovery is needed")
         return
@@ -57,26 +57,26 @@ async def drop_block(bench: Bench) -> AsyncIterator[Finding]:
         yield Finding("problem", text, _NO_REWRITES)
         return
     binding = {"prefix_mismatch_behavior": "drop_block"}
-    answer = await _resend(bench, model, edited, betas=[DROP_BLOCK_BETA], block_binding=binding)
+    answer = await _resend(client, model, edited, betas=[DROP_BLOCK_BETA], block_binding=binding)
     if answer.refusal:
         yield Finding("problem", f"it is refused: {answer.refusal}. {stranded}", _NO_REWRITES)
     else:
         yield Finding("ok", "an edited history is refused, and `drop_block` recovers from that")
 
 
-async def readers(bench: Bench, reader: Model) -> AsyncIterator[Finding]:
+async def readers(client: LiveClient, reader: Model) -> AsyncIterator[Finding]:
     reads = set(reader.reads_thinking) - {reader.id}
-    for producer in bench.models:
+    for producer in client.models:
         if producer is reader:
             continue
         try:
-            history = await _history(bench, producer)
-            answer = (await _resend(bench, reader, history, betas=[DROP_BLOCK_BETA])).accepted()
+            history = await _history(client, producer)
+            answer = (await _resend(client, reader, history, betas=[DROP_BLOCK_BETA])).accepted()
             is_read = not _dropped(answer)
             if is_read and "input_transformations" not in answer.message:
                 # With nothing said either way, the size of the prompt tells.
                 bare = [history[0], assistant("OK"), history[2]]
-                plain = (await _resend(bench, reader, bare, betas=[DROP_BLOCK_BETA])).accepted()
+                plain = (await _resend(client, reader, bare, betas=[DROP_BLOCK_BETA])).accepted()
                 is_read = answer.usage.prompt > plain.usage.prompt
         except Inconclusive as reason:
             yield Finding("unknown", f"for {producer.id}, {reason}")
@@ -91,43 +91,43 @@ async def readers(bench: Bench, reader: Model) -> AsyncIterator[Finding]:
         yield Finding("problem", text, in_rules(setting))
 
 
-def _checking_model(bench: Bench) -> Model:
-    """The middle tier if it will do: the cheapest one may let an edited history pass."""
-    ordered = [*bench.models[1:], bench.models[0]]
+def _checking_model(client: LiveClient) -> Model:
+    """A model that checks thinking against its prefix, from the middle tier if possible."""
+    ordered = [*client.models[1:], client.models[0]]
     return next((model for model in ordered if model.checks_thinking_prefix), ordered[0])
 
 
-async def _history(bench: Bench, model: Model) -> list[Json]:
+async def _history(client: LiveClient, model: Model) -> list[Json]:
     """A marked question, a reply that has this model's thinking, and a next turn."""
     if "adaptive" not in model.thinking_types:
         raise Inconclusive(f"{model.id} has no adaptive thinking")
-    if model.id not in bench.thoughts:
+    if model.id not in client.signed_histories:
         question = user(marked(_QUESTION))
         effort = {"output_config": {"effort": "high"}} if "high" in model.efforts else {}
         fields: dict[str, Any] = {"thinking": _ADAPTIVE, **effort}
-        answer = await bench.ask(model, [question], max_tokens=THINKING_TOKENS, **fields)
+        answer = await client.ask(model, [question], max_tokens=THINKING_TOKENS, **fields)
         blocks = _objects(answer.accepted().message.get("content"))
         thought = [b for b in blocks if b.get("signature") or b.get("type") == "redacted_thinking"]
         reply = assistant([*thought[:1], {"type": "text", "text": "OK"}])
-        bench.thoughts[model.id] = [question, reply, user("Thanks.")] if thought else []
-    if not bench.thoughts[model.id]:
+        client.signed_histories[model.id] = [question, reply, user("Thanks.")] if thought else []
+    if not client.signed_histories[model.id]:
         raise Inconclusive(f"{model.id} answered without signed thinking")
-    return bench.thoughts[model.id]
+    return client.signed_histories[model.id]
 
 
 async def _resend(
-    bench: Bench,
+    client: LiveClient,
     model: Model,
     messages: list[Json],
     betas: list[str] | None = None,
     **thinking: Any,
-) -> Answer:
+) -> LiveReply:
     if "adaptive" not in model.thinking_types:
         raise Inconclusive(f"{model.id} has no adaptive thinking")
-    return await bench.ask(model, messages, betas=betas or (), thinking=_ADAPTIVE | thinking)
+    return await client.ask(model, messages, betas=betas or (), thinking=_ADAPTIVE | thinking)
 
 
-def _dropped(answer: Answer) -> bool:
+def _dropped(answer: LiveReply) -> bool:
     changes = _objects(answer.message.get("input_transformations"))
     return any(change.get("type") == "thinking_dropped" for change in changes)
 

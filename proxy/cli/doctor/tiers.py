@@ -1,17 +1,17 @@
-"""Whether a tier's model takes what the catalogue says it takes, so that it can be routed to."""
+"""Tests that each tier's model accepts the features that the catalogue lists for it."""
 
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 from proxy.cli.doctor import Finding, in_rules
-from proxy.cli.doctor.bench import Answer, Bench, user
+from proxy.cli.doctor.live_client import LiveClient, LiveReply, user
 from proxy.exact import Json
 from routing_rules.catalogue import Model
 
 
 class _Feature(NamedTuple):
     name: str
-    withdrawal: str
+    opt_out: str
     """The catalogue setting that says a model lacks it."""
     fields: Json | None = None
     message: Json | None = None
@@ -19,29 +19,29 @@ class _Feature(NamedTuple):
     beta: str = ""
 
 
-async def accepts_request(bench: Bench, model: Model) -> AsyncIterator[Finding]:
+async def accepts_request(client: LiveClient, model: Model) -> AsyncIterator[Finding]:
     features = _features_of(model)
-    together = await _ask(bench, model, features)
+    together = await _ask(client, model, features)
     if not together.refusal:
         names = ", ".join(feature.name for feature in features) or "a plain request"
         yield Finding("ok", f"it takes {names}")
         return
     another_model = "name another model under `tiers:` in your rules file"
-    if refusal := (await _ask(bench, model, [])).refusal:
+    if refusal := (await _ask(client, model, [])).refusal:
         yield Finding("problem", f"it refuses a plain request: {refusal}", another_model)
         return
-    refused = [f for f in features if (await _ask(bench, model, [f])).refusal]
+    refused = [f for f in features if (await _ask(client, model, [f])).refusal]
     text = "it refuses {}, so requests that are routed to it will be sent twice: {}"
     if not refused:
         yield Finding("problem", text.format("these together", together.refusal), another_model)
         return
     names = ", ".join(feature.name for feature in refused)
-    setting = f"models: {{{model.id}: {{{', '.join(f.withdrawal for f in refused)}}}}}"
+    setting = f"models: {{{model.id}: {{{', '.join(f.opt_out for f in refused)}}}}}"
     yield Finding("problem", text.format(names, together.refusal), in_rules(setting))
 
 
 def _features_of(model: Model) -> list[_Feature]:
-    """Those that Claude Code uses in every request."""
+    """The model's features that Claude Code uses in every request."""
     features = []
     if "adaptive" in model.thinking_types:
         others = ", ".join(kind for kind in model.thinking_types if kind != "adaptive")
@@ -55,14 +55,14 @@ def _features_of(model: Model) -> list[_Feature]:
         features.append(_Feature("system messages", "system_messages: false", message=brief))
     if model.per_message_effort:
         beta = "mid-conversation-output-config-2026-07-01"
-        withdrawal = "per_message_effort: false"
-        features.append(_Feature("per-message effort", withdrawal, message=effort, beta=beta))
+        opt_out = "per_message_effort: false"
+        features.append(_Feature("per-message effort", opt_out, message=effort, beta=beta))
     return features
 
 
-async def _ask(bench: Bench, model: Model, features: Sequence[_Feature]) -> Answer:
+async def _ask(client: LiveClient, model: Model, features: Sequence[_Feature]) -> LiveReply:
     fields = {name: value for f in features for name, value in (f.fields or {}).items()}
     members = {name: value for f in features for name, value in (f.message or {}).items()}
     system = [{"role": "system", "content": [], **members}] if members else []
     betas = [feature.beta for feature in features if feature.beta]
-    return await bench.ask(model, [user("Say OK."), *system], betas=betas, **fields)
+    return await client.ask(model, [user("Say OK."), *system], betas=betas, **fields)

@@ -1,4 +1,4 @@
-"""Where a gateway is, and whether one is there."""
+"""Gateway URLs, free ports, and probing for a running gateway."""
 
 import socket
 from urllib.parse import urlsplit
@@ -11,13 +11,13 @@ _THIS_MACHINE = ("127.0.0.1", "localhost", "::1", "0.0.0.0", "::")
 
 
 def url_of(host: str, port: int) -> str:
-    """Where a client on this machine reaches a server that listens there."""
+    """The URL at which a local client reaches a server that listens on this address."""
     host = _REACHED_AT.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def endpoint(url: str) -> tuple[str, int]:
-    """The host and port, with one name for this machine. No host if it is not a URL."""
+    """A URL's host and port, with every local host as `localhost`. Empty if it is no URL."""
     try:
         parts = urlsplit(url.strip())
         host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
@@ -27,7 +27,7 @@ def endpoint(url: str) -> tuple[str, int]:
 
 
 def shown(url: str) -> str:
-    """Without the parts that could hold a secret."""
+    """A URL without the parts that could hold a secret."""
     scheme, separator, rest = url.partition("://")
     if not separator:
         return "a value that is not a URL"

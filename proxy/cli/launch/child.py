@@ -1,4 +1,4 @@
-"""The user's command, with the terminal to itself."""
+"""Running the user's command, and passing signals on to it."""
 
 import asyncio
 import signal
@@ -10,7 +10,8 @@ _PASSED_ON = ("SIGTERM", "SIGHUP")
 
 
 async def run_child(program: str, command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """Its exit status, as a shell gives it. From here on no such signal ends this process."""
+    """Runs the command, and returns its exit status as a shell gives it."""
+    # From here on, none of these signals ends this process.
     started: list[subprocess.Popen[bytes]] = []
     early: list[int] = []
 

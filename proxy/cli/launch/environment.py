@@ -15,7 +15,7 @@ _PROXIES = ("http_proxy", "https_proxy", "all_proxy")
 
 
 def client_environment(given: Mapping[str, str], url: str, gateways: list[str]) -> dict[str, str]:
-    """`url` takes the place of any of `gateways`. The user's other choices stand."""
+    """The client's environment, with `url` in place of any of `gateways`."""
     # The gateway's own secrets are not the agent's to read.
     environment = {name: given[name] for name in given.keys() - {PROVIDER_KEY, ADMIN_TOKEN}}
     environment[BASE_URL] = url

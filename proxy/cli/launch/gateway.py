@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from proxy.cli.launch.addresses import endpoint, free_port, is_gateway, url_of
-from proxy.cli.launch.port_lock import Lease
+from proxy.cli.launch.port_lock import PortLock
 
 LOG_NAME = "run.log"
 
@@ -39,50 +39,50 @@ class GatewayOptions:
 
 
 @asynccontextmanager
-async def gateway_for(wish: GatewayOptions, say: Callable[[str], None]) -> AsyncIterator[str]:
-    """The URL of a gateway that stays up until this is left. Raises `LaunchError`."""
+async def gateway_for(options: GatewayOptions, say: Callable[[str], None]) -> AsyncIterator[str]:
+    """Finds or starts a gateway, and yields its URL. Raises `LaunchError`."""
 
     def found(url: str) -> str:
-        ignored = f" It keeps its own settings, and not {', '.join(wish.typed)}."
-        say(f"using the gateway at {url}.{ignored if wish.typed else ''}")
+        ignored = f" It keeps its own settings, and not {', '.join(options.typed)}."
+        say(f"using the gateway at {url}.{ignored if options.typed else ''}")
         return url
 
-    if wish.base_url:
-        async with _holding(endpoint(wish.base_url)[1]):
-            if await is_gateway(wish.base_url):
-                yield found(wish.base_url)
+    if options.base_url:
+        async with _port_lock(endpoint(options.base_url)[1]):
+            if await is_gateway(options.base_url):
+                yield found(options.base_url)
                 return
 
-    settings = dict(wish.settings)
-    settings["upstream"] = wish.base_url or settings["upstream"]
-    settings["port"] = port = await _choose_port(wish)
+    settings = dict(options.settings)
+    settings["upstream"] = options.base_url or settings["upstream"]
+    settings["port"] = port = await _choose_port(options)
     url = url_of(settings["host"], port)
     if endpoint(settings["upstream"]) == endpoint(url):
         raise LaunchError(
             f"the upstream, {settings['upstream']}, is the gateway's own address. "
             "Fix: give --upstream the provider's URL"
         )
-    async with _holding(port) as lease:
+    async with _port_lock(port) as lock:
         if await is_gateway(url):
             yield found(url)
             return
         log = settings["data_dir"] / LOG_NAME
-        keeper, log_start = _spawn(settings, log)
+        daemon, log_start = _spawn(settings, log)
         try:
-            await _until_up(keeper, url, log, log_start)
-            origin = " (your ANTHROPIC_BASE_URL)" if wish.base_url else ""
+            await _until_up(daemon, url, log, log_start)
+            origin = " (your ANTHROPIC_BASE_URL)" if options.base_url else ""
             say(f"started a gateway at {url}, to {settings['upstream']}{origin}. Its log: {log}")
             yield url
         finally:
-            await asyncio.to_thread(_stop_if_unused, keeper, lease)
+            await asyncio.to_thread(_stop_if_unused, daemon, lock)
 
 
-async def _choose_port(wish: GatewayOptions) -> int:
-    host, port = wish.settings["host"], wish.settings["port"]
-    if port and not wish.base_url:
-        if wish.port_is_chosen or (not wish.typed and await is_gateway(url_of(host, port))):
+async def _choose_port(options: GatewayOptions) -> int:
+    host, port = options.settings["host"], options.settings["port"]
+    if port and not options.base_url:
+        if options.port_is_chosen or (not options.typed and await is_gateway(url_of(host, port))):
             return int(port)
-    elif not wish.port_is_chosen:
+    elif not options.port_is_chosen:
         port = 0  # Where other runs look, it would lead their keys to this run's base URL.
     try:
         return free_port(host, port)
@@ -91,27 +91,27 @@ async def _choose_port(wish: GatewayOptions) -> int:
 
 
 @asynccontextmanager
-async def _holding(port: int) -> AsyncIterator[Lease]:
+async def _port_lock(port: int) -> AsyncIterator[PortLock]:
     try:
-        lease = Lease(port)
-        await asyncio.to_thread(lease.hold)
+        lock = PortLock(port)
+        await asyncio.to_thread(lock.acquire_shared)
     except (OSError, sqlite3.Error) as error:
         raise LaunchError(f"cannot take the lock for port {port}: {error}") from None
-    with closing(lease):
-        yield lease
+    with closing(lock):
+        yield lock
 
 
 def _spawn(settings: dict[str, Any], log: Path) -> tuple["subprocess.Popen[bytes]", int]:
-    """In a session of its own, where the terminal's signals do not reach it."""
+    """Starts the daemon in a session of its own, beyond the terminal's signals."""
     try:
         log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if log.exists() and log.stat().st_size > _MAX_LOG_BYTES:
             log.replace(f"{log}.1")
         with log.open("ab") as output:
             log_start = output.tell()
-            keeper = subprocess.Popen(
+            daemon = subprocess.Popen(
                 # -P, because the user's project may have a `proxy` of its own.
-                [sys.executable, "-P", "-m", "proxy.cli.commands.keeper"],
+                [sys.executable, "-P", "-m", "proxy.cli.launch.daemon"],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -121,16 +121,16 @@ def _spawn(settings: dict[str, Any], log: Path) -> tuple["subprocess.Popen[bytes
     except OSError as error:
         problem = f"cannot write {log} ({error.strerror}). Fix: use another --data-dir"
         raise LaunchError(problem) from None
-    assert keeper.stdin
-    with keeper.stdin:
-        pickle.dump(settings, keeper.stdin)
-    return keeper, log_start
+    assert daemon.stdin
+    with daemon.stdin:
+        pickle.dump(settings, daemon.stdin)
+    return daemon, log_start
 
 
-async def _until_up(keeper: "subprocess.Popen[bytes]", url: str, log: Path, log_start: int) -> None:
+async def _until_up(daemon: "subprocess.Popen[bytes]", url: str, log: Path, log_start: int) -> None:
     deadline = time.monotonic() + _START_SECONDS
     while True:
-        has_ended = keeper.poll() is not None
+        has_ended = daemon.poll() is not None
         # It also ends when another run has just taken the port, and then that gateway will do.
         if await is_gateway(url):
             return
@@ -140,12 +140,12 @@ async def _until_up(keeper: "subprocess.Popen[bytes]", url: str, log: Path, log_
         await asyncio.sleep(_POLL_SECONDS)
 
 
-def _stop_if_unused(keeper: "subprocess.Popen[bytes]", lease: Lease) -> None:
-    """Otherwise it stops by itself, after the last run."""
-    if lease.take_alone():
-        keeper.terminate()
+def _stop_if_unused(daemon: "subprocess.Popen[bytes]", lock: PortLock) -> None:
+    """Stops the daemon unless another run needs it. It then stops after the last run."""
+    if lock.try_exclusive():
+        daemon.terminate()
         with suppress(subprocess.TimeoutExpired):
-            keeper.wait(_STOP_SECONDS)
+            daemon.wait(_STOP_SECONDS)
     else:
         with suppress(sqlite3.OperationalError):
-            lease.hold()  # The gateway may have been quicker to take it, and be stopping now.
+            lock.acquire_shared()  # The gateway may have been quicker to take it, and be stopping now.

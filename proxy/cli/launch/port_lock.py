@@ -1,4 +1,4 @@
-"""Who still needs the gateway on a port.
+"""The lock that tells whether any run still needs the gateway on a port.
 
 Each run holds a shared lock on a file, and the gateway stops once it can take that lock for
 itself. SQLite's locks serve, since they work on every platform and end with their process.
@@ -14,21 +14,21 @@ _WAIT_SECONDS = 60
 """Longer than a stopping gateway takes to finish its calls."""
 
 
-class Lease:
+class PortLock:
     def __init__(self, port: int) -> None:
         self._db = sqlite3.connect(
             _folder() / f"{port}.lock", timeout=0, isolation_level=None, check_same_thread=False
         )
 
-    def hold(self) -> None:
-        """Waits for a gateway that is stopping."""
+    def acquire_shared(self) -> None:
+        """Takes a shared lock, waiting first for any gateway that is stopping."""
         self._db.execute(f"PRAGMA busy_timeout = {_WAIT_SECONDS * 1000}")
         self._db.execute("BEGIN")
         self._db.execute("SELECT count(*) FROM sqlite_master").fetchall()
         self._db.execute("PRAGMA busy_timeout = 0")
 
-    def take_alone(self) -> bool:
-        """Gives up this hold, and keeps everyone out if nobody else has one."""
+    def try_exclusive(self) -> bool:
+        """Drops the shared lock, and takes an exclusive one if nobody else holds any."""
         self._db.rollback()
         try:
             self._db.execute("BEGIN EXCLUSIVE")
@@ -41,7 +41,7 @@ class Lease:
 
 
 def _folder() -> Path:
-    """One for each user, because runs with different data folders can share a gateway."""
+    """The lock folder: one per user, as runs with different data folders can share a gateway."""
     if sys.platform == "win32":
         folder = Path(tempfile.gettempdir(), "tokenthrift")
         folder.mkdir(exist_ok=True)

@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.1
 
 
 class ArchiveError(Exception):
-    """The message names the cause and the fix."""
+    """A conversation cannot be found. The message names the cause and the fix."""
 
 
 class Found(NamedTuple):
@@ -33,7 +33,7 @@ class Found(NamedTuple):
 
 
 class Archive:
-    """Opening it deletes what has expired. Raises `ArchiveError` if nothing is left."""
+    """A data folder's unexpired captures. Raises `ArchiveError` if there are none."""
 
     def __init__(self, data_dir: Path) -> None:
         self.folder = data_dir / FOLDER
@@ -58,11 +58,11 @@ class Archive:
                     if isinstance(entry, Captured) and entry.call.conversation:
                         yield entry
 
-    def find(self, name: str, books: SqlBooks) -> Found:
-        """`name` is a conversation's ID, a call's or a session, or the start of just one."""
+    def find(self, name: str, ledger: SqlBooks) -> Found:
+        """Finds a conversation by its ID, a call's ID or a session, or by a unique prefix."""
         deadline = time.time() + _WRITING_SECONDS
         while True:
-            found = self._find(name, books)
+            found = self._find(name, ledger)
             if not _is_being_written(found) or time.time() > deadline:
                 break
             time.sleep(_POLL_SECONDS)
@@ -80,9 +80,9 @@ class Archive:
             " in x-tokenthrift-conversation, and `tokenthrift recall` finds one by its words"
         )
 
-    def _find(self, name: str, books: SqlBooks) -> Found:
+    def _find(self, name: str, ledger: SqlBooks) -> Found:
         lowered = name.lower()
-        booked = {record.conversation for record in books.find_calls(lowered, _MATCHES_SHOWN)}
+        booked = {record.conversation for record in ledger.find_calls(lowered, _MATCHES_SHOWN)}
         matches: dict[str, list[Captured]] = {conversation: [] for conversation in booked}
         for each in self.requests():
             call = each.call
@@ -96,7 +96,7 @@ class Archive:
         name = name if name in matches else next(iter(matches), lowered)
         requests = sorted(matches.get(name, []), key=lambda each: each.call.at)
         conversations = dict.fromkeys(each.call.conversation for each in requests) or [name]
-        records = [record for each in conversations for record in books.conversation(each)]
+        records = [record for each in conversations for record in ledger.conversation(each)]
         return Found(name, requests, sorted(records, key=lambda record: record.at))
 
     def _first_file_appears(self) -> bool:

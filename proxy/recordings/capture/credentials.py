@@ -19,7 +19,7 @@ _MCP_TOKEN = re.compile(rb'("authorization_token"\s*:\s*")((?:[^"\\]|\\.)*+)')
 
 
 class Blanker:
-    """An agent that prints its environment puts its own key into the prompt."""
+    """Removes a request's credentials from text, as when an agent prints its environment."""
 
     def __init__(self, headers: Headers, body: bytes) -> None:
         values = [value for name, value in headers.items() if _is_secret(name)]
@@ -37,7 +37,7 @@ class Blanker:
 
 
 def kept_headers(headers: Headers, rules: Rules | None, blank: Blanker) -> dict[str, str]:
-    """Those that the gateway reads, or that a rule does."""
+    """The headers to capture: those that the gateway or a rule reads, except secret ones."""
     conditions = [rules.trim.when, *(rule.when for rule in rules.rules)] if rules else []
     named = {name.lower() for when in conditions for name in when.header}
     return {
@@ -48,7 +48,7 @@ def kept_headers(headers: Headers, rules: Rules | None, blank: Blanker) -> dict[
 
 
 def rules_json(rules: Rules) -> bytes:
-    """A rule may match on a credential. Providers only say where theirs are kept."""
+    """The rules as JSON, without any credential that a header condition matches on."""
     settings = msgspec.to_builtins(rules)
     for when in (settings["trim"]["when"], *(rule["when"] for rule in settings["rules"])):
         when["header"] = {n: [BLANK] if _is_secret(n) else v for n, v in when["header"].items()}

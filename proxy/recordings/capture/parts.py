@@ -17,7 +17,7 @@ _SHORTEST_SHARED = 80
 
 
 class Packer:
-    """Long strings are parts of their own, so a block whose marker moves is not stored again."""
+    """Writes each distinct part once. Long strings are parts, so moving a marker adds little."""
 
     def __init__(self, write: Callable[[bytes], object]) -> None:
         self._write = write
@@ -30,7 +30,7 @@ class Packer:
         self._write(msgspec.json.encode(entry) + b"\n")
 
     def body(self, body: bytes) -> Body:
-        """Raises `ValueError` for what is not a Messages request."""
+        """Stores a Messages request as parts. Raises `ValueError` for any other body."""
         data, fields = readable(body)
         spans = elements(data, fields["messages"]) if "messages" in fields else []
         if not spans:
@@ -64,7 +64,7 @@ class Packer:
 
 
 class Parts:
-    """One file's. Raises `ValueError` where the file is damaged."""
+    """The parts read from one file. Raises `ValueError` where the file is damaged."""
 
     def __init__(self) -> None:
         self._pieces: dict[int, list[bytes]] = {}

@@ -11,7 +11,7 @@ _MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 
 
 def whole_reply(reply: bytes, streamed: bool) -> bytes | None:
-    """As far as it arrived. A stream's first `usage` is kept too, as `opening_usage`."""
+    """The message, as far as it arrived, with a stream's first `usage` as `opening_usage`."""
     if not streamed:
         with suppress(ValueError):
             if isinstance(json.loads(reply.decode()), dict):

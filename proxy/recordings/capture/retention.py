@@ -1,4 +1,4 @@
-"""The capture folder's files, each named by its UTC day and opening with its retention period."""
+"""Expiring capture files, each named by its UTC day and opening with its retention period."""
 
 import asyncio
 import logging
@@ -20,12 +20,12 @@ _NAME = re.compile(r"(\d{4}-\d\d-\d\d)-[\w-]+\.jsonl?")
 _LONGEST_FIRST_LINE = 2**20
 
 
-class Kept(NamedTuple):
+class CaptureFile(NamedTuple):
     path: Path
     days: int
 
 
-class _Opening(msgspec.Struct):
+class _FirstLine(msgspec.Struct):
     days: int
 
 
@@ -33,7 +33,7 @@ def day_of(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).date().isoformat()
 
 
-def sweep(folder: Path, now: float, at_most_days: int = MAX_DAYS) -> list[Kept]:
+def sweep(folder: Path, now: float, at_most_days: int = MAX_DAYS) -> list[CaptureFile]:
     """Deletes the files that have expired, and returns the others, oldest day first."""
     kept = []
     for path in sorted(folder.glob("*.json*")):
@@ -41,7 +41,7 @@ def sweep(folder: Path, now: float, at_most_days: int = MAX_DAYS) -> list[Kept]:
             continue
         days = min(_days(path), at_most_days)
         if now < day_ended + days * DAY:
-            kept.append(Kept(path, days))
+            kept.append(CaptureFile(path, days))
             continue
         try:
             path.unlink(missing_ok=True)
@@ -66,10 +66,10 @@ def _end_of_day(path: Path) -> float | None:
 
 
 def _days(path: Path) -> int:
-    """A file that does not say is left to the gateway's own setting."""
+    """A file's retention period, or the longest possible if it states none."""
     try:
         with path.open("rb") as file:
-            days = msgspec.json.decode(file.readline(_LONGEST_FIRST_LINE), type=_Opening).days
+            days = msgspec.json.decode(file.readline(_LONGEST_FIRST_LINE), type=_FirstLine).days
     except (OSError, ValueError, RecursionError):
         return MAX_DAYS
     return days if days > 0 else MAX_DAYS

@@ -1,4 +1,4 @@
-"""Drawing a handoff from a conversation, with no model."""
+"""Extracting a handoff from a conversation, with no model."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -60,12 +60,12 @@ class _Reader:
     def __init__(self, handoff: Handoff) -> None:
         self._handoff = handoff
         self._tasks = Tasks()
-        self._files = steps.Files()
+        self._files = steps.FileActivity()
         self._failures = steps.Failures()
         self._changes: list[str] = []
         self._requests: list[str] = []
         self._summary = self._last_words = ""
-        self._has_untold_edits = False
+        self._has_unlisted_edits = False
 
     def take_user(self, text: str) -> None:
         if found := from_markdown(text):
@@ -107,13 +107,13 @@ class _Reader:
             decisions.append(line(f"The user approved this plan: {plan}", 2 * _LONGEST_ITEM))
             self._tasks.read_check_list(plan)
         elif self._tasks.take(step):
-            self._has_untold_edits = False
+            self._has_unlisted_edits = False
         else:
             self._failures.worked(step)
-            self._has_untold_edits |= self._files.take(step)
+            self._has_unlisted_edits |= self._files.take(step)
             if changes := steps.changes_made(step):
                 self._changes += changes
-                self._has_untold_edits = False
+                self._has_unlisted_edits = False
         self._last_words = ""
 
     def finish(self, events: Sequence[Event]) -> Handoff:
@@ -129,7 +129,7 @@ class _Reader:
         handoff.pending = self._tasks.pending
         handoff.done = _latest([*self._tasks.done, *self._changes])
         handoff.decisions = _latest(handoff.decisions)
-        handoff.failed = _latest([*handoff.failed, *self._failures.told])
+        handoff.failed = _latest([*handoff.failed, *self._failures.summaries])
         files: dict[str, str] = {}
         for file in (*self._files.hottest, *handoff.files):
             files.setdefault(file.rpartition(" (")[0] or file, file)
@@ -138,13 +138,13 @@ class _Reader:
         return handoff
 
     def _end_turn(self) -> None:
-        """Edits that no task or commit accounts for are told in the agent's closing words."""
-        if self._has_untold_edits and (words := line(_PADDING.sub("", self._last_words), 160)):
+        """Lists edits that no task or commit accounts for, in the agent's closing words."""
+        if self._has_unlisted_edits and (words := line(_PADDING.sub("", self._last_words), 160)):
             self._changes.append(words)
-        self._has_untold_edits, self._last_words = False, ""
+        self._has_unlisted_edits, self._last_words = False, ""
 
     def _resume(self, earlier: Handoff, preamble: str) -> str:
-        """A conversation that began from a handoff carries it on, rather than quoting it."""
+        """Carries on the handoff that a conversation began from, rather than quoting it."""
         handoff = self._handoff
         handoff.goal = handoff.goal or earlier.goal
         self._requests += filter(None, [*earlier.instructions, earlier.latest_request])
@@ -160,7 +160,7 @@ class _Reader:
 
 
 def _latest(items: Iterable[str]) -> list[str]:
-    """Each once, where it last came."""
+    """The items without repeats, each in the place where it last came."""
     return list(dict.fromkeys(reversed(list(items))))[::-1]
 
 

@@ -20,6 +20,8 @@ class Said:
 
 @dataclass(slots=True)
 class Step:
+    """One tool call, and its result."""
+
     tool: str
     input: dict[str, Any]
     result: str | None = None
@@ -36,13 +38,13 @@ Event = Said | Step
 
 
 def main_line(requests: list[Captured]) -> list[Captured]:
-    """Of a session, the main agent's requests."""
+    """The main agent's requests, or all of them if there are none."""
     main = [each for each in requests if each.call.role == "main"]
     return main or requests
 
 
 def events_of(requests: list[Captured]) -> list[Event]:
-    """Each conversation's final history, so what a rewind undid is left out."""
+    """The events of each conversation's final history, without what a rewind undid."""
     conversations: dict[str, list[Captured]] = {}
     for each in requests:
         conversations.setdefault(each.call.conversation, []).append(each)
@@ -50,7 +52,7 @@ def events_of(requests: list[Captured]) -> list[Event]:
 
 
 def events_in(messages: Iterable[Any]) -> list[Event]:
-    """A call that a fork or a compaction has repeated counts once."""
+    """The events in these messages. A call that a fork or compaction repeats counts once."""
     events: list[Event] = []
     steps: dict[tuple[str, str], Step] = {}
     open_steps: dict[str, Step] = {}
@@ -74,7 +76,7 @@ def events_in(messages: Iterable[Any]) -> list[Event]:
 
 
 def _add_text(events: list[Event], said: Said) -> None:
-    """Some agents write their calls as markup, and get the result as the next user message."""
+    """Adds text, or the tool call or result in it, for agents that write calls as markup."""
     last = events[-1] if events else None
     if said.role == "user" and isinstance(last, Step) and last.is_markup and last.result is None:
         last.result = said.text.removeprefix("OBSERVATION:")
@@ -96,13 +98,13 @@ def blocks_of(holder: Any) -> list[dict[str, Any]]:
 
 
 def text_of(block: dict[str, Any]) -> str:
-    """Of a text block or a tool result."""
+    """The text of a text block or a tool result."""
     texts = (each.get("text") for each in (block, *blocks_of(block)))
     return "\n".join(text for text in texts if isinstance(text, str))
 
 
 def _messages(requests: list[Captured]) -> Iterator[Any]:
-    """A server-held thread sends only what is new, so its history is put together again."""
+    """A conversation's whole history, rebuilt if a server-held thread sent it in pieces."""
     *earlier, last = requests
     chain = [last, *(each for each in reversed(earlier) if each.call.status == 200)]
     start = next((n for n, each in enumerate(chain) if not _continues_thread(each)), len(chain))

@@ -23,7 +23,7 @@ _TEXTS = ("goal", "latest_request", "stopped_at")
 _MOST_URGENT_FIRST = ("pending", "files")
 _MOST_ITEMS = {"files": 12, "failed": 8, "decisions": 12, "instructions": 20}
 _MOST_OF_ANY = 60
-_WORTH = {
+_WEIGHTS = {
     "pending": 4.0,
     "latest_request": 2.0,
     "goal": 2.0,
@@ -73,7 +73,7 @@ def from_markdown(text: str) -> tuple[Handoff, str] | None:
 
 
 def fitted(whole: Handoff, max_characters: int) -> Handoff:
-    """Shortens whichever section is longest for its worth, until the Markdown fits."""
+    """Shortens whichever section is longest for its weight, until the Markdown fits."""
     room = {name: len(getattr(whole, name)) for name in _HEADINGS}
     for name in room.keys() - _TEXTS:
         room[name] = min(room[name], _MOST_ITEMS.get(name, _MOST_OF_ANY))
@@ -81,7 +81,7 @@ def fitted(whole: Handoff, max_characters: int) -> Handoff:
         cut = replace(whole, **{n: _cut(n, getattr(whole, n), size) for n, size in room.items()})
         if len(to_markdown(cut)) <= max_characters or not any(room.values()):
             return cut
-        sizes = {n: len(str(getattr(cut, n))) / _WORTH.get(n, 1) for n in room if room[n]}
+        sizes = {n: len(str(getattr(cut, n))) / _WEIGHTS.get(n, 1) for n in room if room[n]}
         longest = max(sizes, key=sizes.__getitem__)
         room[longest] = room[longest] * 9 // 10
 

@@ -19,7 +19,7 @@ from proxy.recordings.capture.parts import Parts
 from proxy.recordings.handoff.history import blocks_of, text_of
 from proxy.recordings.handoff.markdown import to_markdown
 from proxy.recordings.handoff.state import line
-from proxy.recordings.handoff.store import shelved
+from proxy.recordings.handoff.store import stored_handoffs
 from routing_rules.classifier.typed import typed_text
 
 _WEIGHTS = {"handoff": 4.0, "user": 3.0, "assistant": 2.0, "tool call": 1.0, "tool result": 0.5}
@@ -50,7 +50,7 @@ class _Passage(NamedTuple):
 
 
 def search(archive: Archive, query: str) -> list[Match]:
-    """The best first, and among equals the latest."""
+    """The conversations that match, best first, and among equals the latest first."""
     words = _folded(query).split()
     if not words:
         return []
@@ -72,7 +72,7 @@ def search(archive: Archive, query: str) -> list[Match]:
 
 
 def _passages(archive: Archive, matches: dict[str, Match]) -> Iterator[_Passage]:
-    """Adds each conversation that it meets to `matches`."""
+    """Yields every searchable text, and adds each conversation that it meets to `matches`."""
     seen: dict[str, set[int]] = {}
     file: Parts | None = None
     for call, parts in archive.requests():
@@ -89,7 +89,7 @@ def _passages(archive: Archive, matches: dict[str, Match]) -> Iterator[_Passage]
                 known.add(number)
                 for source, text in _texts(loads_or_none(parts.text(number))):
                     yield _Passage(call.conversation, source, text)
-    for handoff in shelved(archive):
+    for handoff in stored_handoffs(archive):
         matches.setdefault(handoff.conversation, Match(handoff.conversation, handoff.at))
         sections = to_markdown(handoff).split("\n## ")[1:]
         text = "\n".join(section.partition("\n")[2] for section in sections)
@@ -111,7 +111,7 @@ def _texts(message: Any) -> Iterator[tuple[str, str]]:
 
 
 def _folded(text: str) -> str:
-    """Without case, Latin accents or differences of width."""
+    """The text without case, Latin accents or differences of width."""
     if text.isascii():
         return text.lower()
     plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text.casefold()))

@@ -1,4 +1,4 @@
-"""Having a cheap model improve a handoff. Whatever goes wrong, the plain one stands."""
+"""Having a cheap model improve a handoff. On any failure, the unrefined one is used."""
 
 import asyncio
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ class Refined(NamedTuple):
     report: str
 
 
-class _Answer(msgspec.Struct):
+class _Refinement(msgspec.Struct):
     goal: str
     pending: list[str]
     done: list[str]
@@ -72,7 +72,7 @@ async def refine(
     cost = _cost(message, model, ruleset.catalogue)
     text = clipped("".join(map(text_of, blocks_of(message))), len(reply))
     try:
-        answer = msgspec.json.decode(text[text.find("{") : text.rfind("}") + 1], type=_Answer)
+        answer = msgspec.json.decode(text[text.find("{") : text.rfind("}") + 1], type=_Refinement)
     except (ValueError, RecursionError) as error:
         return kept(f"the answer is not the JSON that was asked for ({error})", cost)
     if not answer.goal.strip():

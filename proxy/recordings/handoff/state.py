@@ -11,7 +11,7 @@ _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud
 
 
 class Handoff(Struct, kw_only=True):
-    """Lists run from the oldest to the newest, but `pending` and `files` by urgency."""
+    """The state of a conversation's work. `pending` and `files` go by urgency, others by age."""
 
     version: int = VERSION
     conversation: str
@@ -31,7 +31,7 @@ class Handoff(Struct, kw_only=True):
 
 
 def clipped(text: str, limit: int) -> str:
-    """Without control characters, and without its middle if it is too long."""
+    """The text without control characters, and without its middle if it is too long."""
     text = re.sub(r"\n\s*\n", "\n\n", _UNSAFE.sub("", _TERMINAL_CODES.sub("", text))).strip()
     if len(text) <= limit:
         return text
@@ -40,6 +40,6 @@ def clipped(text: str, limit: int) -> str:
 
 
 def line(text: str, limit: int) -> str:
-    """On one line, and without its end if it is too long."""
+    """The text on one line, and without its end if it is too long."""
     text = " ".join(clipped(text[: 8 * limit], 8 * limit).split())
     return text if len(text) <= limit else text[: limit - 3].rstrip() + "..."

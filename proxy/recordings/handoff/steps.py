@@ -26,7 +26,7 @@ _NOISE = re.compile(
     r"has not been read yet|modified since read|Sibling tool call|Cancelled: parallel"
     r"|exceeds maximum allowed"
 )
-_TELLING = re.compile(
+_ERROR_LINE = re.compile(
     r"error|fail|fatal|panic|exception|denied|not found|no such|cannot|undefined|\w:\d+:", re.I
 )
 _PLACE = re.compile(r"\w:\d+|FAIL: |FAILED ")
@@ -40,10 +40,10 @@ _CHECK = re.compile(
     r"(?=\s|$)((?:'[^']*'|[^|;&>'])*)"
 )
 _SEARCH = re.compile(r"(?:grep|rg|git grep|which) ")
-_SILENCE = "no output"
-_SLIP_FORGOTTEN_AFTER = 30
+_NO_OUTPUT = "no output"
+_ONE_OFF_FORGOTTEN_AFTER = 30
 """Calls that worked. A test or a build that failed is no slip."""
-_FADE = 0.99
+_DECAY = 0.99
 """Per use of any file, so that those of the work in hand come first."""
 
 
@@ -73,7 +73,7 @@ def changes_made(step: Step) -> list[str]:
     return [line(f"Committed {name[:8]}: {subject}", 160) for name, subject in commits]
 
 
-class Files:
+class FileActivity:
     def __init__(self) -> None:
         self._uses: dict[str, Counter[str]] = {}
         self._heat: dict[str, float] = {}
@@ -87,7 +87,7 @@ class Files:
         return [described(path) for path in sorted(self._heat, key=lambda p: -self._heat[p])]
 
     def take(self, step: Step) -> bool:
-        """Whether it edited a file."""
+        """Counts a call's reads and edits, and returns whether it edited a file."""
         tool, path = step.tool.lower(), step.argument(*_PATH_KEYS)
         edited = []
         if path and _EDITS.search(tool) and step.input.get("command") != "view":
@@ -103,7 +103,7 @@ class Files:
     def _use(self, path: str, how: str) -> None:
         path = line(path, 300)
         self._uses.setdefault(path, Counter())[how] += 1
-        self._heat = {each: heat * _FADE for each, heat in self._heat.items()}
+        self._heat = {each: heat * _DECAY for each, heat in self._heat.items()}
         self._heat[path] = self._heat.get(path, 0) + (2 if how == "edited" else 1)
 
 
@@ -116,7 +116,7 @@ class _Check(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Failure:
+class _FailedCall:
     error: str
     times: int
     checks: list[_Check]
@@ -126,33 +126,33 @@ class _Failure:
 
 class Failures:
     def __init__(self) -> None:
-        self._by_call: dict[str, _Failure] = {}
+        self._by_call: dict[str, _FailedCall] = {}
 
     @property
-    def told(self) -> list[str]:
-        """One that the same call got past is worth telling only if it took several tries."""
-        told = []
+    def summaries(self) -> list[str]:
+        """A line for each failure, except those that were fixed within two tries."""
+        summaries = []
         for call, failure in sorted(self._by_call.items(), key=lambda each: not each[1].is_over):
             times = f" ({failure.times} times)" if failure.times > 1 else ""
-            is_slip = failure.times == 1 and not failure.checks
-            if is_slip and failure.calls_since > _SLIP_FORGOTTEN_AFTER:
+            is_one_off = failure.times == 1 and not failure.checks
+            if is_one_off and failure.calls_since > _ONE_OFF_FORGOTTEN_AFTER:
                 continue
             if not failure.is_over:
-                told.append(f"{call} failed{times}: {failure.error}")
+                summaries.append(f"{call} failed{times}: {failure.error}")
             elif failure.times > 2:
-                told.append(f"{call} works now, after failing{times}: {failure.error}")
-        return told
+                summaries.append(f"{call} works now, after failing{times}: {failure.error}")
+        return summaries
 
     def failed(self, step: Step) -> None:
         error = _gist(step.result or "")
-        found_nothing = error == _SILENCE and _SEARCH.match(_command(step))
+        found_nothing = error == _NO_OUTPUT and _SEARCH.match(_command(step))
         if not (found_nothing or _NOISE.search(error)):
             earlier = self._by_call.pop(call := describe(step), None)
             times = earlier.times + 1 if earlier else 1
-            self._by_call[call] = _Failure(error, times, _checks(step))
+            self._by_call[call] = _FailedCall(error, times, _checks(step))
 
     def worked(self, step: Step) -> None:
-        """A test or a build is also over once it has passed on the same targets, or on more."""
+        """Marks as fixed the same call, and any test or build that this one covers."""
         if step.result is None:
             return
         call, passed = describe(step), _checks(step)
@@ -181,6 +181,6 @@ def _gist(error: str) -> str:
     lines = [each.strip() for each in _WRAPPING.sub("", error).splitlines() if each.strip()]
     if any(each.startswith("Traceback (") for each in lines):
         return line(lines[-1], 200)
-    telling = [each for each in lines if _TELLING.search(each[:300])]
-    telling.sort(key=lambda each: not _PLACE.search(each[:300]))
-    return line(" | ".join(telling[:2] or lines[-2:]), 200) or _SILENCE
+    error_lines = [each for each in lines if _ERROR_LINE.search(each[:300])]
+    error_lines.sort(key=lambda each: not _PLACE.search(each[:300]))
+    return line(" | ".join(error_lines[:2] or lines[-2:]), 200) or _NO_OUTPUT

@@ -44,7 +44,7 @@ class Tasks:
             self.note(task, "pending" if mark == " " else "completed")
 
     def take(self, step: Step) -> bool:
-        """Whether this was a call of a task tool."""
+        """Applies a call of a task tool, and returns False for any other call."""
         tool = step.tool.lower().replace("_", "")
         if tool in ("todowrite", "updateplan", "writetodos"):
             self._replace(step.input.get("todos") or step.input.get("plan"))
@@ -57,7 +57,7 @@ class Tasks:
         return True
 
     def _replace(self, items: Any) -> None:
-        """The list is sent whole each time. What was finished stays, though the list moves on."""
+        """Takes a whole new list, keeping the tasks that were already finished."""
         if not isinstance(items, list):
             return
         self._statuses = dict.fromkeys(self.done, "completed")

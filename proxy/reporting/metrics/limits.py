@@ -1,4 +1,4 @@
-"""Budgets, rate limits, gates and refusals at the door, as Prometheus series."""
+"""Budgets, rate limits, gates and access denials as Prometheus series."""
 
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple, get_args
@@ -10,15 +10,15 @@ from routing_rules.budgets import Budget
 
 Denial = Literal["host", "origin", "key", "admin_token", "resource"]
 
-DEAREST_SUBJECTS = 10
+TOP_SUBJECTS = 10
 MAX_SUBJECTS = 100
 
 
-class Standing(NamedTuple):
+class BudgetSpend(NamedTuple):
     name: str
     budget: Budget
     spent: Mapping[str, float]
-    """By subject, dearest first."""
+    """By subject, costliest first."""
 
 
 class LimitMetrics:
@@ -50,13 +50,13 @@ class LimitMetrics:
     def denied(self, reason: Denial) -> None:
         self._denials.add(1, reason)
 
-    def show(self, standings: Iterable[Standing], paused: Mapping[str, int]) -> None:
+    def show(self, spends: Iterable[BudgetSpend], paused: Mapping[str, int]) -> None:
         for gauge in (self._spent, self._thresholds, self._paused):
             gauge.clear()
-        for name, budget, spent in standings:
+        for name, budget, spent in spends:
             for action, usd in budget.thresholds.items():
                 self._thresholds.labels(name, action).set(usd)
-            # Cheapest first, so that of the subjects that share a label, the dearest stands.
+            # Cheapest first, so that of the subjects that share a label, the costliest stands.
             for subject, usd in reversed(list(spent.items())):
                 label = "dearest" if budget.per == "conversation" else self._subjects[subject]
                 self._spent.labels(name, label).set(usd)

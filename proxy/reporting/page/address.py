@@ -1,4 +1,4 @@
-"""What a URL asks to see. Every state of the page has one, so every state can be linked to."""
+"""The page's query parameters. Every state of the page has a URL, so it can be linked to."""
 
 import re
 from collections.abc import Mapping
@@ -40,7 +40,7 @@ class Address:
 
     @classmethod
     def parse(cls, query: Mapping[str, str]) -> Self:
-        """Raises ValueError with the cause."""
+        """Reads a URL's query. Raises ValueError with the cause."""
 
         def text(name: str) -> str:
             if len(value := query.get(name, "").strip()) > _MAX_LENGTH:
@@ -68,7 +68,7 @@ class Address:
         )
 
     def period(self, now: float) -> Period:
-        """As `report` reads `--since` and `--until`. Raises ValueError with the cause."""
+        """The period, as `report` reads `--since` and `--until`. Raises ValueError."""
         return Period.parse(None if self.since == ALL_TIME else self.since, self.until or None, now)
 
     @property
@@ -80,7 +80,7 @@ class Address:
         return "in this period" if self.is_custom else PERIODS[self.since][1]
 
     def link(self, **changes: Any) -> str:
-        """Relative, so that it holds behind a reverse proxy's prefix."""
+        """This address with changes, as a relative URL that works behind a path prefix."""
         target, usual = replace(self, **changes), asdict(Address())
         fields = {
             name: value

@@ -1,4 +1,4 @@
-"""What the front page shows, read from the books."""
+"""The figures of the overview page and the context page, read from the ledger."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _GROUPS_WEIGHED = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class TopRows:
     rows: dict[str, Totals]
     rest: Totals
     """Whatever the rows leave out, so that a table adds up to the totals."""
@@ -41,53 +41,53 @@ class Overview:
     period: Period
     notional: bool
     totals: Totals
-    apart: Totals
+    other_billing: Totals
     """The other kind of billing, which is in none of the other figures."""
     chart: SpendChart
     levers: dict[str, tuple[float, float]]
     advice: list[Advice]
-    models: Table
-    breakdown: Table
-    conversations: Table
-    openings: dict[str, CallRecord | None]
+    models: TopRows
+    breakdown: TopRows
+    conversations: TopRows
+    first_calls: dict[str, CallRecord | None]
     """The first call of each conversation shown, which says whose it is."""
     context: ContextReport
     holdout: Comparison | None
 
     @classmethod
-    def read(cls, books: SqlBooks, address: Address, period: Period) -> Self:
-        billed, subscribed = (books.totals(Selection(period, kind)) for kind in (False, True))
+    def read(cls, ledger: SqlBooks, address: Address, period: Period) -> Self:
+        billed, subscribed = (ledger.totals(Selection(period, kind)) for kind in (False, True))
         notional = address.billing == "subscription" or bool(
             not address.billing and subscribed.calls and not billed.calls
         )
-        totals, apart = (subscribed, billed) if notional else (billed, subscribed)
+        totals, other_billing = (subscribed, billed) if notional else (billed, subscribed)
         selection = Selection(period, notional)
-        times = books.groups(selection, "day")
+        times = ledger.groups(selection, "day")
         if hourly := fits_in_hours(times):
-            times = books.groups(selection, "hour")
+            times = ledger.groups(selection, "hour")
         evidence = Evidence(
             when=address.when,
             totals=totals,
-            misses=books.misses(selection),
-            would_save=books.would_save(selection),
-            models=books.groups(selection, "model", _GROUPS_WEIGHED),
-            rules=books.groups(selection, "rule", _GROUPS_WEIGHED),
+            misses=ledger.misses(selection),
+            would_save=ledger.would_save(selection),
+            models=ledger.groups(selection, "model", _GROUPS_WEIGHED),
+            rules=ledger.groups(selection, "rule", _GROUPS_WEIGHED),
         )
-        dearest = books.groups(selection, "conversation", _ROWS)
+        costliest = ledger.groups(selection, "conversation", _ROWS)
         return cls(
             period=period,
             notional=notional,
             totals=totals,
-            apart=apart,
+            other_billing=other_billing,
             chart=SpendChart.of(times, hourly),
             levers=lever_bars(totals),
             advice=advise(evidence),
-            models=Table.of(evidence.models, totals),
-            breakdown=Table.of(books.groups(selection, address.by, _ROWS), totals),
-            conversations=Table.of(dearest, totals),
-            openings={name: books.first_call(name) for name in dearest},
-            context=ContextReport.read(books.context, selection),
-            holdout=read_holdout(books.context, selection),
+            models=TopRows.of(evidence.models, totals),
+            breakdown=TopRows.of(ledger.groups(selection, address.by, _ROWS), totals),
+            conversations=TopRows.of(costliest, totals),
+            first_calls={name: ledger.first_call(name) for name in costliest},
+            context=ContextReport.read(ledger.context, selection),
+            holdout=read_holdout(ledger.context, selection),
         )
 
 
@@ -97,18 +97,18 @@ class ContextPage:
     context: ContextReport
     projects: list[str]
     map: ProjectMap | None
-    """Of the project asked for, or else the dearest. None if it had no calls."""
+    """Of the project asked for, or else the costliest. None if it had no calls."""
 
     @classmethod
-    def read(cls, books: SqlBooks, address: Address, period: Period) -> Self:
+    def read(cls, ledger: SqlBooks, address: Address, period: Period) -> Self:
         selection = Selection(period, address.billing == "subscription")
-        context = ContextReport.read(books.context, selection)
+        context = ContextReport.read(ledger.context, selection)
         if not context.requests and not address.billing:
-            apart = ContextReport.read(books.context, Selection(period, subscription=True))
-            if apart.requests:
-                selection, context = Selection(period, subscription=True), apart
-        projects = books.context.projects(selection, MAX_PROJECTS)
+            other_billing = ContextReport.read(ledger.context, Selection(period, subscription=True))
+            if other_billing.requests:
+                selection, context = Selection(period, subscription=True), other_billing
+        projects = ledger.context.projects(selection, MAX_PROJECTS)
         project = address.project or next(iter(projects), "")
-        entries = books.context.entries(selection, project, MAX_FILES)
-        shown = ProjectMap.of(project, entries, books.context.toolset) if entries else None
+        entries = ledger.context.entries(selection, project, MAX_FILES)
+        shown = ProjectMap.of(project, entries, ledger.context.toolset) if entries else None
         return cls(selection.subscription, context, projects, shown)

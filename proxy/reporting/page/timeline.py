@@ -1,4 +1,4 @@
-"""One conversation, call by call."""
+"""The figures of a conversation's page, call by call."""
 
 import math
 from collections.abc import Sequence
@@ -16,14 +16,14 @@ _MIN_SLOTS = 12
 _NOTABLE_PAUSE_SECONDS = 240
 
 
-class Step(NamedTuple):
+class TimelineRow(NamedTuple):
     number: int
     call: CallRecord
     pause: str
     """How long nothing was sent before it, if that is worth saying."""
 
 
-class Run(NamedTuple):
+class ModelSpan(NamedTuple):
     """Neighbouring calls on one model."""
 
     first: int
@@ -41,22 +41,22 @@ class Timeline:
     peak_context: int
     page: int
     pages: int
-    steps: list[Step]
-    runs: list[Run]
+    rows: list[TimelineRow]
+    runs: list[ModelSpan]
     slots: int
     axis: Axis
 
     @classmethod
     def of(cls, calls: Sequence[CallRecord], page: int) -> Self:
-        """A page past the end shows the last."""
+        """One page of the calls. A page past the end shows the last."""
         pages = math.ceil(len(calls) / CALLS_A_PAGE)
         page = min(page, pages)
         start = (page - 1) * CALLS_A_PAGE
-        steps = [
-            Step(index + 1, call, _pause(calls[index - 1], call) if index else "")
+        rows = [
+            TimelineRow(index + 1, call, _pause(calls[index - 1], call) if index else "")
             for index, call in enumerate(calls[start : start + CALLS_A_PAGE], start)
         ]
-        highest = max(10, *(step.call.usage.prompt for step in steps))
+        highest = max(10, *(row.call.usage.prompt for row in rows))
         return cls(
             first=calls[0],
             last=calls[-1],
@@ -67,17 +67,17 @@ class Timeline:
             peak_context=max(call.usage.prompt for call in calls),
             page=page,
             pages=pages,
-            steps=steps,
-            runs=_runs(steps),
-            slots=max(len(steps), _MIN_SLOTS),
+            rows=rows,
+            runs=_runs(rows),
+            slots=max(len(rows), _MIN_SLOTS),
             axis=Axis.up_to(highest, lambda tokens, _: short_count(tokens)),
         )
 
 
-def _runs(steps: Sequence[Step]) -> list[Run]:
+def _runs(rows: Sequence[TimelineRow]) -> list[ModelSpan]:
     runs, first = [], 0
-    for (model, tier), group in groupby(steps, lambda step: (step.call.model, step.call.tier)):
-        runs.append(Run(first, len(list(group)), model, tier))
+    for (model, tier), group in groupby(rows, lambda row: (row.call.model, row.call.tier)):
+        runs.append(ModelSpan(first, len(list(group)), model, tier))
         first += runs[-1].calls
     return runs
 

@@ -1,4 +1,4 @@
-"""From a query to the HTML that answers it. It blocks, so it runs off the event loop."""
+"""Rendering the page for a query. It blocks, so it runs off the event loop."""
 
 import shlex
 from collections.abc import Mapping
@@ -27,35 +27,35 @@ from routing_rules.errors import printable, quote
 def answer(
     data_dir: Path, query: Mapping[str, str], origin: str, now: float, database_url: str = ""
 ) -> tuple[int, str]:
-    """The status and the page."""
+    """The HTTP status and the HTML for a query."""
     try:
         address = Address.parse(query)
         period = address.period(now)
     except ValueError as error:
         return _problem(400, "This address cannot be read", str(error))
     try:
-        with open_books(data_dir, database_url) as books:
+        with open_books(data_dir, database_url) as ledger:
             if address.conversation:
-                return _conversation(books, address)
+                return _conversation(ledger, address)
             if address.view:
-                view = ContextPage.read(books, address, period)
+                view = ContextPage.read(ledger, address, period)
                 return 200, _render("context.html", address=address, view=view)
-            return _overview(books, address, period, origin)
+            return _overview(ledger, address, period, origin)
     except StorageError as error:
         return _problem(503, "The ledger cannot be read", str(error))
 
 
-def _overview(books: SqlBooks, address: Address, period: Period, origin: str) -> tuple[int, str]:
-    overview = Overview.read(books, address, period)
+def _overview(ledger: SqlBooks, address: Address, period: Period, origin: str) -> tuple[int, str]:
+    overview = Overview.read(ledger, address, period)
     if overview.totals.calls or any(
-        books.totals(Selection(subscription=subscription)).calls for subscription in (False, True)
+        ledger.totals(Selection(subscription=subscription)).calls for subscription in (False, True)
     ):
         return 200, _render("overview.html", address=address, view=overview)
     return 200, _render("welcome.html", origin=origin)
 
 
-def _conversation(books: SqlBooks, address: Address) -> tuple[int, str]:
-    if calls := books.conversation(address.conversation):
+def _conversation(ledger: SqlBooks, address: Address) -> tuple[int, str]:
+    if calls := ledger.conversation(address.conversation):
         view = Timeline.of(calls, address.page)
         return 200, _render("conversation.html", address=address, view=view)
     cause = f"the ledger has no calls under {quote(address.conversation)}"
@@ -71,7 +71,7 @@ def _render(template: str, **values: object) -> str:
 
 
 def _visible(value: object) -> object:
-    """Escaping deals with markup. This deals with control and direction characters."""
+    """Escapes control and direction characters, which HTML escaping leaves alone."""
     if isinstance(value, str) and not isinstance(value, Markup):
         return printable(value)
     return value

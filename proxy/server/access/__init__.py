@@ -1,1 +1,1 @@
-"""Who may use the gateway, and what each of them may reach. docs/security.md says against whom."""
+"""Who may use the gateway, and what they may reach. docs/security.md has the threat model."""

@@ -16,20 +16,20 @@ def host_name(host: str) -> str:
 
 
 def is_own_host(host: str, allowed: Collection[str]) -> bool:
-    """A page that has pointed its own name at us still sends that name."""
+    """Whether a Host header names this gateway. A DNS-rebinding page sends its own name."""
     name = host_name(host)
     return not name or name in allowed or _cannot_be_rebound(name)
 
 
 def is_from_a_page(headers: Mapping[str, str]) -> bool:
-    """Desktop apps and editors have origins too, in schemes that no web page can claim."""
+    """Whether a web page made the request. Desktop apps' origins have other schemes."""
     if (origin := headers.get("origin")) is not None:
         return origin.lower().startswith(_WEB_ORIGINS)
     return headers.get("sec-fetch-site", "none") != "none"
 
 
 def is_from_another_site(method: str, headers: Mapping[str, str]) -> bool:
-    """For our own page, which may call home, and which a link from anywhere may open."""
+    """Whether another site made the request, other than by a link to the built-in page."""
     if not is_from_a_page(headers) or headers.get("sec-fetch-site") == "same-origin":
         return False
     if (origin := headers.get("origin")) is not None:

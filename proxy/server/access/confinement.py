@@ -13,13 +13,13 @@ from proxy.http import Request, Response, Transport, error_response
 from proxy.offload import offload_if
 from proxy.prompt.irregular_json import MAX_VALUES, has_too_many_values
 from proxy.reporting.metrics.limits import Denial
-from proxy.server.access.issued_keys import Holders
+from proxy.server.access.issued_keys import KeyAdmission
 
 _INLINE_BYTES = 256 * 1024
 # No escapes, dot segments or empty segments, which upstream might read as another path.
 _PLAIN_PATH = re.compile(r"/v1/(?:messages/(batches)|([a-z_]+))(?:/[\w-][\w.:@-]*)*", re.ASCII)
 # A name can also be spelled with escapes, and those for `_` and a to z begin like this.
-_SIGNS = (b'"file_id"', b'"container"', b'"thread"', b"\\u005", b"\\u006", b"\\u007")
+_REFERENCE_HINTS = (b'"file_id"', b'"container"', b'"thread"', b"\\u005", b"\\u006", b"\\u007")
 # The client's own JSON, in which the provider looks nothing up.
 _FREE_FORM = frozenset({"input", "input_schema", "input_examples", "schema"})
 # These list the files that a tool made, and fetch none of them.
@@ -27,17 +27,17 @@ _LISTINGS = ("code_execution_output", "bash_code_execution_output")
 
 
 class Confinement:
-    """A `Transport`. It sits behind the dialects, so it sees what would go upstream."""
+    """A `Transport` that refuses an issued key's use of other keys' threads and resources."""
 
     def __init__(
         self,
         inner: Transport,
-        holders: Holders,
+        keys: KeyAdmission,
         has_thread: Callable[[Request, str], Awaitable[bool]],
         on_denied: Callable[[Denial], None],
     ) -> None:
         self._inner = inner
-        self._holders = holders
+        self._keys = keys
         self._has_thread = has_thread
         self._on_denied = on_denied
 
@@ -49,7 +49,7 @@ class Confinement:
         return await self._inner.send(request)
 
     async def _refusal(self, request: Request) -> Response | None:
-        allowed, body = set(self._holders.key_of(request.headers).allowed.split()), request.body
+        allowed, body = set(self._keys.key_of(request.headers).allowed.split()), request.body
         is_message = request.method == "POST" and request.path in (MESSAGES, COUNT_TOKENS)
         if not (is_message and isinstance(body, bytes)):
             return _endpoint_refusal(request, allowed)
@@ -89,6 +89,8 @@ def _not_allowed(resource: str) -> Response:
 
 @dataclass(slots=True)
 class References:
+    """What a request points to in the provider's account, which all issued keys share."""
+
     resources: set[str] = field(default_factory=set)
     replies: set[str] = field(default_factory=set)
     """The replies from which it would continue a server-held thread."""
@@ -100,11 +102,11 @@ class _Members(list[tuple[str, Any]]):
 
 def might_refer(body: bytes) -> bool:
     is_utf16_or_32 = b"\0" in body[:8]
-    return is_utf16_or_32 or any(sign in body for sign in _SIGNS)
+    return is_utf16_or_32 or any(sign in body for sign in _REFERENCE_HINTS)
 
 
 def references_in(body: bytes) -> References:
-    """Raises `ValueError` for a body that cannot be checked."""
+    """Finds a body's references. Raises `ValueError` if it cannot be checked."""
     if has_too_many_values(body):
         raise ValueError(f"it has more than {MAX_VALUES:,} values")
     try:

@@ -1,4 +1,4 @@
-"""The holders of issued keys, as the gateway meets them once they are through the door."""
+"""Serving requests with issued keys: naming the caller, and swapping in the provider's key."""
 
 import asyncio
 import logging
@@ -21,13 +21,13 @@ _POLL_SECONDS = 1.0
 
 
 class _Revoked(Reservation):
-    """A request that gets one is refused by `HeldKey`."""
+    """A revoked key's reservation, which allows no keep-alive. Its request is refused later."""
 
     async def admit_keepalive(self, target: KeepaliveTarget) -> bool:
         return False
 
 
-class Holders(Admission):
+class KeyAdmission(Admission):
     def __init__(
         self,
         keyring: Keyring,
@@ -42,7 +42,7 @@ class Holders(Admission):
         secret = headers.get("x-api-key") or headers.get("authorization", "").rpartition(" ")[2]
         if key := self._keyring.get(secret):
             return key
-        raise LookupError("a request without a key has got past the door")
+        raise LookupError("a request without a key has passed the auth middleware")
 
     def identify(self, caller: Caller) -> Caller:
         key = self.key_of(caller.headers)
@@ -53,17 +53,17 @@ class Holders(Admission):
         return self._limits.reservation(caller) if is_live else _Revoked()
 
 
-class HeldKey:
-    """A `Transport`. Nothing before it, such as a capture or a keep-alive, has the provider key."""
+class ProviderKeySwap:
+    """The last `Transport` before upstream, and the only one that has the provider's key."""
 
-    def __init__(self, upstream: Transport, holders: Holders, access: Access) -> None:
+    def __init__(self, upstream: Transport, keys: KeyAdmission, access: Access) -> None:
         self._upstream = upstream
-        self._holders = holders
+        self._keys = keys
         self._access = access
         self._secret = access.read_provider_key()
 
     async def send(self, request: Request) -> Response:
-        key, secret = self._holders.key_of(request.headers), self._secret
+        key, secret = self._keys.key_of(request.headers), self._secret
         if key.revoked_at is not None:  # While the request waited for a budget or an approval.
             problem = f"the key {key.name} has been revoked"
             return error_response(401, "authentication_error", problem)
@@ -90,7 +90,7 @@ class HeldKey:
 
 
 async def _without(secret: str, error: Response) -> Response:
-    """Some servers quote a key that they refuse."""
+    """An error reply without the secret, as some servers quote a key that they refuse."""
     body = (await error.read()).replace(secret.encode(), b"[the provider key]")
     cleaned = WholeResponse(error.status, error.headers, body)
     return Delivered(cleaned, error.delivery) if isinstance(error, Delivered) else cleaned

@@ -21,7 +21,7 @@ def new_secret() -> str:
 
 
 def digest_of(secret: str) -> bytes:
-    """192 random bits cannot be guessed from their hash, so it need not be slow or salted."""
+    """A key's hash. With 192 random bits in the key, it need not be slow or salted."""
     return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 
@@ -35,17 +35,17 @@ class Keyring:
         self._next_refresh = asyncio.Event()
 
     def get(self, secret: str) -> Key | None:
-        """Revoked keys are found too."""
+        """The key for a secret, even if it is revoked."""
         return self._keys.get(digest_of(secret))
 
     async def find(self, secret: str) -> Key | None:
-        """Waits for the next poll if need be, so a key works as soon as it has been made."""
+        """Like `get`, but waits for the next poll if need be, so a new key works at once."""
         if self.get(secret) is None and not self.is_stale:
             await self._next_refresh.wait()
         return self.get(secret)
 
     async def refresh(self) -> None:
-        """Raises `StorageError`."""
+        """Reads the keys that changed in the database. Raises `StorageError`."""
         done, self._next_refresh = self._next_refresh, asyncio.Event()
         try:
             keys, revision = await self._database.read(partial(keys_since, revision=self._revision))

@@ -12,7 +12,7 @@ from proxy.http import Headers
 from proxy.reporting.metrics.limits import Denial
 from proxy.server.access.browsers import is_from_a_page, is_from_another_site, is_own_host
 from proxy.server.access.keyring import PREFIX, Keyring
-from proxy.server.access.settings import ADMIN_TOKEN, LENDS_PROVIDERS, Access, is_loopback
+from proxy.server.access.settings import ADMIN_TOKEN, PROVIDERS_EXPOSED, Access, is_loopback
 from proxy.server.dialects import error_for
 from proxy.storage.keys import Key
 from routing_rules.loader import RuleSet
@@ -21,7 +21,7 @@ _OPEN_ROUTES = ("/healthz", "/readyz", "/api/hello")
 _CLIENT_ROUTES = ("/v1/", "/tokenthrift/advice")
 """Any other route is the operator's, so a new one is closed until it is listed here."""
 
-_NOT_THE_CLIENTS_TO_SET = (
+_IDENTITY_HEADERS = (
     "authorization",
     "x-api-key",
     "cookie",
@@ -78,9 +78,9 @@ class AuthMiddleware:
         if is_from_a_page(request.headers):
             raise _DeniedError("origin", 403, "a web page may not call the API")
         if self._keyring:
-            return await self._as_its_key(request, self._keyring)
+            return await self._authenticated(request, self._keyring)
         if self._is_public and self._rules().rules.providers:
-            raise _DeniedError("key", 403, LENDS_PROVIDERS)
+            raise _DeniedError("key", 403, PROVIDERS_EXPOSED)
         return request
 
     def _check_host(self, request: web.Request) -> None:
@@ -99,7 +99,7 @@ class AuthMiddleware:
             problem = f"this shows every key's traffic, so it is closed. Fix: set {ADMIN_TOKEN}"
             raise _DeniedError("admin_token", 403, problem)
 
-    async def _as_its_key(self, request: web.Request, keyring: Keyring) -> web.Request:
+    async def _authenticated(self, request: web.Request, keyring: Keyring) -> web.Request:
         bearer = request.headers.get("authorization", "").rpartition(" ")[2]
         offered = (request.headers.get("x-api-key", "").strip(), bearer)
         secret = next((each for each in offered if each.startswith(PREFIX)), None)
@@ -115,16 +115,16 @@ class AuthMiddleware:
         if not await self._load_rules_of(key):
             problem = f"the rules of the key {key.name} cannot be loaded; see the gateway's log"
             raise _DeniedError("key", 503, problem)
-        return request.clone(headers=_vouched_for(Headers(request.headers), secret, key))
+        return request.clone(headers=_with_key_identity(Headers(request.headers), secret, key))
 
 
-def _vouched_for(sent: Headers, secret: str, key: Key) -> Headers:
+def _with_key_identity(sent: Headers, secret: str, key: Key) -> Headers:
     """The headers, with all that decides tenant, project and billing taken from the key."""
     headers = Headers()
     for name, value in sent.items():
         if name.lower() == "anthropic-beta":
             value = ",".join(b for b in value.split(",") if not b.strip().startswith("oauth-"))
-        if value and name.lower() not in _NOT_THE_CLIENTS_TO_SET and PREFIX not in value:
+        if value and name.lower() not in _IDENTITY_HEADERS and PREFIX not in value:
             headers.add(name, value.encode(errors="replace").decode())
     # In the header that it came in, which is how the list of models tells the dialects apart.
     if "x-api-key" in sent:

@@ -10,19 +10,19 @@ PROVIDER_KEY = "TOKENTHRIFT_PROVIDER_KEY"
 ADMIN_TOKEN = "TOKENTHRIFT_ADMIN_TOKEN"
 SHORTEST_TOKEN = 16
 
-LENDS_PROVIDERS = (
+PROVIDERS_EXPOSED = (
     "the rules name `providers`, which anyone who can reach this address could then use."
     " Fix: serve with --access keys"
 )
 
 
 class AccessError(Exception):
-    """The gateway will not start like this. The message gives the fix, and holds no secret."""
+    """The access settings are unusable. The message gives the fix, and holds no secret."""
 
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """It says where each secret is kept, and holds none."""
+    """The access settings. They say where each secret is kept, and hold none."""
 
     mode: Literal["keys", "pass-through"] | None = None
     """None: keys if there is a provider key, and pass-through otherwise."""
@@ -42,7 +42,7 @@ class Access:
         return _read("admin token", self.admin_token)
 
     def check(self, host: str) -> None:
-        """Raises `AccessError`."""
+        """Raises `AccessError` if these settings are unsafe on this host, or conflict."""
         if self.mode == "pass-through" and self.provider_key:
             raise AccessError(
                 "--access pass-through would never use the provider key."

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from proxy.ledger.period import DAY
 from proxy.prompt.clients import Caller
-from proxy.storage.meters import Charge, Meter
+from proxy.storage.meters import Meter, MeterIncrement
 from proxy.storage.pauses import Pause
 from routing_rules.budgets import Budget, BudgetPeriod, Gate, Limit, RateLimit, Scope
 from routing_rules.schema import Rules
@@ -27,7 +27,7 @@ class Limits(NamedTuple):
 
     @classmethod
     def covering(cls, caller: Caller, rules: Rules) -> Self:
-        """A key's own rules can add to the gateway's limits, and cannot lift or replace one."""
+        """The limits on a caller. A key's own rules can add limits, but cannot lift one."""
         own = caller.own_rules().rules if caller.own_rules else rules
 
         def covering(limits: Mapping[str, _L]) -> dict[str, _L]:
@@ -51,13 +51,13 @@ class Claim(Generic[_L]):
     meter: Meter
     expires: float
 
-    def charge(self, amount: float) -> Charge:
-        return Charge(self.meter, amount, self.expires)
+    def charge(self, amount: float) -> MeterIncrement:
+        return MeterIncrement(self.meter, amount, self.expires)
 
 
 @dataclass(frozen=True, slots=True)
 class Application:
-    """Everything that one request asks of the limits."""
+    """One request's claims on every budget, rate limit and gate that covers it."""
 
     reservation: str
     now: float
@@ -80,13 +80,13 @@ class Application:
         claims: list[Claim[Any]] = [*self.budgets, *self.rates, *self.gates]
         return [claim.meter for claim in claims]
 
-    def charges(self, usd: float) -> list[Charge]:
+    def charges(self, usd: float) -> list[MeterIncrement]:
         gates = [claim.charge(usd) for claim in self.gates if claim.limit.spend_usd]
         return [*(claim.charge(usd) for claim in self.budgets), *gates]
 
 
 class Subjects:
-    """Whose meter a request counts on, for each scope."""
+    """Finds the meters that a request counts on: its key's, its team's, and so on."""
 
     def __init__(self, caller: Caller, conversation: str, now: float) -> None:
         self._now = now

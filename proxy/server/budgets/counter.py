@@ -1,4 +1,4 @@
-"""Reading and moving the meters: in the database, or from memory while it cannot be written."""
+"""Reading and updating the meters: in the database, or in memory while it cannot be written."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ from proxy.server.budgets.verdict import Readings, Verdict, judge
 from proxy.storage import meters, pauses
 from proxy.storage.base import StorageError
 from proxy.storage.database import Database, Sql
-from proxy.storage.meters import Charge, Meter
+from proxy.storage.meters import Meter, MeterIncrement
 from proxy.storage.pauses import Pause
 from routing_rules.budgets import Budget
 
@@ -34,7 +34,7 @@ _T = TypeVar("_T")
 class _Settlement(NamedTuple):
     number: int
     reservation: str
-    charges: list[Charge]
+    charges: list[MeterIncrement]
     approvals: Sequence[str]
 
 
@@ -55,13 +55,13 @@ class Counter:
         self._last_pauses: LRU[str, list[Pause]] = LRU(10_000)
 
     async def decide(self, application: Application) -> Verdict:
-        """A request that is admitted has its reservation until `settle`."""
+        """Admits or refuses a request. If admitted, it has a reservation until `settle`."""
         readings = None
         if not self.is_down:
-            readings = await self._write(partial(_enter, application))
+            readings = await self._write(partial(_read_and_reserve, application))
         if readings:
             self._remember(application, readings)
-        verdict = judge(application, readings or self._recall(application))
+        verdict = judge(application, readings or self._readings_from_memory(application))
         if verdict.admits:
             self._in_flight[application.reservation] = application
             self._note([claim.charge(1) for claim in application.rates])
@@ -77,8 +77,8 @@ class Counter:
         if not self.is_down and (self._flushing is None or self._flushing.done()):
             self._flushing = asyncio.create_task(self._flush())
 
-    async def tend(self) -> None:
-        """Call it every second. With nothing to do, it leaves the database alone."""
+    async def maintain(self) -> None:
+        """Renews reservations, retries writes and expires meters. Call it every second."""
         now = self._clock()
         if self.is_down or (self._in_flight and now - self._renewed_at > HOLD_SECONDS / 3):
             self._renewed_at = now
@@ -104,7 +104,7 @@ class Counter:
             _reserve(db, application, self._clock())
 
     async def _write(self, work: Callable[[Sql], _T]) -> _T | None:
-        """None if it failed. Each write first takes along whatever has been settled."""
+        """Writes pending settlements, then runs `work`. Returns None if that failed."""
         settlements, now = list(self._unwritten), self._clock()
 
         def both(db: Sql) -> _T:
@@ -130,7 +130,7 @@ class Counter:
             self._unwritten.popleft()
         return result
 
-    def _note(self, charges: list[Charge]) -> None:
+    def _note(self, charges: list[MeterIncrement]) -> None:
         for meter, amount, _ in charges:
             self._last_used[meter] = self._last_used.get(meter, 0.0) + amount
 
@@ -142,7 +142,7 @@ class Counter:
             self._last_pauses[application.blank.subject] = readings.pauses
         self._sweep_at = self._sweep_at or application.now + HOUR
 
-    def _recall(self, application: Application) -> Readings:
+    def _readings_from_memory(self, application: Application) -> Readings:
         used = {meter: self._last_used.get(meter, 0.0) for meter in application.meters}
         held = dict.fromkeys(application.reserved, 0.0)
         for other in self._in_flight.values():
@@ -153,7 +153,7 @@ class Counter:
         return Readings(used, held, list({p.id: p for p in (*tripped, *known)}.values()))
 
 
-def _enter(application: Application, db: Sql) -> Readings:
+def _read_and_reserve(application: Application, db: Sql) -> Readings:
     """Reads, judges and reserves in one serial write, which is what keeps nodes in step."""
     used = {claim.meter: _spent(db, claim) for claim in application.budgets}
     used |= {m: meters.read_used(db, m) or 0.0 for m in application.meters if m not in used}
@@ -173,7 +173,7 @@ def _enter(application: Application, db: Sql) -> Readings:
 
 
 def _spent(db: Sql, claim: Claim[Budget]) -> float:
-    """A budget that is added part-way through its period starts from what the ledger holds."""
+    """A budget's spend. One added part-way through its period starts from the ledger's sum."""
     if (used := meters.read_used(db, claim.meter)) is not None:
         return used
     budget = claim.limit

@@ -1,4 +1,4 @@
-"""Gives each request that a limit covers its ticket, and tells the operator what came of it."""
+"""Gives a reservation to each request that a limit covers, and reports what the limits did."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from proxy.gateway.admission import Admission, Reservation
 from proxy.http import Clock
 from proxy.prompt.clients import Caller
 from proxy.reporting.metrics.calls import Metrics
-from proxy.reporting.metrics.limits import DEAREST_SUBJECTS, Standing
+from proxy.reporting.metrics.limits import TOP_SUBJECTS, BudgetSpend
 from proxy.server.budgets.claims import Limits, budget_meter
 from proxy.server.budgets.counter import Counter
 from proxy.server.budgets.refusals import describe
@@ -57,7 +57,7 @@ class BudgetEnforcer(Admission):
 
     async def run(self) -> None:
         for second in count():
-            await self._counter.tend()
+            await self._counter.maintain()
             if second % _PUBLISH_SECONDS == 0:
                 await self.publish()
             await asyncio.sleep(1)
@@ -70,14 +70,14 @@ class BudgetEnforcer(Admission):
         self._metrics.declare(budgets, [n for rules in everyone for n in rules.rate_limits], gates)
         now = self._clock()
 
-        def read(db: Sql) -> tuple[list[Standing], dict[str, int]]:
-            standings = []
+        def read(db: Sql) -> tuple[list[BudgetSpend], dict[str, int]]:
+            spends = []
             for name, budget in budgets.items():
                 meter = budget_meter(name, budget, "", now)
-                spent = meters.dearest(db, meter.name, meter.start, DEAREST_SUBJECTS)
-                standings.append(Standing(name, budget, spent))
+                spent = meters.top_spenders(db, meter.name, meter.start, TOP_SUBJECTS)
+                spends.append(BudgetSpend(name, budget, spent))
             waiting = pauses.count_waiting(db)
-            return standings, {gate: waiting.get(gate, 0) for gate in gates}
+            return spends, {gate: waiting.get(gate, 0) for gate in gates}
 
         with suppress(StorageError):  # The last figures stand, and the counter reports the fault.
             self._metrics.show(*(await self._database.read(read) if budgets or gates else ([], {})))

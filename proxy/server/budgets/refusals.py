@@ -1,4 +1,4 @@
-"""What a client is told when a limit says no. The dialects translate it on its way out."""
+"""The errors that a client gets when a limit refuses its request."""
 
 import math
 
@@ -47,9 +47,10 @@ def describe(crossing: Crossing) -> str:
 
 
 def _final(caller: Caller, problem: str) -> WholeResponse:
-    """On 400 or 403 Claude Code strips features and tries older models; others retry a 429.
+    """A refusal that clients will not retry.
 
-    Codex retries every status but 400.
+    On 400 or 403 Claude Code strips features and tries older models, and others retry a 429. Codex
+    retries every status but 400.
     """
     response = error_response(400 if caller.client == "codex" else 402, "billing_error", problem)
     response.headers["x-should-retry"] = "false"

@@ -1,4 +1,4 @@
-"""Whether a request may go, given what the meters read. It does no I/O."""
+"""Deciding from the meters' readings whether a request may go. It does no I/O."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class Verdict:
 
 
 def judge(application: Application, readings: Readings) -> Verdict:
-    """A request goes only while spend and reservations are together under every stop.
+    """Admits a request only while spend plus reservations is under every stop threshold.
 
     So all that was admitted before it fits the budget, and it alone can overshoot.
     """

@@ -5,12 +5,12 @@ from proxy.exact import Json, present
 from proxy.server.dialects import seals
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.tools import ClientTool
-from proxy.server.dialects.writer import Outcome, Writer
+from proxy.server.dialects.writer import DialectWriter, ReplyEnd
 
 _FINISH_REASONS = {"finished": "stop", "refused": "content_filter", "cut_short": "length"}
 
 
-class ChatWriter(Writer):
+class ChatWriter(DialectWriter):
     def __init__(self, request: Fields, created: int) -> None:
         super().__init__(request, created)
         self._stream_usage = request.child("stream_options").get("include_usage", bool)
@@ -63,7 +63,7 @@ class ChatWriter(Writer):
     def close_call(self, *, whole: bool) -> None:
         self._calls.append(self._call())
 
-    def finish(self, outcome: Outcome) -> None:
+    def finish(self, outcome: ReplyEnd) -> None:
         called = self._calls and outcome.ending == "finished"
         self._ending = {
             "finish_reason": "tool_calls" if called else _FINISH_REASONS[outcome.ending],

@@ -1,11 +1,11 @@
 """Reads a Chat Completions request."""
 
 from proxy.server.dialects.content import read_content, read_text, text_block
-from proxy.server.dialects.conversation import Conversation
+from proxy.server.dialects.conversation import TurnBuilder
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.seals import Sealed, unseal
 from proxy.server.dialects.tools import ClientTool
-from proxy.server.dialects.translation import Draft, refuse_any
+from proxy.server.dialects.translation import OpenAIRequest, refuse_any
 
 _REFUSED = {
     "audio": "is not supported: Claude does not produce audio",
@@ -16,7 +16,7 @@ _REFUSED = {
 }
 
 
-def read_chat(request: Fields) -> Draft:
+def read_chat(request: Fields) -> OpenAIRequest:
     refuse_any(request, _REFUSED)
     if request.get("n", int) not in (None, 1):
         raise request.refusal("n", "must be 1: send one request for each answer")
@@ -24,7 +24,7 @@ def read_chat(request: Fields) -> Draft:
         raise request.refusal("messages", "must not be empty")
     limits = [request.get(name, int) for name in ("max_completion_tokens", "max_tokens")]
     effort = request.get("reasoning_effort", str)
-    draft = Draft(
+    parsed = OpenAIRequest(
         request,
         output_format=request.child("response_format"),
         max_tokens=next((limit for limit in limits if limit is not None), None),
@@ -33,12 +33,12 @@ def read_chat(request: Fields) -> Draft:
         stop_sequences=_stop_sequences(request),
     )
     for tool in request.children("tools"):
-        draft.toolbox.add(tool)
+        parsed.tool_table.add(tool)
     if request.any("web_search_options") is not None:
-        draft.toolbox.add_web_search(request.child("web_search_options"))
+        parsed.tool_table.add_web_search(request.child("web_search_options"))
     for message in request.children("messages"):
-        _read_message(message, draft.conversation)
-    return draft
+        _read_message(message, parsed.conversation)
+    return parsed
 
 
 def _stop_sequences(request: Fields) -> list[str]:
@@ -49,7 +49,7 @@ def _stop_sequences(request: Fields) -> list[str]:
     return sequences
 
 
-def _read_message(message: Fields, conversation: Conversation) -> None:
+def _read_message(message: Fields, conversation: TurnBuilder) -> None:
     match message.need("role", str):
         case "system" | "developer":
             conversation.instruct(read_text(message, "content"))
@@ -63,8 +63,8 @@ def _read_message(message: Fields, conversation: Conversation) -> None:
             raise message.unsupported("role")
 
 
-def _read_answer(message: Fields, conversation: Conversation) -> None:
-    """Puts sealed blocks back between the text and the calls that they were made between."""
+def _read_answer(message: Fields, conversation: TurnBuilder) -> None:
+    """Reads an assistant message, putting its sealed blocks back in their places."""
     blocks = read_text(message, "content") or read_text(message, "refusal")
     details = (unseal(detail.any("data")) for detail in message.children("reasoning_details"))
     before_call: dict[int, list[Sealed]] = {}

@@ -12,7 +12,7 @@ def text_block(text: str) -> Json:
 
 
 def is_blank(block: Json) -> bool:
-    """Claude refuses text that is only white space."""
+    """Whether a block is text of only white space, which Claude refuses."""
     return block["type"] == "text" and not block["text"].strip()
 
 
@@ -37,7 +37,7 @@ def read_text(holder: Fields, name: str) -> list[Json]:
 
 
 def keep_marker(source: Fields, block: Json) -> Json:
-    """Some clients know that Claude is behind the URL, and set its cache markers themselves."""
+    """Copies a cache marker to the block, for clients that set Claude's markers themselves."""
     if marker := source.get("cache_control", dict):
         block["cache_control"] = marker
     return block

@@ -18,8 +18,8 @@ _IN_PLACE_OF_A_RESULT = "This call has no result."
 
 
 @dataclass(slots=True)
-class _Exchange:
-    """What the client said, and then what the model answered."""
+class _Turn:
+    """A user turn and the assistant turn that answers it."""
 
     results: list[Json] = field(default_factory=list)
     said: list[Json] = field(default_factory=list)
@@ -28,17 +28,17 @@ class _Exchange:
     answered: bool = False
 
 
-class Conversation:
+class TurnBuilder:
     def __init__(self) -> None:
         self.system: list[Json] = []
-        self._exchanges: list[_Exchange] = []
+        self._turns: list[_Turn] = []
         self._open_calls: dict[str, deque[str]] = {}
         self._id_uses: Counter[str] = Counter()
 
     def instruct(self, blocks: list[Json]) -> None:
-        """Only instructions ahead of the first turn are `system`; later ones stay in place."""
+        """Adds instructions: to `system` before the first turn, and in place after it."""
         if blocks := [block for block in blocks if not is_blank(block)]:
-            (self._asking().instructions if self._exchanges else self.system).extend(blocks)
+            (self._asking().instructions if self._turns else self.system).extend(blocks)
 
     def say(self, blocks: list[Json]) -> None:
         if blocks := [block for block in blocks if not is_blank(block)]:
@@ -49,16 +49,14 @@ class Conversation:
             self._answering().answer.extend(blocks)
 
     def restore(self, sealed: Sealed) -> None:
-        if self._exchanges:
-            self._exchanges[-1].answer.append(sealed)
+        if self._turns:
+            self._turns[-1].answer.append(sealed)
 
     def call(self, call_id: str, name: str, arguments: Json) -> None:
-        exchange = self._answering()
+        turn = self._answering()
         unique_id = self._unique_id(call_id)
         self._open_calls.setdefault(call_id, deque()).append(unique_id)
-        exchange.answer.append(
-            {"type": "tool_use", "id": unique_id, "name": name, "input": arguments}
-        )
+        turn.answer.append({"type": "tool_use", "id": unique_id, "name": name, "input": arguments})
 
     def result(self, call_id: str, blocks: list[Json]) -> None:
         waiting = self._open_calls.get(call_id)
@@ -72,9 +70,9 @@ class Conversation:
         # Current models refuse a prompt that ends on their own turn.
         self._close_calls(self._asking())
         messages = []
-        for exchange in self._exchanges:
-            asked = exchange.results + exchange.said
-            instructions = exchange.instructions
+        for turn in self._turns:
+            asked = turn.results + turn.said
+            instructions = turn.instructions
             if not system_role:
                 asked, instructions = asked + [_reminder(block) for block in instructions], []
             asked = asked or [text_block(_IN_PLACE_OF_A_USER_TURN)]
@@ -83,32 +81,32 @@ class Conversation:
                     prefix.add(role, block)
                 if blocks:
                     messages.append({"role": role, "content": blocks})
-            if exchange.answered:
-                messages.append({"role": "assistant", "content": _valid(exchange.answer, prefix)})
+            if turn.answered:
+                messages.append({"role": "assistant", "content": _valid(turn.answer, prefix)})
         return messages
 
-    def _asking(self) -> _Exchange:
-        if not self._exchanges or self._exchanges[-1].answered:
-            self._exchanges.append(_Exchange())
-        self._exchanges[-1].answer.clear()  # Thinking that led to no answer.
-        return self._exchanges[-1]
+    def _asking(self) -> _Turn:
+        if not self._turns or self._turns[-1].answered:
+            self._turns.append(_Turn())
+        self._turns[-1].answer.clear()  # Thinking that led to no answer.
+        return self._turns[-1]
 
-    def _answering(self) -> _Exchange:
-        exchange = self._exchanges[-1] if self._exchanges else self._asking()
-        if not exchange.answered:
-            self._close_calls(exchange)
-            exchange.answered = True
-        return exchange
+    def _answering(self) -> _Turn:
+        turn = self._turns[-1] if self._turns else self._asking()
+        if not turn.answered:
+            self._close_calls(turn)
+            turn.answered = True
+        return turn
 
-    def _close_calls(self, exchange: _Exchange) -> None:
+    def _close_calls(self, turn: _Turn) -> None:
         for waiting in self._open_calls.values():
             for call_id in waiting:
                 result = _tool_result(call_id, [text_block(_IN_PLACE_OF_A_RESULT)])
-                exchange.results.append(result | {"is_error": True})
+                turn.results.append(result | {"is_error": True})
         self._open_calls.clear()
 
     def _unique_id(self, call_id: str) -> str:
-        """Other providers' IDs can repeat, or hold characters that Claude refuses."""
+        """A call ID that Claude accepts. Other providers' can repeat, or hold other characters."""
         unique_id = _NOT_IN_AN_ID.sub("_", call_id) or "call"
         while True:
             self._id_uses[unique_id] += 1

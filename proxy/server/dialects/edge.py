@@ -14,7 +14,7 @@ from proxy.server.dialects.errors import (
     CHAT_PATH,
     RESPONSES_PATH,
     TOO_LONG,
-    Refusal,
+    InvalidRequestError,
     error_for,
     json_response,
     own_error,
@@ -26,26 +26,28 @@ from proxy.server.dialects.models import MODELS_PATH, answer_on_models
 from proxy.server.dialects.reply import MALFORMED, ReplyReader, TranslatedStream
 from proxy.server.dialects.responses_reply import ResponsesWriter
 from proxy.server.dialects.responses_request import read_responses
-from proxy.server.dialects.translation import Draft, abilities_of, offered_models, translate
-from proxy.server.dialects.writer import Writer
+from proxy.server.dialects.translation import OpenAIRequest, offered_models, support_for, translate
+from proxy.server.dialects.writer import DialectWriter
 from routing_rules.loader import RuleSet
 
 _LARGE_BODY = 256 * 1024
 """Translated in a thread from this size, so that streams in flight keep moving."""
 
-_DIALECTS: dict[str, tuple[Callable[[Fields], Draft], Callable[[Fields, int], Writer]]] = {
+_DIALECTS: dict[
+    str, tuple[Callable[[Fields], OpenAIRequest], Callable[[Fields, int], DialectWriter]]
+] = {
     CHAT_PATH: (read_chat, ChatWriter),
     RESPONSES_PATH: (read_responses, ResponsesWriter),
 }
 
 
 @dataclass(frozen=True, slots=True)
-class _Call:
+class _TranslatedCall:
     """A translated request, and what translates its reply."""
 
     request: Request
     reader: ReplyReader
-    writer: Writer
+    writer: DialectWriter
     adapted: list[str]
     streamed: bool
 
@@ -70,34 +72,34 @@ class Edge:
         try:
             call = await offload_if(len(body) > _LARGE_BODY, prepare)
             return await _translate_reply(await self._inner.send(call.request), call)
-        except Refusal as refusal:
+        except InvalidRequestError as refusal:
             error = own_error("invalid_request_error", str(refusal), refusal.param)
             return json_response(400, {"error": error})
         except TransportError as error:
             return error_for(request.path, 502, "api_error", f"upstream failed: {error}")
 
 
-def _prepare(request: Request, body: bytes, rules: RuleSet, now: int) -> _Call:
+def _prepare(request: Request, body: bytes, rules: RuleSet, now: int) -> _TranslatedCall:
     read, new_writer = _DIALECTS[request.path]
     fields = _parse(body)
     try:
-        draft = read(fields)
-        translation = translate(draft, abilities_of(fields.need("model", str), rules))
+        parsed = read(fields)
+        translation = translate(parsed, support_for(fields.need("model", str), rules))
     except RecursionError:
-        raise Refusal(None, "the body is nested too deeply") from None
+        raise InvalidRequestError(None, "the body is nested too deeply") from None
     headers = request_headers(request.headers, fields.get("prompt_cache_key", str))
     headers["content-type"] = "application/json"
     writer = new_writer(fields, now)
-    return _Call(
+    return _TranslatedCall(
         Request("POST", "/v1/messages", headers, translation.body),
-        ReplyReader(writer, draft.toolbox, translation.prefix),
+        ReplyReader(writer, parsed.tool_table, translation.prefix),
         writer,
         translation.adapted,
         streamed=bool(fields.get("stream", bool)),
     )
 
 
-async def _translate_reply(reply: Response, call: _Call) -> Response:
+async def _translate_reply(reply: Response, call: _TranslatedCall) -> Response:
     headers = reply_headers(reply.headers, call.adapted)
     if reply.status != 200:
         error = translate_error(await reply.read())
@@ -122,7 +124,7 @@ def _is_from_codex(request: Request) -> bool:
 
 
 async def _whole_body(request: Request) -> bytes | None:
-    """None if it is too large."""
+    """The request's body, or None if it is too large."""
     if isinstance(request.body, bytes):
         return request.body
     body = bytearray()
@@ -137,7 +139,7 @@ def _parse(body: bytes) -> Fields:
     try:
         document = exact.decode(body)
     except ValueError as error:
-        raise Refusal(None, f"the body is not valid JSON: {error}") from None
+        raise InvalidRequestError(None, f"the body is not valid JSON: {error}") from None
     if not isinstance(document, dict):
-        raise Refusal(None, "the body must be a JSON object")
+        raise InvalidRequestError(None, "the body must be a JSON object")
     return Fields(document)

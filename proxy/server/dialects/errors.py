@@ -19,7 +19,7 @@ _CODES = {
 _LONGEST_QUOTED_BODY = 500
 
 
-class Refusal(Exception):
+class InvalidRequestError(Exception):
     """A request that cannot be put to Claude, and the parameter that is the cause."""
 
     def __init__(self, param: str | None, problem: str) -> None:

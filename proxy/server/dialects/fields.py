@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from proxy.exact import Json
-from proxy.server.dialects.errors import Refusal
+from proxy.server.dialects.errors import InvalidRequestError
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ class Fields:
 
     def __init__(self, values: object, place: str = "") -> None:
         if not isinstance(values, dict):
-            raise Refusal(place, "must be an object")
+            raise InvalidRequestError(place, "must be an object")
         self.values: Json = values
         self.place = place
         self._read: set[str] = set()
@@ -30,10 +30,10 @@ class Fields:
     def place_of(self, name: str) -> str:
         return f"{self.place}.{name}" if self.place else name
 
-    def refusal(self, name: str, problem: str) -> Refusal:
-        return Refusal(self.place_of(name), problem)
+    def refusal(self, name: str, problem: str) -> InvalidRequestError:
+        return InvalidRequestError(self.place_of(name), problem)
 
-    def unsupported(self, name: str) -> Refusal:
+    def unsupported(self, name: str) -> InvalidRequestError:
         return self.refusal(name, f"is {self.values.get(name)!r:.60}, which is not supported")
 
     def any(self, name: str) -> Any:

@@ -20,7 +20,7 @@ def _without_body_headers(headers: Headers) -> Headers:
 
 
 def request_headers(client: Headers, conversation_id: str | None = None) -> Headers:
-    """The credential stays as it came: Claude takes an API key as a bearer token too."""
+    """The headers for upstream. The credential stays, as Claude takes a bearer key too."""
     headers = _without_body_headers(client)
     headers["accept-encoding"] = "identity"
     headers.setdefault("anthropic-version", "2023-06-01")

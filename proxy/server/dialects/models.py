@@ -81,7 +81,7 @@ def _is_model_list(page: Json) -> bool:
 
 
 def _with_offered(page: Json, offered: list[str], *, first: bool) -> Json:
-    """Ours all go on the first page. The cursors stay upstream's, which must recognise them."""
+    """A page of models, with the gateway's own added to the first. Cursors stay upstream's."""
     if not first:
         return page | {"data": [model for model in page["data"] if model["id"] not in offered]}
     listed = {model["id"] for model in page["data"]}

@@ -1,4 +1,4 @@
-"""Follows a Messages reply, streamed or whole, and tells a dialect's writer what it says."""
+"""Translates a Messages reply, streamed or whole, by passing its parts to a dialect's writer."""
 
 from collections import defaultdict
 
@@ -8,18 +8,18 @@ from proxy.http import Headers, Response, TransportError
 from proxy.server.dialects.content import text_block
 from proxy.server.dialects.errors import own_error, translate_error
 from proxy.server.dialects.seals import Fingerprint, seal
-from proxy.server.dialects.tools import WEB_SEARCH, CustomInput, Toolbox
-from proxy.server.dialects.writer import Outcome, Writer
+from proxy.server.dialects.tools import WEB_SEARCH, CustomInput, ToolTable
+from proxy.server.dialects.writer import DialectWriter, ReplyEnd
 
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 """What reading raises when upstream's JSON is not a Messages reply."""
 
 
 class ReplyReader:
-    def __init__(self, writer: Writer, toolbox: Toolbox, prefix: Fingerprint) -> None:
+    def __init__(self, writer: DialectWriter, tool_table: ToolTable, prefix: Fingerprint) -> None:
         self.finished = False
         self._writer = writer
-        self._toolbox = toolbox
+        self._tool_table = tool_table
         self._prefix = prefix
         self._usage: Json = {}
         self._stop_reason = "end_turn"
@@ -66,7 +66,7 @@ class ReplyReader:
         self._block, self._custom = block, None
         self._pieces.clear()
         if block["type"] == "tool_use":
-            tool = self._toolbox.client_tool(block["name"])
+            tool = self._tool_table.client_tool(block["name"])
             self._custom = CustomInput() if tool.custom else None
             self._writer.open_call(block["id"], tool)
         elif block["type"] in ("text", "thinking"):
@@ -152,15 +152,15 @@ class ReplyReader:
         return "".join(self._pieces[name])
 
     def _arguments(self) -> Json | None:
-        """None if the call was cut short."""
+        """The current tool call's input, or None if it was cut short."""
         streamed = self._whole("input")
         return exact.decode_object(streamed) if streamed else self._block.get("input") or {}
 
-    def _outcome(self) -> Outcome:
+    def _outcome(self) -> ReplyEnd:
         usage = self._usage
         read = usage.get("cache_read_input_tokens", 0)
         written = usage.get("cache_creation_input_tokens", 0)
-        return Outcome(
+        return ReplyEnd(
             stop_reason=self._stop_reason,
             prompt_tokens=usage.get("input_tokens", 0) + read + written,
             cached_tokens=read,
@@ -171,14 +171,14 @@ class ReplyReader:
 
 
 class TranslatedStream(Response):
-    """Ends well only if upstream's stream did.
+    """Upstream's stream in the client's dialect.
 
-    Any other end is an error event in the client's dialect. A cut is then passed on as a cut too,
-    for the clients that do not look for such events.
+    If it fails, the client gets an error event and then a cut connection, for the clients that do
+    not look for such events.
     """
 
     def __init__(
-        self, upstream: Response, headers: Headers, reader: ReplyReader, writer: Writer
+        self, upstream: Response, headers: Headers, reader: ReplyReader, writer: DialectWriter
     ) -> None:
         super().__init__(upstream.status, headers)
         self._upstream = upstream

@@ -4,7 +4,7 @@ from proxy import exact, sse
 from proxy.exact import Json, present
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.tools import ClientTool
-from proxy.server.dialects.writer import Outcome, Writer
+from proxy.server.dialects.writer import DialectWriter, ReplyEnd
 
 _INCOMPLETE_REASONS = {"refused": "content_filter", "cut_short": "max_output_tokens"}
 _ECHOED: Json = {
@@ -23,7 +23,7 @@ _CALL_EVENTS = {
 }
 
 
-class ResponsesWriter(Writer):
+class ResponsesWriter(DialectWriter):
     def __init__(self, request: Fields, created: int) -> None:
         super().__init__(request, created)
         self._echo = _ECHOED | present(**{name: request.values.get(name) for name in _ECHOED})
@@ -105,7 +105,7 @@ class ResponsesWriter(Writer):
             self._output.append(self._item | {"status": "incomplete"})
             self._item = {}
 
-    def finish(self, outcome: Outcome) -> None:
+    def finish(self, outcome: ReplyEnd) -> None:
         reason = _INCOMPLETE_REASONS.get(outcome.ending)
         status = "incomplete" if reason else "completed"
         self._close(status)

@@ -1,11 +1,11 @@
 """Reads a Responses request."""
 
 from proxy.server.dialects.content import read_content, read_text
-from proxy.server.dialects.conversation import Conversation
+from proxy.server.dialects.conversation import TurnBuilder
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.seals import unseal
 from proxy.server.dialects.tools import ClientTool
-from proxy.server.dialects.translation import Draft, refuse_any
+from proxy.server.dialects.translation import OpenAIRequest, refuse_any
 
 _NOTHING_IS_STORED = "is not supported: the gateway stores nothing, so send the whole conversation"
 _REFUSED = {
@@ -17,12 +17,12 @@ _REFUSED = {
 }
 
 
-def read_responses(request: Fields) -> Draft:
+def read_responses(request: Fields) -> OpenAIRequest:
     refuse_any(request, _REFUSED)
     if not request.any("input"):
         raise request.refusal("input", "is required")
     reasoning, text = request.child("reasoning"), request.child("text")
-    draft = Draft(
+    parsed = OpenAIRequest(
         request,
         output_format=text.child("format"),
         max_tokens=request.get("max_output_tokens", int),
@@ -31,18 +31,18 @@ def read_responses(request: Fields) -> Draft:
         left_out=text.unread(),
     )
     for tool in request.children("tools"):
-        draft.toolbox.add(tool)
-    draft.conversation.instruct(read_text(request, "instructions"))
+        parsed.tool_table.add(tool)
+    parsed.conversation.instruct(read_text(request, "instructions"))
     if isinstance(request.any("input"), str):
-        draft.conversation.say(read_content(request, "input"))
+        parsed.conversation.say(read_content(request, "input"))
     else:
         for item in request.children("input"):
-            _read_item(item, draft)
-    return draft
+            _read_item(item, parsed)
+    return parsed
 
 
-def _read_item(item: Fields, draft: Draft) -> None:
-    conversation = draft.conversation
+def _read_item(item: Fields, parsed: OpenAIRequest) -> None:
+    conversation = parsed.conversation
     match item.get("type", str) or "message":
         case "message":
             _read_message(item, conversation)
@@ -59,7 +59,7 @@ def _read_item(item: Fields, draft: Draft) -> None:
                 conversation.restore(sealed)
         case "additional_tools":
             for definition in item.children("tools"):
-                draft.toolbox.add(definition)
+                parsed.tool_table.add(definition)
         case "web_search_call":
             pass  # Only a notice: the search and its results travel sealed.
         case "item_reference":
@@ -68,7 +68,7 @@ def _read_item(item: Fields, draft: Draft) -> None:
             raise item.unsupported("type")
 
 
-def _read_message(message: Fields, conversation: Conversation) -> None:
+def _read_message(message: Fields, conversation: TurnBuilder) -> None:
     match message.need("role", str):
         case "system" | "developer":
             conversation.instruct(read_text(message, "content"))

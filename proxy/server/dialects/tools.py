@@ -57,7 +57,7 @@ class ClientTool:
         return {"invalid_json": text} if parsed is None else parsed
 
 
-class Toolbox:
+class ToolTable:
     def __init__(self) -> None:
         self.left_out: list[str] = []
         self._definitions: dict[str, Json] = {}
@@ -124,7 +124,7 @@ class Toolbox:
 
 
 def body_of(holder: Fields, kind: str) -> Fields:
-    """Chat Completions nests an object's fields under its type's name; Responses does not."""
+    """An object's fields, which Chat Completions nests under its type's name."""
     return holder.child(kind) if holder.any(kind) is not None else holder
 
 
@@ -147,6 +147,8 @@ def _custom_schema(spec: Fields) -> Json:
 
 
 class CustomInput:
+    """Takes a custom tool's free text out of `{"input": "..."}` while that is still arriving."""
+
     def __init__(self) -> None:
         self._unread = ""
         self._inside = False

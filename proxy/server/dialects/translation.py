@@ -1,4 +1,4 @@
-"""Turns a draft into a Messages request that its model accepts. docs/openai.md has the table."""
+"""Turns an OpenAI request into a Messages one. docs/openai.md has the table."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,11 +8,11 @@ import msgspec
 from proxy import exact
 from proxy.exact import Json, present
 from proxy.server.dialects.content import text_block
-from proxy.server.dialects.conversation import Conversation
-from proxy.server.dialects.errors import Refusal
+from proxy.server.dialects.conversation import TurnBuilder
+from proxy.server.dialects.errors import InvalidRequestError
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.seals import Fingerprint
-from proxy.server.dialects.tools import WEB_SEARCH, ClientTool, Toolbox, body_of
+from proxy.server.dialects.tools import WEB_SEARCH, ClientTool, ToolTable, body_of
 from routing_rules.loader import RuleSet
 from routing_rules.models import Capabilities
 from routing_rules.vocabulary import AUTO
@@ -36,7 +36,7 @@ _WITHOUT_EFFECT_ON_THE_ANSWER = frozenset(
 
 
 @dataclass(frozen=True, slots=True)
-class Abilities:
+class ModelSupport:
     max_tokens: int
     efforts: frozenset[str]
     adaptive_thinking: bool
@@ -49,12 +49,12 @@ def offered_models(rule_set: RuleSet) -> list[str]:
     return [AUTO, *rule_set.rules.tiers, *rule_set.rules.tiers.values()]
 
 
-def abilities_of(name: str, rule_set: RuleSet) -> Abilities:
+def support_for(name: str, rule_set: RuleSet) -> ModelSupport:
     """What every model that the name can stand for accepts. An unknown model promises nothing."""
     rules = rule_set.rules
     names = [rules.baseline_model(name), *(rules.tiers.values() if name.lower() == AUTO else ())]
     models = [rule_set.catalogue.get(each) or Capabilities() for each in names]
-    return Abilities(
+    return ModelSupport(
         max_tokens=min(model.max_output for model in models),
         efforts=frozenset.intersection(*(frozenset(model.efforts) for model in models)),
         adaptive_thinking=all("adaptive" in model.thinking_types for model in models),
@@ -65,15 +65,17 @@ def abilities_of(name: str, rule_set: RuleSet) -> Abilities:
 
 
 @dataclass(slots=True)
-class Draft:
+class OpenAIRequest:
+    """A request in either of OpenAI's dialects, read into one form."""
+
     request: Fields
     """The client's request, for the parameters that both dialects spell alike."""
     output_format: Fields
     max_tokens: int | None
     effort: str | None
     show_thinking: bool
-    conversation: Conversation = field(default_factory=Conversation)
-    toolbox: Toolbox = field(default_factory=Toolbox)
+    conversation: TurnBuilder = field(default_factory=TurnBuilder)
+    tool_table: ToolTable = field(default_factory=ToolTable)
     stop_sequences: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
 
@@ -93,26 +95,26 @@ class Translation:
     """The parameters that were changed or left out."""
 
 
-def translate(draft: Draft, model: Abilities) -> Translation:
-    parameters = _Parameters(draft, model)
+def translate(parsed: OpenAIRequest, model: ModelSupport) -> Translation:
+    parameters = _Parameters(parsed, model)
     settings = parameters.settings()
-    tools = draft.toolbox.definitions
-    system = draft.conversation.system + [text_block(note) for note in parameters.notes]
+    tools = parsed.tool_table.definitions
+    system = parsed.conversation.system + [text_block(note) for note in parameters.notes]
     prefix = Fingerprint()
     for section, blocks in (("tools", tools), ("preamble", system)):
         for block in blocks:
             prefix.add(section, block)
-    messages = draft.conversation.messages(prefix, system_role=model.system_role)
+    messages = parsed.conversation.messages(prefix, system_role=model.system_role)
     body = settings | present(tools=tools or None, system=system or None, messages=messages)
-    ignored = [n for n in draft.request.unread() if n not in _WITHOUT_EFFECT_ON_THE_ANSWER]
-    adapted = parameters.adapted + draft.toolbox.left_out + draft.left_out + ignored
+    ignored = [n for n in parsed.request.unread() if n not in _WITHOUT_EFFECT_ON_THE_ANSWER]
+    adapted = parameters.adapted + parsed.tool_table.left_out + parsed.left_out + ignored
     return Translation(exact.encode(body), prefix, adapted)
 
 
 class _Parameters:
-    def __init__(self, draft: Draft, model: Abilities) -> None:
-        self._draft = draft
-        self._request = draft.request
+    def __init__(self, parsed: OpenAIRequest, model: ModelSupport) -> None:
+        self._parsed = parsed
+        self._request = parsed.request
         self._model = model
         self.adapted: list[str] = []
         self.notes: list[str] = []
@@ -133,29 +135,31 @@ class _Parameters:
         )
 
     def _max_tokens(self) -> int:
-        asked, most = self._draft.max_tokens, self._model.max_tokens
+        asked, most = self._parsed.max_tokens, self._model.max_tokens
         if asked is None:
             return min(_DEFAULT_MAX_TOKENS, most)
         if asked < 1:
-            raise Refusal(None, "the limit on output tokens must be at least 1")
+            raise InvalidRequestError(None, "the limit on output tokens must be at least 1")
         if asked > most:
             self.adapted.append("max_tokens")
             return most
         return asked
 
     def _thinking(self) -> Json | None:
-        if not self._model.adaptive_thinking or self._draft.effort == "none":
+        if not self._model.adaptive_thinking or self._parsed.effort == "none":
             return None
-        if self._draft.show_thinking:
+        if self._parsed.show_thinking:
             return {"type": "adaptive", "display": "summarized"}
-        return {"type": "adaptive"} if self._draft.effort else None
+        return {"type": "adaptive"} if self._parsed.effort else None
 
     def _effort(self) -> str | None:
-        asked = self._draft.effort
+        asked = self._parsed.effort
         if asked is None or asked in self._model.efforts:
             return asked
         if asked not in _EFFORTS:
-            raise Refusal(None, f"the reasoning effort must be one of {', '.join(_EFFORTS)}")
+            raise InvalidRequestError(
+                None, f"the reasoning effort must be one of {', '.join(_EFFORTS)}"
+            )
         self.adapted.append("reasoning_effort")
         return min(
             (level for level in _EFFORTS if level in self._model.efforts),
@@ -164,7 +168,7 @@ class _Parameters:
         )
 
     def _format(self) -> Json | None:
-        form = self._draft.output_format
+        form = self._parsed.output_format
         match form.get("type", str):
             case None | "text":
                 return None
@@ -179,8 +183,8 @@ class _Parameters:
 
     def _stop_sequences(self) -> list[str]:
         # Claude refuses a sequence that is only white space.
-        usable = [sequence for sequence in self._draft.stop_sequences if sequence.strip()]
-        if usable != self._draft.stop_sequences:
+        usable = [sequence for sequence in self._parsed.stop_sequences if sequence.strip()]
+        if usable != self._parsed.stop_sequences:
             self.adapted.append("stop")
         return usable
 
@@ -202,9 +206,9 @@ class _Parameters:
     def _tool_choice(self) -> Json | None:
         mode, names = _read_tool_choice(self._request)
         one_call = self._request.get("parallel_tool_calls", bool) is False
-        declared = {tool["name"] for tool in self._draft.toolbox.definitions}
+        declared = {tool["name"] for tool in self._parsed.tool_table.definitions}
         if not declared.issuperset(names) or (mode == "required" and not declared):
-            raise Refusal("tool_choice", "asks for a tool that is not in `tools`")
+            raise InvalidRequestError("tool_choice", "asks for a tool that is not in `tools`")
         if not declared:
             return None
         if mode == "none":

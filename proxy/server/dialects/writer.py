@@ -1,4 +1,4 @@
-"""What a dialect must be able to say about a reply."""
+"""The interface for writing a reply in one of OpenAI's dialects."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -8,11 +8,11 @@ from proxy.exact import Json
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.tools import ClientTool
 
-Ending = Literal["finished", "refused", "cut_short"]
+FinishKind = Literal["finished", "refused", "cut_short"]
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class ReplyEnd:
     stop_reason: str
     prompt_tokens: int
     """The whole prompt, cached or not, as OpenAI counts it."""
@@ -22,14 +22,14 @@ class Outcome:
     thinking_tokens: int
 
     @property
-    def ending(self) -> Ending:
+    def ending(self) -> FinishKind:
         if self.stop_reason in ("end_turn", "stop_sequence", "tool_use"):
             return "finished"
         return "refused" if self.stop_reason == "refusal" else "cut_short"
 
 
-class Writer(ABC):
-    """Is told a reply piece by piece, and gives it as stream frames or as one document."""
+class DialectWriter(ABC):
+    """Takes a reply piece by piece, and gives it as stream frames or as one document."""
 
     def __init__(self, request: Fields, created: int) -> None:
         self._model = request.need("model", str)
@@ -52,7 +52,7 @@ class Writer(ABC):
 
     @abstractmethod
     def cite(self, url: str, title: str, length: int) -> None:
-        """The last `length` characters of text rest on this page."""
+        """Cites this page for the last `length` characters of text."""
 
     @abstractmethod
     def thought(self, piece: str) -> None: ...
@@ -74,7 +74,7 @@ class Writer(ABC):
     def close_call(self, *, whole: bool) -> None: ...
 
     @abstractmethod
-    def finish(self, outcome: Outcome) -> None: ...
+    def finish(self, outcome: ReplyEnd) -> None: ...
 
     @abstractmethod
     def fail(self, error: Json) -> None: ...

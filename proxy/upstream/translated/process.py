@@ -15,8 +15,8 @@ import msgspec
 
 from proxy.http import Response, TransportError, error_response
 from proxy.upstream.errors import in_anthropic_shape
-from proxy.upstream.outgoing import MESSAGES, Outgoing, Target, json_headers
-from proxy.upstream.relay import Hosts
+from proxy.upstream.outgoing import MESSAGES, OutgoingRequest, Target, json_headers
+from proxy.upstream.relay import ConnectionPools
 from routing_rules.providers import BEDROCK, VERTEX
 
 OPTIONS_HEADER = "x-litellm-options"
@@ -45,25 +45,25 @@ _INHERITED = (
 _START_SECONDS = 120
 
 
-class _Worker(NamedTuple):
+class _LitellmProcess(NamedTuple):
     process: asyncio.subprocess.Process
     url: str
 
 
 class Translator:
-    def __init__(self, hosts: Hosts) -> None:
-        self._hosts = hosts
+    def __init__(self, pools: ConnectionPools) -> None:
+        self._connections = pools
         self._password = secrets.token_hex(16)
-        self._starting: asyncio.Task[_Worker] | None = None
+        self._starting: asyncio.Task[_LitellmProcess] | None = None
 
-    async def send(self, call: Outgoing, target: Target) -> Response:
+    async def send(self, call: OutgoingRequest, target: Target) -> Response:
         if call.only_counts:
             problem = f"provider '{target.name}' cannot count tokens for this model"
             return error_response(404, "not_found_error", problem)
         headers = json_headers(authorization=self._password)
         headers[OPTIONS_HEADER] = msgspec.json.encode(_options(target)).hex()
         body = call.body_with({"model": target.model}, target.provider.drop_fields)
-        reply = await self._hosts.post((await self._worker()).url, MESSAGES, headers, body)
+        reply = await self._connections.post((await self._worker()).url, MESSAGES, headers, body)
         return await in_anthropic_shape(reply, target.name, target.credentials.values())
 
     async def aclose(self) -> None:
@@ -73,18 +73,18 @@ class Translator:
             if _is_running(starting):
                 await _stop(starting.result().process)
 
-    async def _worker(self) -> _Worker:
-        """One that has died is replaced. A client that leaves does not stop the start."""
+    async def _worker(self) -> _LitellmProcess:
+        """The running process, started or replaced if need be, even if the client leaves."""
         if self._starting is None or (self._starting.done() and not _is_running(self._starting)):
             self._starting = asyncio.create_task(_start(self._password))
         return await asyncio.shield(self._starting)
 
 
-def _is_running(start: asyncio.Task[_Worker]) -> bool:
+def _is_running(start: asyncio.Task[_LitellmProcess]) -> bool:
     return not (start.cancelled() or start.exception()) and start.result()[0].returncode is None
 
 
-async def _start(password: str) -> _Worker:
+async def _start(password: str) -> _LitellmProcess:
     try:
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "proxy.upstream.translated.worker"),
@@ -107,7 +107,7 @@ async def _start(password: str) -> _Worker:
             await _stop(process)
     if not port.isdigit():
         raise TransportError("litellm did not start; `python -c 'import litellm'` may say why")
-    return _Worker(process, f"http://127.0.0.1:{int(port)}")
+    return _LitellmProcess(process, f"http://127.0.0.1:{int(port)}")
 
 
 async def _stop(process: asyncio.subprocess.Process) -> None:

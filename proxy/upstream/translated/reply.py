@@ -34,7 +34,7 @@ class _ToolCall:
 
 
 class ReplyWriter:
-    """Text is streamed as it comes. Tool calls may interleave, so they go whole, at the end."""
+    """Writes the Messages reply. Text streams; tool calls may interleave, so they go last."""
 
     def __init__(self, request: ChatRequest) -> None:
         self._request = request
@@ -133,7 +133,7 @@ class ReplyWriter:
 
 
 def _usage(reported: Json) -> Json:
-    """OpenAI counts cached tokens within the prompt, and Anthropic beside it."""
+    """Anthropic's usage from OpenAI's, which counts cached tokens within the prompt."""
     details = reported.get("prompt_tokens_details") or {}
     read, written = details.get("cached_tokens") or 0, details.get("cache_creation_tokens") or 0
     return {

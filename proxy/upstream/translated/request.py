@@ -32,7 +32,7 @@ def to_chat(body: bytes, provider_type: str) -> ChatRequest:
 
 
 def _without_thinking(message: dict[str, Any]) -> dict[str, Any]:
-    """Only Claude can read Claude's thinking. The client keeps it, for when Claude is back."""
+    """The message without thinking blocks, which only Claude can read."""
     if isinstance(message["content"], str):
         return message
     return message | {"content": [b for b in message["content"] if b["type"] not in _SIGNED]}

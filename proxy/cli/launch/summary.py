@@ -15,8 +15,10 @@ _LEDGER_LAG_SECONDS = 2
 _POLL_SECONDS = 0.1
 
 
-def tally(data_dir: Path, database: str, call_ids: Collection[str], since: float) -> Iterator[str]:
-    """Lines for the user."""
+def run_summary(
+    data_dir: Path, database: str, call_ids: Collection[str], since: float
+) -> Iterator[str]:
+    """The lines that `run` prints when the command has ended."""
     if not call_ids:
         yield (
             "no request came through this run's base URL. If the client has an address in its own"
@@ -45,13 +47,13 @@ def _records(
     """The run's calls, and the keep-alives that were spent on its conversations."""
     deadline = time.monotonic() + _LEDGER_LAG_SECONDS
     while True:
-        with open_books(data_dir, database) as books:
-            calls = [record for call_id in call_ids for record in books.find_calls(call_id, 1)]
+        with open_books(data_dir, database) as ledger:
+            calls = [record for call_id in call_ids for record in ledger.find_calls(call_id, 1)]
             if len(calls) == len(call_ids) or time.monotonic() > deadline:
                 return calls + [
                     record
                     for conversation in {call.conversation for call in calls}
-                    for record in books.conversation(conversation)
+                    for record in ledger.conversation(conversation)
                     if record.kind == "keepalive" and record.at >= since
                 ]
         time.sleep(_POLL_SECONDS)

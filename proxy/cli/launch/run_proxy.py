@@ -1,4 +1,4 @@
-"""An address for one run alone. It passes calls to the gateway and notes their ledger IDs.
+"""A private proxy for one run, which forwards calls to the gateway and notes their ledger IDs.
 
 That tells this run's calls from those of others on the same gateway, whatever the client is.
 """
@@ -16,7 +16,7 @@ from proxy.server.relay import refuse, relay
 from proxy.upstream.relay import HttpUpstream
 
 
-class _Noting:
+class _CallIdRecorder:
     def __init__(self, gateway: Transport, gateway_url: str, call_ids: set[str]) -> None:
         self._gateway = gateway
         self._gateway_url = gateway_url
@@ -34,16 +34,16 @@ class _Noting:
 
 
 @asynccontextmanager
-async def front_for(gateway_url: str, call_ids: set[str]) -> AsyncIterator[str]:
-    """Yields its own URL, and adds to `call_ids`."""
+async def run_proxy_for(gateway_url: str, call_ids: set[str]) -> AsyncIterator[str]:
+    """Starts the proxy and yields its URL. It adds each call's ID to `call_ids`."""
     async with aclosing(HttpUpstream(gateway_url)) as gateway:
-        noting = _Noting(gateway, gateway_url, call_ids)
+        recorder = _CallIdRecorder(gateway, gateway_url, call_ids)
 
         async def forward(request: web.Request) -> web.StreamResponse:
             # The gateway sees its own name as the host, and so cannot make this check.
             if not is_own_host(request.headers.get("host", ""), ()):
                 return refuse(request, 403, "permission_error", "call this port by its address")
-            return await relay(noting, request)
+            return await relay(recorder, request)
 
         app = web.Application(handler_args={"auto_decompress": False})
         app.router.add_route("*", "/v1/{rest:.*}", forward)

@@ -1,4 +1,4 @@
-"""What the demo found, as JSON and for the terminal."""
+"""The demo's result, as JSON and for the terminal."""
 
 import asyncio
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from proxy.cli.demo.script import Step
-from proxy.cli.demo.stage import Stage, cost_without_gateway
+from proxy.cli.demo.environment import DemoEnvironment, cost_without_gateway
+from proxy.cli.demo.script import ScriptedRequest
 from proxy.reporting.display import dollars, plain, table
 from proxy.reporting.report import Report
 from proxy.reporting.report_view import render
@@ -22,7 +22,7 @@ SIMULATED = (
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class DemoResult:
     rules: str
     report: Report
     billed_usd: float
@@ -36,22 +36,24 @@ class Outcome:
 
     def __rich__(self) -> RenderableType:
         totals = self.report.billed.totals
-        check = table("The books, checked", figures=("Ledger", "Simulator's bill"))
+        check = table("The ledger, checked", figures=("Ledger", "Simulator's bill"))
         check.add_row("Without the gateway", dollars(totals.baseline_usd), dollars(self.direct_usd))
         check.add_row("With the gateway", dollars(totals.actual_usd), dollars(self.billed_usd))
         heading = plain(f"Three days of a small team's agents, under the {self.rules} rules")
         return Group(heading, Text(), render(self.report), Text(), check, Text(), Text(SIMULATED))
 
 
-async def compare(stage: Stage, data_dir: Path, steps: list[Step], end: float) -> Outcome:
+async def compare(
+    demo: DemoEnvironment, data_dir: Path, steps: list[ScriptedRequest], end: float
+) -> DemoResult:
     """Plays the steps through the gateway, and then directly."""
-    await stage.play(steps)
-    await stage.idle_until(end)
+    await demo.play(steps)
+    await demo.idle_until(end)
     direct_usd = await cost_without_gateway(steps)
     report = await asyncio.to_thread(_read_report, data_dir)
-    return Outcome(stage.server.rules().name, report, stage.simulator.total_usd, direct_usd)
+    return DemoResult(demo.server.rules().name, report, demo.simulator.total_usd, direct_usd)
 
 
 def _read_report(data_dir: Path) -> Report:
-    with open_books(data_dir) as books:
-        return Report.read(books, by="project")
+    with open_books(data_dir) as ledger:
+        return Report.read(ledger, by="project")

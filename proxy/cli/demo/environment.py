@@ -1,4 +1,4 @@
-"""A simulator, with or without a gateway before it, on loopback and on the demo's clock."""
+"""Running the simulator on loopback and on the demo's clock, with or without a gateway."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ from pathlib import Path
 import aiohttp
 
 from proxy.cli.demo.player import Player
-from proxy.cli.demo.script import Step
+from proxy.cli.demo.script import ScriptedRequest
 from proxy.server.app import Server, Settings, serving
 from proxy.server.loopback import on_loopback
 from proxy.simulator import Simulator, create_app
@@ -18,7 +18,7 @@ from proxy.simulator import Simulator, create_app
 
 @dataclass(slots=True)
 class DemoClock:
-    """Stands at `now` until it is moved, and tells the real time once that is None."""
+    """A clock that stays at `now` until it is moved, or tells the real time if that is None."""
 
     now: float | None = None
 
@@ -27,13 +27,13 @@ class DemoClock:
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
+class DemoEnvironment:
     server: Server
     simulator: Simulator
     clock: DemoClock
     player: Player
 
-    async def play(self, steps: Iterable[Step]) -> None:
+    async def play(self, steps: Iterable[ScriptedRequest]) -> None:
         """Sends each request at its own virtual time."""
         for step in steps:
             await self.idle_until(step.at)
@@ -47,7 +47,7 @@ class Stage:
             await gateway.send_due_keepalives()
         self.clock.now = moment
 
-    async def trickle(self, steps: Iterable[Step], gap_seconds: float) -> None:
+    async def trickle(self, steps: Iterable[ScriptedRequest], gap_seconds: float) -> None:
         """Moves to real time, and sends the requests evenly spaced."""
         self.clock.now = None
         for step in steps:
@@ -56,20 +56,20 @@ class Stage:
 
 
 @asynccontextmanager
-async def staged(
+async def running_demo(
     data_dir: Path, clock: DemoClock, rules: str = "balanced", port: int = 0
-) -> AsyncIterator[Stage]:
-    """Raises what `serving` raises."""
+) -> AsyncIterator[DemoEnvironment]:
+    """Starts a simulator and a gateway that uses it. Raises what `serving` raises."""
     simulator = Simulator(clock, keep_bodies=False)
     async with (
         _listening(simulator) as upstream,
         serving(Settings(upstream, data_dir, rules, port=port), clock) as server,
         aiohttp.ClientSession() as session,
     ):
-        yield Stage(server, simulator, clock, Player(session, server.url, simulator))
+        yield DemoEnvironment(server, simulator, clock, Player(session, server.url, simulator))
 
 
-async def cost_without_gateway(steps: Sequence[Step]) -> float:
+async def cost_without_gateway(steps: Sequence[ScriptedRequest]) -> float:
     """What a simulator of its own bills for the same requests at the same times."""
     clock = DemoClock()
     simulator = Simulator(clock, keep_bodies=False)

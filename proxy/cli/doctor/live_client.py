@@ -1,4 +1,4 @@
-"""Paid calls to the upstream, within a sum that was agreed beforehand."""
+"""The client for `doctor --live`, which makes paid calls within a spending limit."""
 
 import asyncio
 import json
@@ -30,7 +30,7 @@ _ERROR_CHARACTERS = 300
 
 
 class Inconclusive(Exception):
-    """This test cannot be settled. The message says why."""
+    """One test has no clear result. The message says why."""
 
 
 class Halted(Exception):
@@ -38,18 +38,18 @@ class Halted(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class LiveReply:
     message: Json
     usage: Usage
     refusal: str = ""
 
-    def accepted(self) -> "Answer":
+    def accepted(self) -> "LiveReply":
         if self.refusal:
             raise Inconclusive(f"a request was refused: {self.refusal}")
         return self
 
 
-class Bench:
+class LiveClient:
     def __init__(
         self,
         upstream: Transport,
@@ -69,8 +69,8 @@ class Bench:
         served = {m.id: m for m in found if m and m.provider == DEFAULT_PROVIDER}
         self.models = list(served.values())
         """The tiers' models that this upstream serves, weakest first."""
-        self.thoughts: dict[str, list[Json]] = {}
-        """By model, a conversation that holds its thinking. It is the dearest thing to get."""
+        self.signed_histories: dict[str, list[Json]] = {}
+        """By model, a conversation that holds its thinking. It is the costliest thing to get."""
         self._upstream = upstream
         self._credential = credential
         self._catalogue = ruleset.catalogue
@@ -85,7 +85,7 @@ class Bench:
         max_tokens: int = 1,
         betas: Sequence[str] = (),
         **fields: Any,
-    ) -> Answer:
+    ) -> LiveReply:
         request = {"model": model.id, "max_tokens": max_tokens, "messages": messages, **fields}
         body = json.dumps(request).encode()
         worst = self._worst_case(model, body, max_tokens)
@@ -101,16 +101,16 @@ class Bench:
         self.unaccounted_usd -= worst
         if status == 200:
             self.spent_usd += receipt.usd(self._catalogue, model)
-            return Answer(message, receipt.usage)
+            return LiveReply(message, receipt.usage)
         said = f"{status} {self._error_text(message)}".strip()
         if status in (401, 402):
             raise Halted(f"the upstream does not take this key: {said}")
         if status not in _REFUSED:
             raise Inconclusive(f"the upstream failed: {said}")
-        return Answer(message, Usage(), said)
+        return LiveReply(message, Usage(), said)
 
     def filler(self, model: Model, tokens: float) -> str:
-        """Text that no cache holds yet. Its size gets closer with each `calibrate`."""
+        """Text of about this many tokens that no cache holds. `calibrate` refines the size."""
         words = math.ceil(tokens / self._tokens_per_word.get(model.id, 1.0))
         return secrets.token_hex(6) + " a" * words
 
@@ -118,7 +118,7 @@ class Bench:
         self._tokens_per_word[model.id] = min(max(tokens / len(filler.split()), 0.25), 4.0)
 
     def _worst_case(self, model: Model, body: bytes, max_tokens: int) -> float:
-        """Every byte a token at the dearest price, and all the output that is allowed."""
+        """The most that a call can cost: a token per byte, and all the output allowed."""
         # Hidden thinking is not in the body, but it was no longer than the reply that held it.
         hidden = THINKING_TOKENS if b'"signature"' in body or b"redacted_thinking" in body else 0
         tokens = len(body) + hidden + _UNSEEN_TOKENS
@@ -147,7 +147,7 @@ class Bench:
         return self._safe(str(error.get("message", "") if isinstance(error, dict) else error or ""))
 
     def _safe(self, text: str) -> str:
-        """Some upstreams repeat the key in their errors."""
+        """An error's text, shortened and without the key, which some upstreams repeat."""
         return text.replace(self._credential[1].split()[-1], "[key]")[:_ERROR_CHARACTERS]
 
 
