@@ -39,7 +39,7 @@ MOVED = {
 RENAMED = {
     "cli.doctor.bench": {"Bench": "LiveClient"},
     "cli.launch.front": {"front_for": "run_proxy_for"},
-    "demo": {"Stage": "DemoEnvironment", "Step": "ScriptedRequest", "staged": "running_demo"},
+    "demo": {"Stage": "DemoSetup", "Step": "DemoRequest", "staged": "running_demo"},
     "doctor.bench": {"Bench": "LiveClient"},
     "gateway.overloads": {"REST_SECONDS": "COOLDOWN_SECONDS"},
     "launch.front": {"front_for": "run_proxy_for"},

@@ -8,23 +8,22 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from routing_rules.errors import SettingError, quote
-from routing_rules.fields import NOT_EMPTY, Count, Dollars, Section, Text, doc
+from routing_rules.fields import Count, Dollars, Globs, Section, doc
 from routing_rules.patterns import Pattern
 from routing_rules.vocabulary import Tier
 
 Scope = Literal["key", "team", "project", "conversation", "gateway"]
 BudgetPeriod = Literal["day", "month", "total"]
 
-_Globs = Annotated[tuple[Text, ...], NOT_EMPTY]
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 
 
 class Limit(Section, frozen=True, kw_only=True):
     """Covers the requests that match each list that is given."""
 
-    keys: Annotated[_Globs, doc("Only for keys whose name matches one of these globs.")] = ()
-    teams: Annotated[_Globs, doc("Only for these teams, as globs.")] = ()
-    projects: Annotated[_Globs, doc("Only for these projects, as globs.")] = ()
+    keys: Annotated[Globs, doc("Only for keys whose name matches one of these globs.")] = ()
+    teams: Annotated[Globs, doc("Only for these teams, as globs.")] = ()
+    projects: Annotated[Globs, doc("Only for these projects, as globs.")] = ()
 
     def covers(self, **names: str) -> bool:
         """Takes the caller's `key`, `team` and `project`."""
@@ -67,7 +66,7 @@ class Gate(Limit, frozen=True, kw_only=True):
     failed_rounds: Annotated[
         int, Meta(ge=0, le=32), doc("After this many failed tool rounds in a row; 0 is off.")
     ] = 0
-    after_tool: Annotated[_Globs, doc("Before the model sees a result of these tools.")] = ()
+    after_tool: Annotated[Globs, doc("Before the model sees a result of these tools.")] = ()
     wait_seconds: Annotated[
         float, Meta(ge=0, le=280), doc("How long a paused request waits before it is refused.")
     ] = 0.0

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 
 from routing_rules import litellm_prices
 from routing_rules.errors import SettingError, closest, did_you_mean, quote
-from routing_rules.merging import RawSettings, merge
+from routing_rules.fields import RawSettings, merge
 from routing_rules.models import Capabilities, Model, ModelEntry, Prices
 from routing_rules.providers import claude_model_in
 from routing_rules.upstreams import Upstream, Upstreams, with_provider_terms

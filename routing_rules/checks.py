@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from routing_rules.catalogue import Catalogue
 from routing_rules.errors import KeyPath, Place, SettingError, closest, describe, quote
-from routing_rules.merging import RawSettings
+from routing_rules.fields import RawSettings
 from routing_rules.patterns import Pattern, PatternError
 from routing_rules.providers import CredentialError, read_credentials
 from routing_rules.schema import Rules, When

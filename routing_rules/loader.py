@@ -15,7 +15,7 @@ from routing_rules.catalogue import Catalogue, bundled_ids, resolve_overrides
 from routing_rules.checks import check_models, check_rules, review
 from routing_rules.classifier import Weights, WeightsError, load_weights
 from routing_rules.errors import KeyPath, Place, RulesError, SettingError, closest, quote
-from routing_rules.merging import RawSettings, merge
+from routing_rules.fields import RawSettings, merge
 from routing_rules.provider_checks import check_upstreams, complete_providers, provider_models
 from routing_rules.reading import parse, read_text
 from routing_rules.schema import Rules

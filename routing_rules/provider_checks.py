@@ -13,8 +13,8 @@ from yarl import URL
 
 from routing_rules import litellm_prices
 from routing_rules.errors import KeyPath, SettingError, closest, did_you_mean, quote
+from routing_rules.fields import RawSettings
 from routing_rules.litellm_files import provider_names
-from routing_rules.merging import RawSettings
 from routing_rules.models import Prices
 from routing_rules.providers import (
     ANTHROPIC,
@@ -167,7 +167,8 @@ def provider_models(
             inferred["like"] = claude
         else:
             ranks = [at for at, tier in enumerate(TIERS) if settings["tiers"][tier] == model_id]
-            inferred |= {"rank": ranks[0]} if ranks and not _is_copy(models, model_id) else {}
+            if ranks and not models.get(model_id, {}).get("like"):
+                inferred["rank"] = ranks[0]
             if "prices" in models.get(model_id, {}):
                 inferred["long_context"] = None  # Not that of the Claude that it is `like`.
             else:
@@ -176,10 +177,6 @@ def provider_models(
         if model_id in models or inferred.keys() - {"rank"}:
             models[model_id] = inferred | models.get(model_id, {})
     return models
-
-
-def _is_copy(models: RawSettings, model_id: str) -> bool:
-    return bool(models.get(model_id, {}).get("like"))
 
 
 def _named_models(settings: RawSettings) -> Iterator[str]:

@@ -12,6 +12,7 @@ from routing_rules.fields import (
     NOT_EMPTY,
     Count,
     Dollars,
+    Globs,
     PositiveCount,
     Probability,
     Section,
@@ -24,7 +25,6 @@ from routing_rules.providers import Provider
 from routing_rules.vocabulary import AUTO, TaskClass, Tier
 
 Format = Literal["auto", "json", "toon", "keep"]
-_Globs = Annotated[tuple[Text, ...], NOT_EMPTY]
 _Expression = Annotated[str, Meta(min_length=1, max_length=4096)]
 _LONGEST_CACHED_NAME = 256
 _T = TypeVar("_T")
@@ -87,10 +87,10 @@ class When(Section, frozen=True):
         tuple[_Expression, ...], NOT_EMPTY, doc("An RE2 expression to find in what was typed.")
     ] = ()
     header: Annotated[
-        dict[Text, _Globs], NOT_EMPTY, doc("Request header names, each with a glob for its value.")
+        dict[Text, Globs], NOT_EMPTY, doc("Request header names, each with a glob for its value.")
     ] = field(default_factory=dict)
-    model: Annotated[_Globs, doc("A glob for the requested model.")] = ()
-    tools: Annotated[_Globs, doc("A glob for the name of any tool that the request offers.")] = ()
+    model: Annotated[Globs, doc("A glob for the requested model.")] = ()
+    tools: Annotated[Globs, doc("A glob for the name of any tool that the request offers.")] = ()
     min_tokens: Annotated[Count, doc("The prompt has at least this many tokens.")] = 0
     max_tokens: Annotated[Count, doc("The prompt has at most this many tokens; 0 is no limit.")] = 0
 

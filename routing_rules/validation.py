@@ -12,7 +12,7 @@ from msgspec import inspect as types
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from routing_rules.errors import KeyPath, Place, RulesError, did_you_mean, quote
-from routing_rules.merging import RawSettings
+from routing_rules.fields import RawSettings
 from routing_rules.providers import Secret
 from routing_rules.schema import Rules
 

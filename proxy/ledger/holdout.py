@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple, Self
 from msgspec import Struct
 
 MIN_SESSIONS = 20
-"""In each arm, that add to a measure."""
+"""The sessions that must add to a measure, in each arm."""
 MAX_SESSIONS = 10_000
 """The latest of each arm are compared."""
 CONFIDENCE = 0.95
-"""That the intervals of all three measures hold at once."""
+"""The chance that the intervals of all three measures hold at once."""
 MATERIAL_CHANGE = 0.2
 """An interval that allows both no change and this much says nothing yet."""
 
@@ -127,7 +127,7 @@ def _holds(holdout: _Arm, treated: _Arm, shift: float) -> bool:
 
 
 def _margin(*arms: _Arm) -> float:
-    # A small arm has seldom met its rare, huge sessions, so its own spread alone would flatter it.
+    # A small arm has seldom met its rare, huge sessions, so its own spread alone would be too narrow.
     pooled = sum(a.spread * len(a.pairs) for a in arms) / sum(len(a.pairs) for a in arms)
     variance = sum(max(arm.spread, pooled) / len(arm.pairs) for arm in arms)
     return _student(min(len(arm.pairs) for arm in arms) - 1) * math.sqrt(variance)

@@ -75,7 +75,7 @@ class Observation(Struct, omit_defaults=True, gc=False):
     parts: Parts
     """Adding up to the prompt's untrimmed size."""
     stand_in: str = ""
-    """For the project, when the request has no tag."""
+    """A substitute for the project's name, when the request has no tag."""
     opens: bool = False
     """A person's new conversation: not a subagent's, and not one that follows a compaction."""
     user_turn: bool = False

@@ -29,7 +29,7 @@ from proxy.server.connections import Connections
 from proxy.server.live_rules import LiveRules
 from proxy.server.protection import Protection
 from proxy.server.relay import refuse, relay
-from proxy.server.worker_sockets import BACKLOG, WorkerSockets
+from proxy.server.workers import BACKLOG, WorkerSockets
 from proxy.storage.opening import open_store
 from proxy.storage.store import SqlStore
 from proxy.upstream.dispatch import Dispatcher

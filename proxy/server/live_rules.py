@@ -12,11 +12,9 @@ from routing_rules.loader import RulesError, RuleSet, hosted_by, load_rules
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
+_RETRY_SECONDS = 1.0
 
 _Stamp = tuple[int, int, int] | None
-log = logging.getLogger(__name__)
-
-_RETRY_SECONDS = 1.0
 
 
 class LiveRules:

@@ -1,10 +1,16 @@
-"""Adapts aiohttp's requests and replies to a `Transport`."""
+"""Adapts aiohttp's requests and replies to a `Transport`, within limits of size and time."""
+
+import asyncio
+import gzip
+import io
+import zlib
+from collections.abc import AsyncIterator
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from proxy.http import Headers, Request, Response, Transport, TransportError, WholeResponse
-from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
-from proxy.server.bodies import BodyError, Upload, read_body
+from proxy.limits import DEFAULT_TIMEOUTS, MAX_BODY_BYTES, Timeouts
 from proxy.server.dialects import error_for
 
 # Other endpoints take uploads of up to 500 MB, which are streamed through unread.
@@ -15,6 +21,99 @@ _READ_WHOLE = (
     "/v1/responses",
 )
 _ERROR_TYPES = {408: "timeout_error", 413: "request_too_large"}
+_PROGRESS_BYTES = 2**16
+"""Each time-out must bring this much, or a byte now and then would hold a request for ever."""
+_STEP_BYTES = 2**20
+
+
+class BodyError(Exception):
+    def __init__(self, status: int, problem: str) -> None:
+        super().__init__(problem)
+        self.status = status
+
+
+class Upload:
+    """A body as it arrives. `error` tells whoever passed it on that the client was at fault."""
+
+    def __init__(self, incoming: web.Request, seconds: float) -> None:
+        self.error: BodyError | None = None
+        self._content = incoming.content
+        self._seconds = self._seconds_left = seconds
+        self._received = 0
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        try:
+            chunk = self._content.read_nowait() or await self._wait()
+        except TimeoutError:
+            self.error = BodyError(408, f"the body stalled for {self._seconds:g} s")
+            raise self.error from None
+        except (web.RequestPayloadError, HttpProcessingError):
+            self.error = BodyError(400, "the body is not framed as its headers say")
+            raise self.error from None
+        if not chunk:
+            raise StopAsyncIteration
+        self._received += len(chunk)
+        if self._received >= _PROGRESS_BYTES:
+            self._received, self._seconds_left = 0, self._seconds
+        return chunk
+
+    async def _wait(self) -> bytes:
+        if self._content.is_eof():
+            return b""
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + self._seconds_left
+        async with asyncio.timeout_at(deadline):
+            chunk = await self._content.readany()
+        self._seconds_left = deadline - clock()
+        return chunk
+
+
+async def read_body(incoming: web.Request, seconds: float) -> bytes:
+    """Reads a whole body and decompresses it. Raises `BodyError`."""
+    encoding = ",".join(incoming.headers.getall("content-encoding", ())).strip().lower()
+    if encoding not in ("", "identity", "gzip", "x-gzip", "deflate"):
+        problem = f"the content-encoding {encoding[:40]!a} is not supported; use gzip, or none"
+        raise BodyError(415, problem)
+    _check_size(incoming.content_length or 0)
+    chunks, size = [], 0
+    async for chunk in Upload(incoming, seconds):
+        _check_size(size := size + len(chunk))
+        chunks.append(chunk)
+    # A join of this size lets other threads run.
+    body = await asyncio.to_thread(b"".join, chunks) if size > 8 * _STEP_BYTES else b"".join(chunks)
+    if encoding in ("", "identity"):
+        return body
+    try:
+        return await asyncio.to_thread(_inflated if encoding == "deflate" else _gunzipped, body)
+    except (zlib.error, gzip.BadGzipFile, EOFError):
+        raise BodyError(400, f"the body is not valid {encoding}") from None
+
+
+def _gunzipped(body: bytes) -> bytes:
+    pieces, size = [], 0
+    with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
+        while piece := file.read(_STEP_BYTES):
+            _check_size(size := size + len(piece))
+            pieces.append(piece)
+    return b"".join(pieces)
+
+
+def _inflated(body: bytes) -> bytes:
+    has_header = body[:1] and body[0] & 0xF == zlib.DEFLATED  # Some clients leave it out.
+    stream = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
+    whole = stream.decompress(body, MAX_BODY_BYTES + 1)
+    _check_size(len(whole))
+    if not stream.eof:
+        raise EOFError
+    return whole
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise BodyError(413, f"the body is larger than {MAX_BODY_BYTES // 2**20} MB")
 
 
 async def relay(

@@ -1,20 +1,25 @@
-"""The supervisor behind `--workers`. It holds the port, and serves no request itself."""
+"""`--workers`: the supervisor, which holds the port but serves nothing, and each worker's side."""
 
+import asyncio
 import logging
 import multiprocessing
 import signal
 import socket
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from contextlib import suppress
-from multiprocessing.connection import wait
-from typing import Any
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from typing import Any, ClassVar
 
 from proxy.server.summed_series import summed
-from proxy.server.worker_sockets import BACKLOG, WorkerSockets
 
 log = logging.getLogger(__name__)
 
+BACKLOG = 4096
+"""Connections that can wait for a worker."""
 _GATHER_EVERY_SECONDS = 5.0
 """What a worker counted since it was last asked dies with it. The ledger still has it."""
 _GATHER_SECONDS = 2.0
@@ -23,6 +28,50 @@ _STOP_SECONDS = 30.0
 """After the drain, for the last writes to the ledger."""
 
 _processes = multiprocessing.get_context("spawn")
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerSockets:
+    """A worker's listening sockets, and its pipes to the supervisor."""
+
+    sockets: list[socket.socket]
+    reports: Connection
+    """The worker reports how its start went, and then its metrics whenever it is asked."""
+    questions: Connection
+    """The worker asks for all the workers' metrics."""
+
+    _asking: ClassVar = threading.Lock()
+
+    def fail(self, problem: str) -> None:
+        with suppress(OSError):
+            self.reports.send((False, problem))
+
+    def start_reporting(
+        self, banner: str, series: Callable[[], bytes], stop: Callable[[], None]
+    ) -> None:
+        """Answers the supervisor, and calls `stop` if that dies. Call it on the event loop."""
+        loop = asyncio.get_running_loop()
+
+        async def render() -> bytes:
+            return series()
+
+        def report() -> None:
+            with suppress(EOFError, OSError, RuntimeError, CancelledError):
+                self.reports.send((True, banner))
+                while self.reports.recv():
+                    self.reports.send(asyncio.run_coroutine_threadsafe(render(), loop).result())
+            with suppress(RuntimeError):  # its event loop has closed
+                loop.call_soon_threadsafe(stop)
+
+        threading.Thread(target=report, name="supervisor", daemon=True).start()
+
+    async def all_series(self) -> bytes:
+        def ask() -> bytes:
+            with self._asking:
+                self.questions.send(True)
+                return self.questions.recv_bytes()
+
+        return await asyncio.to_thread(ask)
 
 
 class WorkerError(Exception):

@@ -17,7 +17,7 @@ class RetryingDatabase:
     """A database whose `read` and `write` retry, but only at the start of an outage.
 
     Work in the background uses the `once` forms, and so finds out when the outage is over.
-    All writes here can be repeated, and none needs to wait its turn.
+    All writes here can be repeated, and none needs to be serial.
     """
 
     def __init__(self, database: Database) -> None:

@@ -51,8 +51,8 @@ class Rewrites:
         self._synced: LRU[bytes, RewriteRecord] = LRU(MAX_SYNCED_RECORDS)
         self._synced_until = time.time() - _IN_USE_SECONDS
         self._to_undo: dict[bytes, float | None] = {}
-        """Blocks that went as they came, though the database may say otherwise: by the time of
-        the claim that failed, or None for a withdrawal."""
+        """Blocks that were sent unchanged, though the database may say otherwise. Each has the
+        time of the claim that failed, or None for a withdrawal."""
 
     async def find(self, keys: Collection[bytes], now: float) -> dict[bytes, RewriteRecord]:
         if not keys:

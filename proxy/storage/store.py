@@ -98,7 +98,7 @@ class SqlStore:
     ) -> dict[bytes, RewriteRecord]:
         """Record those that are new, and return what stands for every key: the first writer's.
 
-        If it fails, send the blocks as they came: that is what the store will come to say.
+        If it fails, send the blocks as they came: the store will record that later.
         """
         return await self._rewrites.claim(proposed, now)
 

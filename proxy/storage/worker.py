@@ -52,7 +52,7 @@ class SqliteThread:
     async def aclose(self) -> None:
         """Finishes the jobs handed over so far."""
         if self._closing is None:
-            self._closing = self._submit(_close, writes=False)
+            self._closing = self._submit(sqlite3.Connection.close, writes=False)
         await asyncio.shield(self._closing.future)
 
     def _submit(self, work: Callable[[sqlite3.Connection], Any], *, writes: bool) -> _Job:
@@ -82,7 +82,7 @@ class SqliteThread:
             for job in batch:
                 with suppress(RuntimeError):  # its event loop has closed
                     job.future.get_loop().call_soon_threadsafe(self._finish, job)
-            if batch[-1].work is _close:
+            if batch[-1].work is sqlite3.Connection.close:
                 return
 
     def _run(self, job: _Job) -> None:
@@ -117,7 +117,3 @@ class SqliteThread:
             failure = StorageError(f"cannot use the ledger at {self._place}: {job.error}")
             failure.__cause__ = job.error
             job.future.set_exception(failure)
-
-
-def _close(db: sqlite3.Connection) -> None:
-    db.close()

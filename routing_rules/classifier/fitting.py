@@ -11,10 +11,9 @@ from sklearn.linear_model import LogisticRegression  # type: ignore[import-untyp
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from routing_rules.classifier.examples import Example
-from routing_rules.classifier.features import extract
 from routing_rules.classifier.heuristics import is_bare_reply
 from routing_rules.classifier.reading import read
-from routing_rules.classifier.weights import UNIT, Label, Weights
+from routing_rules.classifier.weights import UNIT, Label, Weights, extract
 
 Array = np.ndarray[Any, Any]
 

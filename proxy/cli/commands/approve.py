@@ -9,6 +9,7 @@ import click
 
 from proxy.cli.commands.options import data_dir_option, database_option
 from proxy.cli.commands.shared import read_database, write_database
+from proxy.ledger.period import timestamp
 from routing_rules.errors import printable, quote
 
 if TYPE_CHECKING:
@@ -73,7 +74,6 @@ def _login() -> str:
 
 
 def _as_json(pause: "Pause") -> dict[str, str]:
-    from proxy.ledger.period import timestamp
 
     names = ("id", "conversation", "key", "project", "gate", "reason")
     return {name: getattr(pause, name) for name in names} | {"paused": timestamp(int(pause.at))}

@@ -16,7 +16,7 @@ from proxy.cli.commands.options import DEFAULT_HOST, DEFAULT_PORT, rules_option
 from proxy.cli.commands.shared import user_errors
 
 if TYPE_CHECKING:
-    from proxy.cli.demo import DemoEnvironment
+    from proxy.cli.demo import DemoSetup
 
 _TRICKLE_GAP_SECONDS = 3
 _TRICKLE_WORKLOADS = 4
@@ -98,7 +98,7 @@ async def _demo(data_dir: Path, rules: str, port: int, as_json: bool, keep: bool
             await _keep_running(demo, announce_on_stderr=as_json)
 
 
-async def _keep_running(demo: "DemoEnvironment", announce_on_stderr: bool) -> None:
+async def _keep_running(demo: "DemoSetup", announce_on_stderr: bool) -> None:
     from proxy.cli.demo import workload
 
     running = asyncio.current_task()

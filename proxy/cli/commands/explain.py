@@ -31,9 +31,8 @@ def command(call_id: str, data_dir: Path, database: str, as_json: bool) -> None:
     if not call_id:
         raise click.UsageError("the ID is empty")
     with user_errors(), open_books(data_dir, database) as ledger:
-        found = ledger.find_calls(call_id, _MATCHES_SHOWN) or ledger.find_calls(
-            call_id.lower(), _MATCHES_SHOWN
-        )
+        found = ledger.find_calls(call_id, _MATCHES_SHOWN)
+        found = found or ledger.find_calls(call_id.lower(), _MATCHES_SHOWN)
     if not found:
         where = "at --database" if database else f"in {data_dir}"
         raise click.ClickException(

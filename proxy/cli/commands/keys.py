@@ -8,6 +8,7 @@ import click
 
 from proxy.cli.commands.options import data_dir_option, database_option
 from proxy.cli.commands.shared import read_database, user_errors, write_database
+from proxy.ledger.period import timestamp
 from routing_rules.errors import printable
 
 _NAME = re.compile(r"\w[\w .@/+-]{0,63}")
@@ -79,7 +80,6 @@ def list_keys(data_dir: Path, database: str, as_json: bool) -> None:
     from rich.table import Table
     from rich.text import Text
 
-    from proxy.ledger.period import timestamp
     from proxy.reporting.display import json_text
     from proxy.storage.keys import keys_since
 

@@ -1,9 +1,11 @@
 """`tokenthrift replay`"""
 
+import asyncio
 import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -16,6 +18,7 @@ from proxy.ledger.period import Period
 from routing_rules.errors import did_you_mean, printable, quote
 
 if TYPE_CHECKING:
+    from proxy.recordings.bundles.reading import Bundle
     from proxy.recordings.replay.reading import Library
     from proxy.recordings.replay.recording import ClientCache
     from routing_rules.loader import RuleSet
@@ -75,20 +78,18 @@ def command(
     Given a bundle from `export` and nothing else, it makes the recorded decisions again, and fails
     if they differ.
     """
-    import asyncio
 
     from rich.console import Console
 
-    from proxy.cli.commands.bundle import recorded_rules, reproduce_bundle, sole_bundle
     from proxy.recordings.replay.comparison import compare, progress_bars
     from proxy.recordings.replay.reading import read_recordings
     from proxy.recordings.replay.runner import Client
     from proxy.recordings.replay.summary_view import render
     from proxy.reporting.display import json_text
 
-    bundle = sole_bundle(paths)
+    bundle = _sole_bundle(paths)
     if bundle and not any((rules_sources, model, client_cache, since, until, maps, emit)):
-        reproduce_bundle(bundle, as_json)
+        _reproduce_bundle(bundle, as_json)
         return
     if emit and len(rules_sources) > 1:
         raise click.UsageError("--emit takes one --rules")
@@ -99,7 +100,7 @@ def command(
     model = _model_named(model) if model else None
     rule_sets = _load(rules_sources or (("balanced",) if as_json or emit else _COMPARED))
     if bundle and not (rules_sources and (as_json or emit)):
-        rule_sets = [*recorded_rules(bundle), *(rule_sets if rules_sources else ())] or rule_sets
+        rule_sets = [*_recorded_rules(bundle), *(rule_sets if rules_sources else ())] or rule_sets
     paths = paths or [_claude_code_folder()]
 
     with progress_bars() as progress:
@@ -168,3 +169,33 @@ def _emit_file(path: Path | None) -> Iterator[BinaryIO | None]:
             yield file
     except OSError as error:
         raise click.ClickException(printable(f"cannot write {path}: {error.strerror}")) from None
+
+
+def _sole_bundle(paths: Sequence[Path]) -> "Bundle | None":
+    from proxy.recordings.bundles.reading import BundleError, is_bundle, read_bundle
+
+    with user_errors(BundleError):
+        return read_bundle(paths[0]) if len(paths) == 1 and is_bundle(paths[0]) else None
+
+
+def _reproduce_bundle(bundle: "Bundle", as_json: bool) -> None:
+    from rich.console import Console
+
+    from proxy.recordings.bundles.reading import BundleError
+    from proxy.recordings.bundles.reproduction import reproduce
+    from proxy.recordings.bundles.view import render
+    from proxy.reporting.display import json_text
+
+    with user_errors(BundleError):
+        result = asyncio.run(reproduce(bundle))
+    if as_json:
+        click.echo(json_text(result))
+    else:
+        Console().print(render(result))
+    if not result.matches:
+        raise click.exceptions.Exit(1)
+
+
+def _recorded_rules(bundle: "Bundle") -> "list[RuleSet]":
+    """The rules in force at the bundle's start, if it recorded any."""
+    return [replace(rules, name="recorded") for rules in bundle.rules.values()][:1]

@@ -29,7 +29,7 @@ from proxy.recordings.capture import DEFAULT_DAYS, MAX_DAYS
 if TYPE_CHECKING:
     from proxy.server.access.settings import Access
     from proxy.server.app import Server, Settings
-    from proxy.server.worker_sockets import WorkerSockets
+    from proxy.server.workers import WorkerSockets
 
 _SWITCH_SECONDS = 0.0005
 """While a thread reads a large body, each system call of every other request waits this long."""
@@ -117,11 +117,9 @@ def _supervise(settings: "Settings", count: int, log_format: str) -> None:
     from proxy.server.workers import Supervisor, WorkerError
 
     work = partial(_work, settings, log_format)
-    try:
+    with user_errors(WorkerError):
         drain = settings.timeouts.drain
         Supervisor(work, count, settings.host, settings.port, drain).run(click.echo)
-    except WorkerError as error:
-        raise click.ClickException(str(error)) from None
 
 
 def _work(settings: "Settings", log_format: str, worker: "WorkerSockets") -> None:

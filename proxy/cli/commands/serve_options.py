@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from proxy.cli.commands.options import env_option
+from proxy.cli.commands.shared import user_errors
 from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
 
 _SHORTEST, _LONGEST = 0.1, 86_400
@@ -70,11 +71,9 @@ def access_options(command: Callable[..., None]) -> Callable[..., None]:
             secret(ADMIN_TOKEN, admin_token_file),
             tuple(host_name(name.rpartition("://")[2].rstrip("/")) for name in names if name),
         )
-        try:
+        with user_errors(AccessError):
             access.check(others["host"])
             command(access=access, **others)
-        except AccessError as error:
-            raise click.ClickException(str(error)) from None
 
     return with_access
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from random import Random
 
 from proxy.cli.demo import filler
-from proxy.cli.demo.script import OPUS, Agent, Script, ScriptedRequest, headers, new_id
+from proxy.cli.demo.script import OPUS, Agent, DemoRequest, Script, headers, new_id
 from proxy.exact import Json
 from routing_rules.vocabulary import TaskClass
 
@@ -70,10 +70,10 @@ def coding_agent(rng: Random, project: str, *, tool_search: bool = True) -> Agen
 
 def coding_session(
     rng: Random, agent: Agent, start: float, tasks: Sequence[TaskClass], *, stuck: bool = False
-) -> list[ScriptedRequest]:
+) -> list[DemoRequest]:
     """A session of these tasks. With `stuck`, the first one's tests keep failing."""
     script = _session(rng, agent, start)
-    delegated: list[ScriptedRequest] = []
+    delegated: list[DemoRequest] = []
     for number, task in enumerate(tasks):
         script.say(rng.choice(_PROMPTS[task]))
         if task in ("architecture", "debug"):
@@ -104,7 +104,7 @@ def _change_code(script: Script, failures: int) -> None:
     script.call("Bash", _RUN_TESTS, filler.suite_output(rng))
 
 
-def _explore(parent: Script) -> list[ScriptedRequest]:
+def _explore(parent: Script) -> list[DemoRequest]:
     """A subagent's search, in a conversation of its own, while its parent waits."""
     rng, agent = parent.rng, parent.agent
     task, findings = f"Find every caller of {filler.name(rng)}.", filler.prose(rng, 20)
@@ -128,7 +128,7 @@ def _explore(parent: Script) -> list[ScriptedRequest]:
 
 def long_feature(
     rng: Random, agent: Agent, first_day: float, second_day: float
-) -> list[ScriptedRequest]:
+) -> list[DemoRequest]:
     """Two days on one feature: files read again, a compaction, and a test that keeps failing."""
     files = {filler.path(rng): filler.source_code(rng, rng.randint(8, 16)) for _ in range(5)}
     paths = list(files)

@@ -10,7 +10,7 @@ from pathlib import Path
 import aiohttp
 
 from proxy.cli.demo.player import Player
-from proxy.cli.demo.script import ScriptedRequest
+from proxy.cli.demo.script import DemoRequest
 from proxy.server.app import Server, Settings, serving
 from proxy.server.loopback import on_loopback
 from proxy.simulator import Simulator, create_app
@@ -27,13 +27,13 @@ class DemoClock:
 
 
 @dataclass(frozen=True, slots=True)
-class DemoEnvironment:
+class DemoSetup:
     server: Server
     simulator: Simulator
     clock: DemoClock
     player: Player
 
-    async def play(self, steps: Iterable[ScriptedRequest]) -> None:
+    async def play(self, steps: Iterable[DemoRequest]) -> None:
         """Sends each request at its own virtual time."""
         for step in steps:
             await self.idle_until(step.at)
@@ -47,7 +47,7 @@ class DemoEnvironment:
             await gateway.send_due_keepalives()
         self.clock.now = moment
 
-    async def trickle(self, steps: Iterable[ScriptedRequest], gap_seconds: float) -> None:
+    async def trickle(self, steps: Iterable[DemoRequest], gap_seconds: float) -> None:
         """Moves to real time, and sends the requests evenly spaced."""
         self.clock.now = None
         for step in steps:
@@ -58,7 +58,7 @@ class DemoEnvironment:
 @asynccontextmanager
 async def running_demo(
     data_dir: Path, clock: DemoClock, rules: str = "balanced", port: int = 0
-) -> AsyncIterator[DemoEnvironment]:
+) -> AsyncIterator[DemoSetup]:
     """Starts a simulator and a gateway that uses it. Raises what `serving` raises."""
     simulator = Simulator(clock, keep_bodies=False)
     async with (
@@ -66,10 +66,10 @@ async def running_demo(
         serving(Settings(upstream, data_dir, rules, port=port), clock) as server,
         aiohttp.ClientSession() as session,
     ):
-        yield DemoEnvironment(server, simulator, clock, Player(session, server.url, simulator))
+        yield DemoSetup(server, simulator, clock, Player(session, server.url, simulator))
 
 
-async def cost_without_gateway(steps: Sequence[ScriptedRequest]) -> float:
+async def cost_without_gateway(steps: Sequence[DemoRequest]) -> float:
     """What a simulator of its own bills for the same requests at the same times."""
     clock = DemoClock()
     simulator = Simulator(clock, keep_bodies=False)

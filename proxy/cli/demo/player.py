@@ -3,7 +3,7 @@
 import aiohttp
 import msgspec
 
-from proxy.cli.demo.script import ScriptedRequest
+from proxy.cli.demo.script import DemoRequest
 from proxy.exact import Json
 from proxy.recordings.capture.replies import whole_reply
 from proxy.simulator import Simulator
@@ -24,7 +24,7 @@ class Player:
         self._simulator = simulator
         self._histories: dict[str, list[Json]] = {}
 
-    async def send(self, step: ScriptedRequest) -> None:
+    async def send(self, step: DemoRequest) -> None:
         """Sends one request. Its reply joins the history, so signed thinking is checked."""
         self._simulator.responder = lambda _: step.reply
         if step.fault:
@@ -37,7 +37,7 @@ class Player:
         content = msgspec.json.decode(message or answer)["content"]
         history.append({"role": "assistant", "content": content})
 
-    async def _post(self, body: Json, step: ScriptedRequest) -> bytes:
+    async def _post(self, body: Json, step: DemoRequest) -> bytes:
         data = msgspec.json.encode(body)
         headers = {"anthropic-version": "2023-06-01", "content-type": "application/json"}
         headers |= step.agent.headers

@@ -8,8 +8,8 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from proxy.cli.demo.environment import DemoEnvironment, cost_without_gateway
-from proxy.cli.demo.script import ScriptedRequest
+from proxy.cli.demo.environment import DemoSetup, cost_without_gateway
+from proxy.cli.demo.script import DemoRequest
 from proxy.reporting.display import dollars, plain, table
 from proxy.reporting.report import Report
 from proxy.reporting.report_view import render
@@ -44,7 +44,7 @@ class DemoResult:
 
 
 async def compare(
-    demo: DemoEnvironment, data_dir: Path, steps: list[ScriptedRequest], end: float
+    demo: DemoSetup, data_dir: Path, steps: list[DemoRequest], end: float
 ) -> DemoResult:
     """Plays the steps through the gateway, and then directly."""
     await demo.play(steps)

@@ -19,7 +19,7 @@ class Agent:
 
 
 @dataclass(frozen=True, slots=True)
-class ScriptedRequest:
+class DemoRequest:
     """One request: what the agent adds to its conversation, and what the model answers."""
 
     at: float
@@ -37,7 +37,7 @@ class Script:
         self.rng = rng
         self.agent = agent
         self.now = start
-        self.steps: list[ScriptedRequest] = []
+        self.steps: list[DemoRequest] = []
         self._id = new_id(rng)
         self._unsent: list[Json] = []
         self._fault: Fault | None = None
@@ -66,7 +66,7 @@ class Script:
         thinks = "thinking" in self.agent.params
         reply = Reply(content, thinking_tokens=self.rng.randint(40, 500) if thinks else None)
         self.steps.append(
-            ScriptedRequest(self.now, self._id, self.agent, self._unsent, reply, self._fault)
+            DemoRequest(self.now, self._id, self.agent, self._unsent, reply, self._fault)
         )
         self._unsent, self._fault = [], None
         self.wait(3, 15)

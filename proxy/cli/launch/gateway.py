@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from proxy.cli.launch.addresses import endpoint, free_port, is_gateway, url_of
-from proxy.cli.launch.port_lock import PortLock
+from proxy.cli.launch.daemon import PortLock
 
 LOG_NAME = "run.log"
 
@@ -148,4 +148,4 @@ def _stop_if_unused(daemon: "subprocess.Popen[bytes]", lock: PortLock) -> None:
             daemon.wait(_STOP_SECONDS)
     else:
         with suppress(sqlite3.OperationalError):
-            lock.acquire_shared()  # The gateway may have been quicker to take it, and be stopping now.
+            lock.acquire_shared()  # The gateway may have taken it first, and be stopping now.

@@ -7,7 +7,7 @@ from proxy.recordings.handoff import steps
 from proxy.recordings.handoff.history import Event, Said, Step
 from proxy.recordings.handoff.markdown import from_markdown
 from proxy.recordings.handoff.state import Handoff, clipped, line
-from proxy.recordings.handoff.tasks import IN_PROGRESS, Tasks
+from proxy.recordings.handoff.steps import IN_PROGRESS, Tasks
 from routing_rules.classifier.typed import typed_text
 
 _LONGEST_GOAL = 2_400
@@ -16,7 +16,7 @@ _LONGEST_ITEM = 300
 _SHORTEST_GOAL = 20
 _LAST_STEPS = 5
 _RECENT_REQUESTS = 10
-"""Older ones are kept only if they read as standing orders."""
+"""Older ones are kept only if they read as lasting instructions."""
 _SUMMARY = "This session is being continued from"
 _ASSENT = re.compile(
     r"(?:\W*(?:yes|yeah|yep|y|ok|okay|sure|please|thanks|thank you|go on|go ahead|continue|do it"

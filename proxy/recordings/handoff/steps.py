@@ -1,10 +1,10 @@
-"""What tool calls show: the files in play, what was changed, and what failed."""
+"""What tool calls show: the task list, the files in use, what was changed, and what failed."""
 
 import json
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from proxy.recordings.handoff.history import Step
 from proxy.recordings.handoff.state import line
@@ -42,9 +42,16 @@ _CHECK = re.compile(
 _SEARCH = re.compile(r"(?:grep|rg|git grep|which) ")
 _NO_OUTPUT = "no output"
 _ONE_OFF_FORGOTTEN_AFTER = 30
-"""Calls that worked. A test or a build that failed is no slip."""
+"""Successful calls after which a single failure is dropped, unless of a test or a build."""
 _DECAY = 0.99
-"""Per use of any file, so that those of the work in hand come first."""
+"""Applied at each use of any file, so that recently used files rank first."""
+IN_PROGRESS = "In progress: "
+
+_LONGEST_TASK = 240
+_CHECK_BOX = re.compile(r"(?m)^[ \t]*(?:[-*+]|\d+[.)]) \[([ xX])\] +(\S.*)")
+_TASK_NUMBER = re.compile(r"#(\d+)|\"id\":\s*\"?(\w+)")
+_FINISHED = ("completed", "done")
+_DROPPED = ("deleted", "cancelled")
 
 
 def describe(step: Step) -> str:
@@ -184,3 +191,74 @@ def _gist(error: str) -> str:
     error_lines = [each for each in lines if _ERROR_LINE.search(each[:300])]
     error_lines.sort(key=lambda each: not _PLACE.search(each[:300]))
     return line(" | ".join(error_lines[:2] or lines[-2:]), 200) or _NO_OUTPUT
+
+
+class Tasks:
+    def __init__(self) -> None:
+        self._statuses: dict[str, str] = {}
+        self._numbered: dict[str, str] = {}
+        self._details: dict[str, str] = {}
+
+    @property
+    def done(self) -> list[str]:
+        return [task for task, status in self._statuses.items() if status in _FINISHED]
+
+    @property
+    def pending(self) -> list[str]:
+        def described(task: str) -> str:
+            detail = self._details.get(task)
+            return line(f"{task}: {detail}", _LONGEST_TASK) if detail else task
+
+        rest = {t: s for t, s in self._statuses.items() if s not in (*_FINISHED, *_DROPPED)}
+        begun = [IN_PROGRESS + described(t) for t, s in rest.items() if s == "in_progress"]
+        return begun + [described(t) for t, s in rest.items() if s != "in_progress"]
+
+    def note(self, task: str, status: str) -> None:
+        if task := line(task, _LONGEST_TASK):
+            self._statuses[task] = status
+
+    def read_check_list(self, text: str) -> None:
+        for mark, task in _CHECK_BOX.findall(text):
+            self.note(task, "pending" if mark == " " else "completed")
+
+    def take(self, step: Step) -> bool:
+        """Applies a call of a task tool, and returns False for any other call."""
+        tool = step.tool.lower().replace("_", "")
+        if tool in ("todowrite", "updateplan", "writetodos"):
+            self._replace(step.input.get("todos") or step.input.get("plan"))
+        elif tool == "taskcreate":
+            self._create(step)
+        elif tool == "taskupdate":
+            self._update(step)
+        else:
+            return False
+        return True
+
+    def _replace(self, items: Any) -> None:
+        """Takes a whole new list, keeping the tasks that were already finished."""
+        if not isinstance(items, list):
+            return
+        self._statuses = dict.fromkeys(self.done, "completed")
+        for item in items:
+            if isinstance(item, dict):
+                task = item.get("content") or item.get("step") or item.get("description") or ""
+                self.note(str(task), str(item.get("status")))
+
+    def _create(self, step: Step) -> None:
+        task = line(step.argument("subject", "description"), _LONGEST_TASK)
+        found = _TASK_NUMBER.search(step.result or "")
+        self._numbered[(found[1] or found[2]) if found else str(len(self._numbered) + 1)] = task
+        if step.argument("subject"):
+            self._details[task] = step.argument("description")
+        self.note(task, "pending")
+
+    def _update(self, step: Step) -> None:
+        number = str(step.input.get("taskId", step.input.get("id")))
+        task = self._numbered.get(number, "")
+        status = step.argument("status") or self._statuses.get(task, "pending")
+        if renamed := line(step.argument("subject"), _LONGEST_TASK):
+            self._statuses.pop(task, None)
+            task = self._numbered[number] = renamed
+        if detail := step.argument("description"):
+            self._details[task] = detail
+        self.note(task, status)

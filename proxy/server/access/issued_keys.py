@@ -28,6 +28,8 @@ class _Revoked(Reservation):
 
 
 class KeyAdmission(Admission):
+    """Gives each caller its key's name, team and rules, and then applies `limits`."""
+
     def __init__(
         self,
         keyring: Keyring,

@@ -46,6 +46,8 @@ class Limits(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Claim(Generic[_L]):
+    """One limit that covers a request, and the meter that counts against it."""
+
     name: str
     limit: _L
     meter: Meter

@@ -39,6 +39,8 @@ class _Settlement(NamedTuple):
 
 
 class Counter:
+    """Admits requests against the meters, and records what each then cost."""
+
     def __init__(self, database: Database, clock: Clock, on_failure: Callable[[], None]) -> None:
         self.is_down = False
         self._database = database

@@ -27,6 +27,8 @@ class Crossing(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """Whether a request may go, and which limits acted on it."""
+
     stopped: Crossing | None = None
     paused: tuple[Pause, ...] = ()
     throttled: Claim[RateLimit] | None = None

@@ -1,7 +1,6 @@
 """Reads a Chat Completions request."""
 
-from proxy.server.dialects.content import read_content, read_text, text_block
-from proxy.server.dialects.conversation import TurnBuilder
+from proxy.server.dialects.conversation import TurnBuilder, read_content, read_text, text_block
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.seals import Sealed, unseal
 from proxy.server.dialects.tools import ClientTool

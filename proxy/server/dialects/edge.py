@@ -33,9 +33,8 @@ from routing_rules.loader import RuleSet
 _LARGE_BODY = 256 * 1024
 """Translated in a thread from this size, so that streams in flight keep moving."""
 
-_DIALECTS: dict[
-    str, tuple[Callable[[Fields], OpenAIRequest], Callable[[Fields, int], DialectWriter]]
-] = {
+_Reader = Callable[[Fields], OpenAIRequest]
+_DIALECTS: dict[str, tuple[_Reader, Callable[[Fields, int], DialectWriter]]] = {
     CHAT_PATH: (read_chat, ChatWriter),
     RESPONSES_PATH: (read_responses, ResponsesWriter),
 }

@@ -5,7 +5,7 @@ from collections import defaultdict
 from proxy import exact, sse
 from proxy.exact import Json, present
 from proxy.http import Headers, Response, TransportError
-from proxy.server.dialects.content import text_block
+from proxy.server.dialects.conversation import text_block
 from proxy.server.dialects.errors import own_error, translate_error
 from proxy.server.dialects.seals import Fingerprint, seal
 from proxy.server.dialects.tools import WEB_SEARCH, CustomInput, ToolTable

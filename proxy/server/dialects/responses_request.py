@@ -1,7 +1,6 @@
 """Reads a Responses request."""
 
-from proxy.server.dialects.content import read_content, read_text
-from proxy.server.dialects.conversation import TurnBuilder
+from proxy.server.dialects.conversation import TurnBuilder, read_content, read_text
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.seals import unseal
 from proxy.server.dialects.tools import ClientTool

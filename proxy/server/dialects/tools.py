@@ -8,7 +8,7 @@ import xxhash
 
 from proxy import exact
 from proxy.exact import Json, present
-from proxy.server.dialects.content import keep_marker
+from proxy.server.dialects.conversation import keep_marker
 from proxy.server.dialects.fields import Fields
 
 CUSTOM_INPUT = "input"

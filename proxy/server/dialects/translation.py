@@ -7,8 +7,7 @@ import msgspec
 
 from proxy import exact
 from proxy.exact import Json, present
-from proxy.server.dialects.content import text_block
-from proxy.server.dialects.conversation import TurnBuilder
+from proxy.server.dialects.conversation import TurnBuilder, text_block
 from proxy.server.dialects.errors import InvalidRequestError
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.seals import Fingerprint
