@@ -127,7 +127,7 @@ def _holds(holdout: _Arm, treated: _Arm, shift: float) -> bool:
 
 
 def _margin(*arms: _Arm) -> float:
-    # A small arm has seldom met its rare, huge sessions, so its own spread alone would be too narrow.
+    # A small arm has seldom met its rare, huge sessions, so its own spread is too narrow.
     pooled = sum(a.spread * len(a.pairs) for a in arms) / sum(len(a.pairs) for a in arms)
     variance = sum(max(arm.spread, pooled) / len(arm.pairs) for arm in arms)
     return _student(min(len(arm.pairs) for arm in arms) - 1) * math.sqrt(variance)

@@ -96,7 +96,7 @@ async def serving(
         stack.push_async_callback(protection.aclose)
         await protection.open()
         gateway = Gateway(
-            protection.wrap_upstream(upstream),
+            protection.before(upstream),
             store,
             rules,
             clock,
@@ -120,7 +120,7 @@ async def serving(
         await asyncio.to_thread(shipped_weights)
 
         app = _application(
-            protection.wrap_gateway(inner, gateway), metrics, store, worker, settings.timeouts
+            protection.edge(inner, gateway), metrics, store, worker, settings.timeouts
         )
         app.middlewares.append(protection.auth.check)
         add_routes(app, settings.data_dir, clock, settings.database)

@@ -50,13 +50,13 @@ class Protection:
         self.admission: Admission = self._keys or self.enforcer
         self.auth = AuthMiddleware(access, host, rules, self.keyring, own.load, self._on_denied)
 
-    def wrap_upstream(self, upstream: Transport) -> Transport:
+    def before(self, upstream: Transport) -> Transport:
         """The transport that the gateway sends to."""
         if self._keys:
             self._held_key = ProviderKeySwap(upstream, self._keys, self._access)
         return self._held_key or upstream
 
-    def wrap_gateway(self, inner: Transport, gateway: Gateway) -> Transport:
+    def edge(self, inner: Transport, gateway: Gateway) -> Transport:
         """The transport that the server sends to."""
         if not (keys := self._keys):
             return Edge(inner, self._rules, self._clock)

@@ -56,8 +56,8 @@ class Database(Protocol):
     def write(self, work: Callable[[Sql], T], *, serial: bool = True) -> Awaitable[T]:
         """Runs `work` in a transaction. It may be run again after a rollback.
 
-        Serial writes run one at a time across all processes, so they can read, then write. Work that
-        is only inserts and upserts, in order of key, need not be serial.
+        Serial writes run one at a time across all processes, so they can read and then write.
+        Work that is only inserts and upserts, in order of key, need not be serial.
         """
         ...
 
