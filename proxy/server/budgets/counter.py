@@ -79,7 +79,7 @@ class Counter:
         if not self.is_down and (self._flushing is None or self._flushing.done()):
             self._flushing = asyncio.create_task(self._flush())
 
-    async def maintain(self) -> None:
+    async def tend(self) -> None:
         """Renews reservations, retries writes and expires meters. Call it every second."""
         now = self._clock()
         if self.is_down or (self._in_flight and now - self._renewed_at > HOLD_SECONDS / 3):

@@ -57,7 +57,7 @@ class BudgetEnforcer(Admission):
 
     async def run(self) -> None:
         for second in count():
-            await self._counter.maintain()
+            await self._counter.tend()
             if second % _PUBLISH_SECONDS == 0:
                 await self.publish()
             await asyncio.sleep(1)
