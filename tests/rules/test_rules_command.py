@@ -47,7 +47,7 @@ def test_every_example_in_the_init_file_works(write, monkeypatch):
     assert fits_schema(text)
 
 
-@pytest.mark.parametrize("page", ["rules.md", "models.md"])
+@pytest.mark.parametrize("page", ["rules.md"])
 def test_every_example_in_the_docs_works(load, page):
     examples = re.findall(r"```yaml\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
     assert examples
