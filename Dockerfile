@@ -8,7 +8,7 @@ RUN useradd --uid 10001 --create-home tokenthrift && install -d -o tokenthrift -
 USER 10001
 
 # It listens on all of the container's addresses, so it starts only with TOKENTHRIFT_ADMIN_TOKEN,
-# and either TOKENTHRIFT_PROVIDER_KEY or TOKENTHRIFT_ACCESS=pass-through. See docs/access.md.
+# and either TOKENTHRIFT_PROVIDER_KEY or TOKENTHRIFT_ACCESS=pass-through. See docs/security.md.
 ENV PATH=/opt/tokenthrift/bin:$PATH \
     TOKENTHRIFT_HOST=0.0.0.0 \
     TOKENTHRIFT_PORT=8787 \

@@ -1,4 +1,4 @@
-"""Size limits and time-outs. docs/limits.md lists them all."""
+"""Size limits and time-outs. docs/deployment.md lists them all."""
 
 from dataclasses import dataclass
 

@@ -1,1 +1,1 @@
-"""tokenthrift beside a bare relay, the LiteLLM proxy and Headroom. See docs/performance.md."""
+"""tokenthrift beside a bare relay, the LiteLLM proxy and Headroom. See benchmarks/README.md."""

@@ -4,20 +4,21 @@ import secrets
 
 from msgspec.structs import replace
 
-from proxy.accounting.baseline import Comparison, compare
+from proxy.accounting.baseline import Baseline
 from proxy.accounting.context.observer import ContextObserver
 from proxy.accounting.misses import find_miss
 from proxy.accounting.receipt import Receipt
 from proxy.accounting.rereads import reread_usd
 from proxy.delivery import Delivery
 from proxy.ledger.observation import Reason
-from proxy.ledger.record import LEVERS, CallRecord, Decision, Lever, Option, Outcome, Usage
+from proxy.ledger.record import CallRecord, Decision, Option, Outcome, Usage
+from proxy.levers import REGISTERED
+from proxy.levers.trimming import Trimming
+from proxy.planning import updates
 from proxy.planning.keepalive import plan_keepalives
 from proxy.planning.lifetime import write_price
 from proxy.planning.plan import Plan
-from proxy.planning.state import Lease
 from proxy.planning.traffic_stats import Wait
-from proxy.planning.updates import note_reply_begun, note_reply_ended, note_sending
 from proxy.prompt.blocks import FIVE_MINUTES
 from proxy.prompt.clients import Caller, tool_search_is_off
 from routing_rules.catalogue import Model
@@ -27,8 +28,6 @@ from routing_rules.vocabulary import TIERS
 
 _MAX_MODEL_NAME = 200
 _WAITS_FOR_TOOL = ("tool_use", "pause_turn")
-_QUIET_REQUEST_WEIGHT = 0.1
-"""A longer lifetime is paid for on every request and pays back only at a pause."""
 
 
 def new_id() -> str:
@@ -36,12 +35,12 @@ def new_id() -> str:
 
 
 class CallAccount:
-    """For a request that passes through unread, which therefore saves nothing."""
+    """The account of a call that the gateway has not changed, and that therefore saves nothing."""
 
     def __init__(self, caller: Caller, ruleset: RuleSet, model: str, now: float) -> None:
         self.receipt = Receipt()
-        self.rested: list[Lever] = []
-        """Levers that this call's loss has put to rest."""
+        self.cooldowns: list[str] = []
+        """The levers for which this call's loss has started a cooldown."""
         self.advice: tuple[Reason, ...] = ()
         """Why the conversation would do better to start afresh."""
         self._went_as_planned = True
@@ -79,10 +78,13 @@ class CallAccount:
         reason = "a fallback" if delivery.is_fallback else "the model's first upstream"
         record.decisions += (Decision("upstream", upstream.provider, reason, tuple(failed)),)
 
-    def begin(self, now: float) -> None:
+    def on_attempt(self) -> None:
+        """The call is about to be sent."""
+
+    def on_response_start(self, now: float) -> None:
         """The reply has begun, and `receipt` has its opening usage."""
 
-    def close(self, outcome: Outcome, status: int, now: float) -> CallRecord:
+    def on_completion(self, outcome: Outcome, status: int, now: float) -> CallRecord:
         record = self.record
         record.outcome, record.status = outcome, status
         record.duration_seconds = now - record.at
@@ -94,108 +96,106 @@ class CallAccount:
 
 
 class PlannedAccount(CallAccount):
-    def __init__(self, plan: Plan, sighting: ContextObserver | None = None) -> None:
-        context = plan.context
-        super().__init__(context.caller, context.ruleset, plan.route.model, context.now)
+    """The account of a planned call. It hands what each phase shows to `updates`."""
+
+    def __init__(self, plan: Plan, observer: ContextObserver | None = None) -> None:
+        context, conversation = plan.context, plan.context.conversation
+        super().__init__(context.caller, context.ruleset, plan.variant.model, context.now)
         self.plan = plan
         self.receipt.wants_first_call = context.prompt.is_opening
-        self._sighting = sighting
-        self.advice = sighting.advice if sighting else ()
+        self._observer = observer
+        self.advice = observer.advice if observer else ()
         self._requested = context.known(context.requested)
-        self._comparison: Comparison | None = None
-        self._is_first = context.conversation.outline is None
-        self._after_pause = context.arrived - context.conversation.last_at > FIVE_MINUTES
-        self._ended_lease = note_sending(plan)
+        self._without: dict[str, Usage] | None = None
+        self._is_first = conversation.last_prompt is None
+        self._after_pause = context.arrived - conversation.last_at > FIVE_MINUTES
         self.record = replace(
             self.record,
-            conversation=context.conversation.id,
+            conversation=conversation.id,
             role=context.purpose.role,
-            arm=context.conversation.arm if context.rules.holdout else "",
-            session=context.conversation.trail.session if context.conversation.arm else "",
-            trims=plan.trimming.events if plan.trimming else (),
+            arm=conversation.arm if context.rules.holdout else "",
+            session=conversation.history.session if conversation.arm else "",
+            trims=tuple(event for change in plan.changes for event in change.trims),
             tool_search_off=tool_search_is_off(context.caller, context.prompt),
             task_class=plan.demand.task.task_class or "",
             rule=plan.route.rule,
             requested_model=context.prompt.model[:_MAX_MODEL_NAME],
             escalation=plan.route.escalation,
+            dropped_thinking=plan.recovers_thinking and plan.drops_thinking,
             decisions=tuple(plan.decisions),
             added_seconds=context.now - context.arrived,
         )
 
-    def begin(self, now: float) -> None:
-        plan, opening = self.plan, self.receipt.opening or Usage()
-        model = plan.context.known(plan.route.model)
-        # A fallback has another cache than the one that the plan and the baseline describe.
-        if model and self._requested and opening.prompt and self._went_as_planned:
-            if not plan.context.prompt.thread:
-                self.record.predicted_cache_read = plan.cache.usage.cache_read
-            self.record.miss = find_miss(plan, model, opening)
-            self._comparison = compare(plan, model, self._requested, opening, now)
-            self.record.tokens_saved = self._comparison.tokens_saved
-            self.record.tokens_trimmed = self._comparison.tokens_trimmed
-            self._renew_lease(model, opening)
-        note_reply_begun(plan, opening)
-        if self._sighting and opening.prompt:
-            seen = self._sighting.settle(opening, self._model, self.record.tokens_trimmed)
-            self.record.context, self.advice = seen, seen.advice
+    def on_attempt(self) -> None:
+        updates.note_attempt(self.plan)
 
-    def close(self, outcome: Outcome, status: int, now: float) -> CallRecord:
-        record = super().close(outcome, status, now)
+    def on_response_start(self, now: float) -> None:
+        plan, context, opening = self.plan, self.plan.context, self.receipt.opening or Usage()
+        if model := context.known(plan.variant.model):
+            # A fallback has another cache than the one that the plan and the baseline describe.
+            if self._requested and opening.prompt and self._went_as_planned:
+                self._compare(model, self._requested, opening, now)
+            updates.renew_lease(context, model, None if self._without is None else opening)
+        updates.note_response_start(plan, opening)
+        if self._observer and opening.prompt:
+            seen = self._observer.observe(opening, self._model, self.record.tokens_trimmed)
+            self.record.context, self.advice = seen, seen.advice
+            updates.note_history(context.conversation, self._observer.history)
+
+    def on_completion(self, outcome: Outcome, status: int, now: float) -> CallRecord:
+        record, context = super().on_completion(outcome, status, now), self.plan.context
         if self.receipt.opening is None:
             return record
         wait: Wait = "tool" if self.receipt.stop_reason in _WAITS_FOR_TOOL else "turn"
-        if self._comparison and self._requested and self._model:
-            self._split_savings(self._comparison, self._requested)
-            self._tally(now)
-            record.decisions += tuple(plan_keepalives(self.plan.context, self._model, wait))
-        note_reply_ended(self.plan, wait, record.usage.output, self.receipt.thinking_tokens)
+        if self._without is not None and self._requested and self._model:
+            self._split_savings(self._without, self._requested)
+            self._note_savings(now)
+            schedule = plan_keepalives(context, self._model, wait)
+            updates.note_keepalive_counts(context.conversation, schedule.counts)
+            record.decisions += tuple(schedule.decisions)
+        updates.note_completion(self.plan, wait, record.usage.output, self.receipt.thinking_tokens)
         return record
 
-    def _split_savings(self, comparison: Comparison, requested: Model) -> None:
-        record = self.record
-        usd = record.actual_usd
-        for lever in reversed(LEVERS):
-            if lever in comparison.without:
-                before = self.receipt.usd(self._catalogue, requested, comparison.without[lever])
-                record.savings[lever], usd = before - usd, before
-        if record.tokens_trimmed:
-            record.reread_usd = reread_usd(self.plan, requested)
-            record.savings["trimming"] -= record.reread_usd
+    def _compare(self, model: Model, requested: Model, opening: Usage, now: float) -> None:
+        """Call it before the conversation's state moves on to this request."""
+        plan, context, record = self.plan, self.plan.context, self.record
+        if not context.prompt.thread:
+            record.predicted_cache_read = plan.usage.cache_read
+        record.miss = find_miss(plan, model, opening)
+        baseline = Baseline(plan, REGISTERED, model, requested, opening)
+        sizes, self._without = baseline.sizes, baseline.without
+        record.tokens_saved, record.tokens_trimmed = sizes.saved_by_format, sizes.trimmed
+        if sizes.trimmed:
+            record.reread_usd = reread_usd(plan, requested)
+        lease = context.conversation.leases.get(model.id)
+        if lease and lease.sent and context.now > lease.used_at + lease.ttl:
+            prices = model.prices_at(opening.prompt)
+            spared = write_price(prices, lease.ttl) - prices.cache_read
+            record.keepalive_return_usd = min(opening.cache_read, lease.tokens) * spared
+        updates.note_cache_use(context, baseline.cache_uses(), sizes.trim_scale, now)
+
+    def _split_savings(self, without: dict[str, Usage], requested: Model) -> None:
+        record, usd = self.record, self.record.actual_usd
+        for lever, usage in reversed(without.items()):
+            before = self.receipt.usd(self._catalogue, requested, usage)
+            record.savings[lever], usd = before - usd, before
+        if record.reread_usd:
+            record.savings[Trimming.name] -= record.reread_usd
         record.baseline_usd = usd - record.reread_usd
 
-    def _renew_lease(self, model: Model, opening: Usage) -> None:
-        context, ended = self.plan.context, self._ended_lease
-        if ended and ended.sent and context.now > ended.used_at + ended.ttl:
-            prices = model.prices_at(opening.prompt)
-            spared = write_price(prices, ended.ttl) - prices.cache_read
-            self.record.keepalive_return_usd = min(opening.cache_read, ended.tokens) * spared
-        entries = context.conversation.footprints.get("actual", {}).get(model.id)
-        cached = opening.cache_read + opening.cache_write
-        if model.keepalive and entries and cached and not context.conversation.is_unstable:
-            context.conversation.leases[model.id] = Lease(
-                cached,
-                opening.input,
-                entries[-1].ttl,
-                context.now,
-                context.now,
-                is_clients_hour=context.prompt.caches_for_an_hour,
-            )
-
-    def _tally(self, now: float) -> None:
+    def _note_savings(self, now: float) -> None:
         context, savings = self.plan.context, self.record.savings
         if context.prompt.caches_for_an_hour:
-            context.tenant.hourly_upkeep.baseline_usd += self.record.baseline_usd
-            context.tenant.hourly_upkeep.spared_usd += self.record.keepalive_return_usd
-        for lever, usd in savings.items():
-            weight = 1.0
-            if lever == "cache_markers":
-                usd += savings.get("cache_lifetime", 0.0)  # There is no lifetime without markers.
-            if lever == "cache_lifetime" and not self._after_pause:
-                weight = _QUIET_REQUEST_WEIGHT
-            counts = usd > 0 or (usd < 0 and not self._is_first)
-            guard = context.tenant.guard
-            if counts and guard.measured(lever, context.requested, usd, weight, now):
-                self.rested.append(lever)
+            updates.note_hourly_client(context.tenant, self.record)
+        weighted = {
+            lever.name: (usd, weight)
+            for lever in REGISTERED
+            if lever.name in savings
+            for usd, weight in [lever.weighted_saving(savings, self._after_pause)]
+            # A first request can only lose, since it writes what later ones read.
+            if usd > 0 or (usd < 0 and not self._is_first)
+        }
+        self.cooldowns = updates.note_savings(context.tenant, context.requested, weighted, now)
 
 
 def _tier_of(model: Model | None, ruleset: RuleSet) -> str:

@@ -3,20 +3,23 @@
 from dataclasses import dataclass
 
 from proxy.accounting.account import CallAccount
-from proxy.ledger.record import CallRecord, Decision, Lever, Outcome
-from proxy.planning.keepalive import due_at, keepalive_usd
-from proxy.planning.state import Conversation, Entry, Lease, Tenant
+from proxy.ledger.record import CallRecord, Decision, Outcome
+from proxy.levers.cache_lifetime import CacheLifetime
+from proxy.levers.routing import Routing
+from proxy.planning import updates
+from proxy.planning.keepalive import MAY_RETURN, due_at, keepalive_usd
+from proxy.planning.state import Conversation, Lease, Tenant
 from proxy.prompt.clients import Caller
 from routing_rules.loader import RuleSet
 
 _COUNTS_AS_HIT = 0.9
-_GUARD_WEIGHT = 0.2
+_BREAKER_WEIGHT = 0.2
 """A pause takes several keep-alives, and only its end shows whether they paid."""
 
 
 @dataclass(frozen=True, slots=True)
 class KeepaliveTarget:
-    """A lease, and whose it is."""
+    """A cached prefix to refresh, and the conversation that pays for it."""
 
     caller: Caller
     tenant: Tenant
@@ -33,53 +36,46 @@ class KeepaliveTarget:
 
 
 class KeepaliveAccount(CallAccount):
+    """The account of one keep-alive, whose cost is a loss for the levers that caused it."""
+
     def __init__(self, target: KeepaliveTarget, ruleset: RuleSet, now: float) -> None:
         super().__init__(target.caller, ruleset, target.model, now)
-        self._target = target
-        self._requested = ruleset.catalogue.get(target.requested)
-        conversation, lease = target.conversation, target.lease
-        current = ruleset.catalogue.get(conversation.model)
-        self._is_detour = current is not self._model
-        self._entries: list[Entry] = list(conversation.footprints["actual"][target.model])
-        if not self._is_detour and self._requested:
-            self._entries += conversation.footprints["kept"].get(self._requested.id, [])
-        lease.planned, lease.sent, lease.renewed_at = lease.planned - 1, lease.sent + 1, now
+        self.target = target
+        conversation, lease, record = target.conversation, target.lease, self.record
+        is_current = ruleset.catalogue.get(conversation.model) is self._model
+        # Without routing, the same read would go to the requested model, and none to a second one.
+        self._unrouted = ruleset.catalogue.get(target.requested) if is_current else None
+        self._entries = [*conversation.entries_on(target.model)]
+        if self._unrouted:
+            self._entries += conversation.entries_on(self._unrouted.id, "kept")
         self._expected_usd = keepalive_usd(self._model, lease) if self._model else 0.0
-        if lease.is_clients_hour:
-            # Counted now, or all that fall due together would pass the limit.
-            target.tenant.hourly_upkeep.spent_usd += self._expected_usd
-        record = self.record
         record.kind, record.conversation, record.rule = "keepalive", conversation.id, "keepalive"
         record.requested_model = target.requested
         if conversation.arm and ruleset.rules.holdout:
-            record.arm, record.session = conversation.arm, conversation.trail.session
+            record.arm, record.session = conversation.arm, conversation.history.session
         record.task_class = conversation.task.task_class or ""
         record.predicted_cache_read = lease.tokens
-        reason = "keeps the way back open" if self._is_detour else "the conversation is paused"
-        record.decisions = (Decision("keepalive", f"number {lease.sent}", reason),)
+        reason = "the conversation is paused" if is_current else MAY_RETURN
+        record.decisions = (Decision("keepalive", f"number {lease.sent + 1}", reason),)
 
-    def close(self, outcome: Outcome, status: int, now: float) -> CallRecord:
-        record = super().close(outcome, status, now)
-        target, cost = self._target, record.actual_usd
-        target.lease.spent_usd += cost
-        if target.lease.is_clients_hour:
-            target.tenant.hourly_upkeep.spent_usd += cost - self._expected_usd
+    def on_attempt(self) -> None:
+        target = self.target
+        updates.note_keepalive_sent(target.tenant, target.lease, self._expected_usd, self.record.at)
+
+    def on_completion(self, outcome: Outcome, status: int, now: float) -> CallRecord:
+        record = super().on_completion(outcome, status, now)
+        target, cost = self.target, record.actual_usd
+        updates.note_keepalive_cost(target.tenant, target.lease, cost, self._expected_usd)
         if record.usage.cache_read < target.lease.tokens * _COUNTS_AS_HIT:
-            target.lease.planned = 0
+            updates.stop_keepalives(target.lease)
             record.decisions += (Decision("keepalive", "stop", "this one did not read the entry"),)
         if record.usage.prompt:
-            for entry in self._entries:
-                if entry.expires > record.at:
-                    entry.expires = max(entry.expires, record.at + entry.ttl)
+            updates.renew_entries(self._entries, record.at)
 
-        # Without routing, the same read would have gone to the requested model, and no detour's.
-        unrouted = 0.0
-        if not self._is_detour and self._requested:
-            unrouted = self.receipt.usd(self._catalogue, self._requested)
-        parts: dict[Lever, float] = {"cache_lifetime": -unrouted, "routing": unrouted - cost}
+        unrouted = self.receipt.usd(self._catalogue, self._unrouted) if self._unrouted else 0.0
+        parts = {CacheLifetime.name: -unrouted, Routing.name: unrouted - cost}
         record.baseline_usd = 0.0
         record.savings = {lever: usd for lever, usd in parts.items() if usd}
-        for lever, usd in record.savings.items():
-            if target.tenant.guard.measured(lever, target.requested, usd, _GUARD_WEIGHT, now):
-                self.rested.append(lever)
+        weighted = {lever: (usd, _BREAKER_WEIGHT) for lever, usd in record.savings.items()}
+        self.cooldowns = updates.note_savings(target.tenant, target.requested, weighted, now)
         return record

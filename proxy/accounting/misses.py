@@ -16,8 +16,8 @@ _SETTINGS = "thinking, effort, tool choice, speed, format or images"
 
 
 def find_miss(plan: Plan, model: Model, opening: Usage) -> CacheMiss | None:
-    """Call before the conversation's state moves on to this request."""
-    last, forecast = plan.context.conversation.outline, plan.cache.forecast
+    """Call it before the conversation's state moves on to this request."""
+    last, forecast = plan.context.conversation.last_prompt, plan.forecast
     if last is None or plan.context.prompt.thread:
         return None
     tokens = min(last.billed_tokens, opening.prompt) - opening.cache_read
@@ -46,19 +46,19 @@ def _surprise(plan: Plan, last: PromptSummary) -> tuple[MissCause, str]:
 def _foreseen(plan: Plan, model: Model, last: PromptSummary) -> tuple[MissCause, str] | None:
     context = plan.context
     conversation = context.conversation
-    if conversation.model != plan.route.model:
+    if conversation.model != plan.variant.model:
         return "model_changed", f"{conversation.model[:64]} to {model.id}"
-    entries = conversation.footprints.get("actual", {}).get(model.id)
+    entries = conversation.entries_on(model.id)
     if entries and entries[-1].expires <= context.now:
         return "expired", f"after {(context.now - conversation.last_at) / 60:.0f} min"
-    if plan.trimming:
+    if plan.new_trim:
         return "history_changed", "trimmed by the gateway"
     if not context.extends_last:
         return _change(context.prompt, last)
-    if entries and entries[-1].block > plan.cache.forecast.hit:
-        if plan.cache.raised:
+    if entries and entries[-1].block > plan.forecast.hit:
+        if plan.variant.raises_ttl:
             return "settings_changed", "cache_control.ttl"
-        if plan.cache.forecast.markers:
+        if plan.forecast.markers:
             return "out_of_lookback", f"{len(context.prompt.blocks) - last.end_block} blocks on"
     return None  # That part was never marked.
 

@@ -12,7 +12,7 @@ def reread_usd(plan: Plan, requested: Model) -> float:
     A repeat of a cleared call, or of its result, is taken to be caused by the trim.
     """
     context = plan.context
-    prompt, cleared = context.prompt, context.trimmed.cleared
+    prompt, cleared = context.prompt, plan.variant.trimmed.cleared
     cleared_at: dict[bytes, int] = {}
     old = new = 0
     is_only_rereads = False
@@ -32,7 +32,7 @@ def reread_usd(plan: Plan, requested: Model) -> float:
             is_only_rereads = len(prompt.blocks_of_turn()) == 1
     if is_only_rereads:
         old = prompt.tokens - new  # The whole round trip was for this.
-    prices = requested.prices_at(context.prompt_tokens)
-    if not prompt.client_markers and not plan.cache.ttl:
+    prices = requested.prices_at(context.billed_tokens(plan.variant.content))
+    if not prompt.client_markers and not plan.ttl:
         return (old + new) * context.scale * prices.input
-    return (old * prices.cache_read + new * write_price(prices, plan.cache.ttl)) * context.scale
+    return (old * prices.cache_read + new * write_price(prices, plan.ttl)) * context.scale

@@ -1,22 +1,32 @@
-"""A prompt's billed size with and without our edits, scaled to what upstream reported."""
+"""A prompt's billed size with and without each lever's edits, scaled to what upstream reported."""
 
-from enum import Enum
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from proxy.ledger.record import Usage
 from proxy.planning.context import RequestContext
+from proxy.planning.plan import Plan
 from proxy.prompt.clients import compaction_window
 from proxy.prompt.render import Removed
+from proxy.prompt.variant import Edit
 from routing_rules.catalogue import Model
 
 _SCALE_LIMITS = (0.8, 2.2)
 """Beyond these, the gap between estimate and bill is something other than text."""
 
+_Removals = list[tuple[int, int]]
+"""Blocks, each with the billed tokens that were taken out of it."""
 
-class Form(Enum):
-    ORIGINAL = "as the client sent it"
-    ENCODED = "after re-encoding"
-    SENT = "after trimming too"
+
+class Form(NamedTuple):
+    """The prompt before some of the edits, by how it differs from the one that was billed."""
+
+    removals: _Removals
+    removed: Removed
+    size_at: Callable[[int], int]
+    """Estimated tokens up to and including a block."""
+    compacted: int = 0
+    """Tokens that the client would have compacted away by now, had we not trimmed."""
 
 
 class _Thought(NamedTuple):
@@ -30,74 +40,70 @@ class _Thought(NamedTuple):
 
 
 class Sizes:
-    """In the requested model's tokens."""
+    """The sizes of one call's prompt, in the requested model's tokens."""
 
     def __init__(
-        self, context: RequestContext, model: Model, requested: Model, opening: Usage
+        self, plan: Plan, edits: Sequence[Edit], model: Model, requested: Model, opening: Usage
     ) -> None:
+        context, content = plan.context, plan.variant.content
         prompt, conversation = context.prompt, context.conversation
-        cuts = context.trimmed.cuts
-        cut_blocks = {cut.rewrite.block for cut in cuts}
-        thoughts = _thoughts(context, model, requested)
-        sent_thoughts = [thought for thought in thoughts if thought.block not in cut_blocks]
+        self._cut_blocks = {cut.rewrite.block for cut in content.trimmed.cuts}
+        self._thoughts = _thoughts(context, model, requested)
+        sent_thoughts = [t for t in self._thoughts if t.block not in self._cut_blocks]
         tokenizers = requested.token_scale / model.token_scale
         scale = context.scale
         if prompt.thread != "continue":
-            estimated = context.size_as_sent(len(prompt.blocks) - 1)
-            scale = _text_scale(opening.prompt, estimated, sent_thoughts)
-        scale = min(max(scale, _SCALE_LIMITS[0]), _SCALE_LIMITS[1]) * tokenizers
-        if cuts:
-            scale = conversation.trim_scale = conversation.trim_scale or scale
+            scale = _text_scale(opening.prompt, content.tokens, sent_thoughts)
+        self._scale = min(max(scale, _SCALE_LIMITS[0]), _SCALE_LIMITS[1]) * tokenizers
+        self.trim_scale = conversation.trim_scale
+        if self._cut_blocks:
+            self._scale = self.trim_scale = self.trim_scale or self._scale
+        self.sent = round(opening.prompt * tokenizers)
+
+        self.saved_by_format: dict[str, int] = {}
+        for rewrite in content.rewrites:
+            earlier = self.saved_by_format.get(rewrite.format, 0)
+            self.saved_by_format[rewrite.format] = earlier + self._billed(rewrite.tokens_saved)
+        trims = self._trim_removals(plan)
+        self.trimmed = sum(tokens for _, tokens in trims)
 
         # Thinking that the provider dropped unbilled, and the requested model would have read.
         is_ours = model is not requested or conversation.ever_routed
-        unread = [
-            (t.block, t.reported or round(t.estimated * scale))
-            for t in sent_thoughts
-            if is_ours and not t.is_read
+        unread = [self._thinking(t) for t in sent_thoughts if is_ours and not t.is_read]
+        whole = self.sent + sum(self.saved_by_format.values()) + self.trimmed
+        excess = whole + sum(n for _, n in unread) - compaction_window(context.caller, requested)
+        form = Form(unread, Removed(unread), content.size_at)
+        self.before: list[Form] = []
+        """The prompt's form before each of `edits`."""
+        for edit in reversed(edits):
+            own = [(r.block, self._billed(r.tokens_saved)) for r in edit.rewrites]
+            if own := own + (trims if edit.trimmed else []):
+                removals = own + form.removals
+                compacted = max(0, min(excess, self.trimmed)) if edit.trimmed else form.compacted
+                form = Form(removals, Removed(removals), prompt.sizes.__getitem__, compacted)
+            self.before.insert(0, form)
+
+    def _trim_removals(self, plan: Plan) -> _Removals:
+        """A cut block's re-encoding has been counted already, and so is taken off."""
+        content, is_cut = plan.variant.content, self._cut_blocks.__contains__
+        if not self._cut_blocks:
+            return []
+        cuts = [cut.rewrite for cut in content.trimmed.cuts if cut.kind != "thinking"]
+        return [
+            *(
+                (r.block, -self._billed(r.tokens_saved))
+                for r in content.rewrites
+                if is_cut(r.block)
+            ),
+            *((cut.block, self._billed(cut.tokens_saved)) for cut in cuts),
+            *(self._thinking(thought) for thought in self._thoughts if is_cut(thought.block)),
         ]
-        self._sent = round(opening.prompt * tokenizers)
-        self._window = compaction_window(context.caller, requested)
 
-        encoded = [(r.block, round(r.tokens_saved * scale)) for r in context.rewrites]
-        trimmed = [(block, -tokens) for block, tokens in encoded if block in cut_blocks]
-        trimmed += [
-            (cut.rewrite.block, round(cut.rewrite.tokens_saved * scale))
-            for cut in cuts
-            if cut.kind != "thinking"
-        ]
-        trimmed += [
-            (t.block, t.reported or round(t.estimated * scale))
-            for t in thoughts
-            if t.block in cut_blocks
-        ]
-        self.removals = {
-            Form.ORIGINAL: encoded + trimmed + unread,
-            Form.ENCODED: trimmed + unread,
-            Form.SENT: unread,
-        }
-        """The blocks in which each form has more than was billed, and how much more."""
-        self._removed = {form: Removed(removals) for form, removals in self.removals.items()}
-        self.saved_by_format: dict[str, int] = {}
-        for rewrite, (_, tokens) in zip(context.rewrites, encoded, strict=True):
-            self.saved_by_format[rewrite.format] = (
-                self.saved_by_format.get(rewrite.format, 0) + tokens
-            )
+    def _thinking(self, thought: _Thought) -> tuple[int, int]:
+        return thought.block, thought.reported or self._billed(thought.estimated)
 
-    @property
-    def trimmed(self) -> int:
-        return self._removed[Form.ENCODED].total - self._removed[Form.SENT].total
-
-    def total(self, form: Form) -> int:
-        return self._sent + self._removed[form].total
-
-    def more_than_sent(self, form: Form, through_block: int) -> int:
-        return self._removed[form].through(through_block)
-
-    def beyond_compaction(self, form: Form) -> int:
-        """Tokens that the client would have compacted away by now, had we not trimmed."""
-        excess = self.total(Form.ORIGINAL) - self._window
-        return 0 if form is Form.SENT else max(0, min(excess, self.trimmed))
+    def _billed(self, estimated: int) -> int:
+        return round(estimated * self._scale)
 
 
 def _thoughts(context: RequestContext, model: Model, requested: Model) -> list[_Thought]:

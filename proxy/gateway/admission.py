@@ -1,4 +1,4 @@
-"""Where budgets and gates meet a request. proxy/server/budgets has the kinds that can say no."""
+"""The interface by which budgets and gates stop a request. `proxy.server.budgets` implements it."""
 
 import msgspec
 
@@ -10,6 +10,8 @@ from proxy.prompt.clients import Caller
 
 
 class NotAdmittedError(Exception):
+    """The gateway answers a request itself, with this response."""
+
     def __init__(self, response: Response) -> None:
         super().__init__(response.status)
         self.response = response
@@ -27,7 +29,7 @@ def thread_not_found() -> WholeResponse:
 
 
 class Reservation:
-    """One request's leave to spend, from its arrival until it is booked. This one has no limits."""
+    """One request's share of a budget, until it is booked. This one has no limit."""
 
     async def admit(self, context: RequestContext) -> Ceiling | None:
         """Raises `NotAdmittedError`."""
@@ -50,7 +52,7 @@ class Reservation:
 
 
 class Admission:
-    """Lets everybody in."""
+    """The check on who may send a request, and spend what. This one admits everybody."""
 
     def identify(self, caller: Caller) -> Caller:
         """Adds what the gateway knows of the caller, and the headers cannot say."""

@@ -1,12 +1,15 @@
-"""One upstream call, which is booked exactly once however it ends."""
+"""One upstream call and its phases: attempt, response start and completion."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 from proxy.accounting.account import CallAccount
 from proxy.accounting.context.advice import advice_header
 from proxy.delivery import Delivered, Delivery, UndeliveredError
+from proxy.gateway.admission import Reservation
+from proxy.gateway.ledger_writer import LedgerWriter
 from proxy.gateway.reply import MeteredStream, read_whole
 from proxy.http import (
     Clock,
@@ -20,8 +23,11 @@ from proxy.http import (
 )
 from proxy.ledger.record import Outcome
 from proxy.prompt.clients import CONTROL_PREFIX
+from proxy.storage.base import State
 
 log = logging.getLogger(__name__)
+
+_Account = TypeVar("_Account", bound=CallAccount)
 
 
 def without_controls(headers: Headers) -> Headers:
@@ -36,52 +42,75 @@ def unreachable(error: TransportError) -> WholeResponse:
     return error_response(502, "api_error", f"upstream did not answer: {error}")
 
 
-class Call:
-    """After `start`, the caller must either `deliver` or `discard` it."""
+@dataclass(frozen=True, slots=True)
+class Link:
+    """The way upstream, with the ledger that books what goes along it."""
+
+    upstream: Transport
+    ledger: LedgerWriter
+    clock: Clock
+
+
+class Phases(Generic[_Account]):
+    """What the gateway does in an attempt's later phases, besides its account. Here, nothing."""
+
+    def on_response_start(self, attempt: "Attempt[_Account]") -> None:
+        """Upstream has reported how the prompt was billed."""
+
+    async def on_completion(self, attempt: "Attempt[_Account]") -> None:
+        """The attempt has ended in some way, and is about to be booked."""
+
+
+class Attempt(Generic[_Account]):
+    """One upstream call, which is booked exactly once however it ends.
+
+    After `start`, the caller must `deliver`, `discard` or `abandon` it.
+    """
 
     def __init__(
         self,
-        account: CallAccount,
-        clock: Clock,
-        on_sending: Callable[[CallAccount], Awaitable[None]],
-        on_closed: Callable[[], Awaitable[None]],
-        on_begun: Callable[[], None] = lambda: None,
+        link: Link,
+        phases: Phases[_Account],
+        request: Request,
+        account: _Account,
+        reservation: Reservation,
     ) -> None:
+        self.request = request
         self.account = account
+        self.states: dict[bytes, State] = {}
+        """What is to be stored in one commit with its record."""
         self.status = 0
         self.error_text = b""
         self.is_overloaded = False
         self.delivery: Delivery | None = None
-        self._clock = clock
-        self._on_sending = on_sending
-        self._on_closed = on_closed
-        self._on_begun = on_begun
-        self._is_closed = False
+        self._link, self._phases, self._reservation = link, phases, reservation
+        self._is_complete = False
         self._response: Response = error_response(502, "api_error", "the call was not made")
 
-    async def start(
-        self, upstream: Transport, request: Request, model_name: str | None, peek: bool = False
-    ) -> None:
-        """With `peek`, waits to see whether a stream's first event is an overload."""
+    async def start(self, model_name: str | None = None, peek: bool = False) -> None:
+        """Sends the request. The reply will name `model_name`, if one is given.
+
+        With `peek`, it waits to see whether a stream's first event is an overload.
+        """
         try:
-            await self._on_sending(self.account)
-            self._response = response = await upstream.send(request)
+            self.account.on_attempt()
+            await self._link.ledger.note(self.account)
+            self._response = response = await self._link.upstream.send(self.request)
             self.status = response.status
             if isinstance(response, Delivered):
                 self._note(response.delivery)
             receipt = self.account.receipt
             if response.status == 200 and response.is_event_stream:
-                stream = MeteredStream(
-                    response, receipt, model_name, self._begin, self._stream_ended
+                self._response = stream = MeteredStream(
+                    response, receipt, model_name, self._start_response, self._end_stream
                 )
-                self._response = stream
                 self.is_overloaded = peek and await stream.opens_overloaded()
                 return
             body = await response.read()
             if response.status == 200:
                 body = read_whole(body, receipt, model_name)
                 if receipt.opening is not None:
-                    self._begin()
+                    self._start_response()
             else:
                 self.error_text = body
                 self.is_overloaded = response.status in (429, 503, 529)
@@ -99,10 +128,11 @@ class Call:
         return self._response.status == 200 and not self.is_overloaded
 
     async def deliver(self) -> Response:
+        """The response for the client. A stream completes the attempt as it ends."""
         response, record = self._response, self.account.record
         if not isinstance(response, MeteredStream):
             was_cut = self.status == 200 and response.status != 200
-            await self._close("incomplete" if was_cut else "ok" if self.succeeded else "error")
+            await self._complete("incomplete" if was_cut else "ok" if self.succeeded else "error")
         described = {"id": record.id, "model": record.model, "rule": record.rule}
         described |= {"class": record.task_class, "conversation": record.conversation}
         described["recovery"] = "drop_block" if record.dropped_thinking else ""
@@ -115,37 +145,42 @@ class Call:
         return response
 
     async def discard(self) -> None:
-        """Another call takes this one's place."""
+        """Another attempt takes this one's place."""
         self.status = 529 if self.status == 200 else self.status
-        self.account.record.trims = ()  # That call books them, if it carries them.
-        await self._close("retried")
+        self.account.record.trims = ()  # That one books them, if it carries them.
+        await self._complete("retried")
         await self._response.aclose()
 
     async def abandon(self) -> None:
         """The client has left."""
         await self._response.aclose()
-        await self._close("incomplete" if self.status in (0, 200) else "error")
+        await self._complete("incomplete" if self.status in (0, 200) else "error")
 
     def _note(self, delivery: Delivery) -> None:
         self.delivery = delivery
         self.account.served_by(delivery)
 
-    def _begin(self) -> None:
+    def _start_response(self) -> None:
         try:
-            self.account.begin(self._clock())
+            self.account.on_response_start(self._link.clock())
         except Exception:
             log.exception("call %s is booked without a baseline", self.account.record.id)
-        self._on_begun()
+        self._phases.on_response_start(self)
 
-    async def _stream_ended(self, completed: bool) -> None:
-        await self._close("ok" if completed else "incomplete")
+    async def _end_stream(self, is_whole: bool) -> None:
+        await self._complete("ok" if is_whole else "incomplete")
 
-    async def _close(self, outcome: Outcome) -> None:
-        if self._is_closed:
+    async def _complete(self, outcome: Outcome) -> None:
+        if self._is_complete:
             return
-        self._is_closed = True
+        self._is_complete = True
         try:
-            self.account.close(outcome, self.status, self._clock())
+            self.account.on_completion(outcome, self.status, self._link.clock())
         except Exception:
             log.exception("call %s is booked without its savings", self.account.record.id)
-        await self._on_closed()
+        await self._phases.on_completion(self)
+        self._reservation.settle(self.account.record)
+        await self._link.ledger.book(self.account, self.states)
+
+
+AnyAttempt = Attempt[Any]

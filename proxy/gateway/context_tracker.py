@@ -13,6 +13,7 @@ from proxy.gateway.conversations import ConversationStore, Trace
 from proxy.gateway.states import encode
 from proxy.http import Headers, Response, WholeResponse, error_response
 from proxy.offload import offload_if
+from proxy.planning import updates
 from proxy.planning.context import RequestContext
 from proxy.planning.context_history import ContextHistory, ProjectMemory
 from proxy.planning.state import Conversation
@@ -27,19 +28,21 @@ _SAVE_PROJECT_EVERY = 30.0
 
 
 class ContextTracker:
-    def __init__(self, memory: ConversationStore, salt: bytes, keeps_paths: bool) -> None:
-        self._memory = memory
+    """Keeps what is known of sessions and projects, to measure contexts and give advice."""
+
+    def __init__(self, conversations: ConversationStore, salt: bytes, keeps_paths: bool) -> None:
+        self._conversations = conversations
         self._salt = salt
         self._keeps_paths = keeps_paths
         self._projects: LRU[bytes, ProjectMemory] = LRU(500)
         self._listed: LRU[bytes, int] = LRU(5_000)
         self._latest: LRU[bytes, str] = LRU(5_000)
 
-    async def sight(self, context: RequestContext) -> ContextObserver | None:
+    async def observer_for(self, context: RequestContext) -> ContextObserver | None:
         """None if it fails, because a request must go all the same."""
         try:
-            sighting = partial(ContextObserver, context, await self._background(context))
-            return await offload_if(context.prompt.is_large, sighting)
+            observer = partial(ContextObserver, context, await self._background(context))
+            return await offload_if(context.prompt.is_large, observer)
         except Exception:
             log.exception("conversation %s is not observed", context.conversation.id)
             return None
@@ -61,41 +64,41 @@ class ContextTracker:
     async def advise(self, caller: Caller, name: str) -> Response:
         """From the store, so that any node can answer. Another tenant's is as unknown as none."""
         conversation = await self._latest_in(self._session_key(caller.tenant, name, ""))
-        conversation = conversation or await self._memory.stored_conversation(name)
-        if conversation is None or conversation.trail.tenant != caller.tenant:
+        conversation = conversation or await self._conversations.stored_conversation(name)
+        if conversation is None or conversation.history.tenant != caller.tenant:
             problem = (
                 "no conversation or session of that name has been answered for this credential"
             )
             return error_response(404, "not_found_error", problem)
         headers = Headers({"content-type": "application/json", "cache-control": "no-store"})
-        document = advice_document(conversation.id, conversation.trail)
+        document = advice_document(conversation.id, conversation.history)
         return WholeResponse(200, headers, msgspec.json.encode(document))
 
     async def _background(self, context: RequestContext) -> Background:
         caller, conversation = context.caller, context.conversation
         earlier = None
-        if not conversation.trail.blocks:
+        if not conversation.history.blocks:
             stand_in = stand_in_for_project(caller, context.prompt, self._salt)
             session = session_of(caller, conversation.id, self._salt)
-            conversation.trail = ContextHistory(caller.tenant, session, stand_in)
+            updates.note_history(conversation, ContextHistory(caller.tenant, session, stand_in))
             if caller.session:
                 key = self._session_key(caller.tenant, caller.session, caller.agent)
                 earlier = await self._latest_in(key)
         project = self._projects.get(key := _project_key(context))
         if project is None:
-            stored = await self._memory.load(key, ProjectMemory)
+            stored = await self._conversations.load(key, ProjectMemory)
             project = self._projects.setdefault(key, stored or ProjectMemory())
-        trail = earlier.trail if earlier else None
-        return Background(project, trail, self._listed, self._salt, self._keeps_paths)
+        history = earlier.history if earlier else None
+        return Background(project, history, self._listed, self._salt, self._keeps_paths)
 
     async def _latest_in(self, session_key: bytes) -> Conversation | None:
-        trace = await self._memory.load(session_key, Trace)
-        return await self._memory.stored_conversation(trace.conversation) if trace else None
+        trace = await self._conversations.load(session_key, Trace)
+        return await self._conversations.stored_conversation(trace.conversation) if trace else None
 
     def _session_key(self, *parts: str) -> bytes:
         return b"session:" + salted_hash(self._salt, "\0".join(parts))
 
 
 def _project_key(context: RequestContext) -> bytes:
-    project = context.caller.project or context.conversation.trail.stand_in
+    project = context.caller.project or context.conversation.history.stand_in
     return f"project:{context.caller.tenant}:{project}".encode(errors="replace")

@@ -16,12 +16,13 @@ from proxy.accounting.keepalive import KeepaliveTarget
 from proxy.gateway import states
 from proxy.gateway.monitor import Monitor
 from proxy.gateway.tenants import Tenants
+from proxy.planning import updates
 from proxy.planning.context import RequestContext
 from proxy.planning.context_history import ContextHistory
 from proxy.planning.forks import branch_of, is_fork, shares_prefix
+from proxy.planning.prefixes import PrefixTracker
 from proxy.planning.shadow import ShadowCache
-from proxy.planning.sharing import Sharing
-from proxy.planning.state import Conversation, Tenant
+from proxy.planning.state import Conversation, Entry, Tenant, View
 from proxy.prompt.blocks import FIVE_MINUTES, salted_hash
 from proxy.prompt.clients import Caller, Purpose
 from proxy.prompt.prompt import FIRST_MESSAGE, Prompt
@@ -35,13 +36,15 @@ _Kind = TypeVar("_Kind")
 
 
 class Trace(msgspec.Struct, array_like=True, gc=False):
+    """A pointer from a request's messages to its conversation, and the model that answered."""
+
     conversation: str
     model: str
     is_fork: bool = False
 
 
 class Succession(msgspec.Struct, array_like=True, gc=False):
-    """A session leaves a conversation behind when it compacts, or starts another."""
+    """The news that a session has compacted or started anew, and so left a conversation behind."""
 
     lane: str
     at: float
@@ -61,6 +64,8 @@ class Succession(msgspec.Struct, array_like=True, gc=False):
 
 
 class Recalled(NamedTuple):
+    """A request's conversation, and what the request is for."""
+
     conversation: Conversation
     """For a fork, a copy that is never stored, so that nothing it does reaches its parent."""
     answered_by: str
@@ -76,17 +81,16 @@ class _Found(NamedTuple):
 
 
 class ConversationStore:
+    """Finds, loads and saves conversations. It holds the shadow cache that indexes them."""
+
     def __init__(self, store: SqlStore, monitor: Monitor) -> None:
         self.shadow = ShadowCache()
-        self.sharing = Sharing()
+        self.prefixes = PrefixTracker()
         self._store = store
         self._monitor = monitor
         self.tenants = Tenants(store, monitor)
         self._conversations: LRU[str, Conversation] = LRU(REMEMBERED_CONVERSATIONS)
         self._traces: LRU[bytes, Trace] = LRU(REMEMBERED_TRACES)
-
-    async def tenant(self, tenant_id: str) -> Tenant:
-        return await self.tenants.get(tenant_id)
 
     async def recall(self, caller: Caller, purpose: Purpose, prompt: Prompt) -> Recalled:
         lane = (
@@ -105,7 +109,7 @@ class ConversationStore:
             return Recalled(own, found.answered_by, purpose)
         if purpose.role == "subagent" and (found := await self._find_parent(caller, prompt)):
             own = branch_of(found.conversation, new_id())
-            own.lane, own.attended, own.trail = lane, False, ContextHistory()
+            own = msgspec.structs.replace(own, lane=lane, attended=False, history=ContextHistory())
             return Recalled(
                 own, found.answered_by, Purpose("subagent", parent=found.conversation.id)
             )
@@ -127,18 +131,18 @@ class ConversationStore:
 
         # The client has edited its history, or has only its opening in common with another.
         found = await self._follow(caller, self._opening_key(caller, purpose, prompt))
-        outline = found.conversation.outline if found else None
-        if not found or not outline or not (caller.session or prompt.answers > outline.answers):
+        last = found.conversation.last_prompt if found else None
+        if not found or not last or not (caller.session or prompt.answers > last.answers):
             return None
-        is_next = prompt.answers == outline.answers + 1
+        is_next = prompt.answers == last.answers + 1
         return _Found(found.conversation, found.conversation.model if is_next else "")
 
     async def _find_parent(self, caller: Caller, prompt: Prompt) -> _Found | None:
         """The conversation whose history and cache a forked subagent starts with."""
         parent = replace(caller, session=caller.root_session, agent=caller.parent_agent)
         found = await self._find(parent, Purpose("main"), prompt)
-        outline = found.conversation.outline if found else None
-        return found if outline and shares_prefix(prompt, outline) else None
+        last = found.conversation.last_prompt if found else None
+        return found if last and shares_prefix(prompt, last) else None
 
     def remember(self, context: RequestContext, reply_id: str) -> dict[bytes, State]:
         """Note that a request was answered. Returns what to store."""
@@ -149,7 +153,7 @@ class ConversationStore:
             # One that repeats its parent's last request must not take that request's place.
             keys = [] if tip == conversation.tip else [tip]
             return self._trace(keys, Trace(conversation.id, conversation.model, is_fork=True))
-        conversation.tip = tip
+        updates.note_tip(conversation, tip)
         keys = [self._reply_key(caller, reply_id)] if prompt.thread else []
         if prompt.thread != "continue":
             keys.append(conversation.tip)
@@ -173,7 +177,7 @@ class ConversationStore:
     def snapshot(self, tenant: Tenant, conversation: Conversation | None) -> dict[bytes, State]:
         saved = self.tenants.snapshot(tenant)
         if conversation and conversation.requests:
-            conversation.saves += 1
+            updates.note_save(conversation)
             state = State(states.encode(conversation), _progress(conversation))
             saved[_conversation_key(conversation.id)] = state
         return saved
@@ -202,7 +206,7 @@ class ConversationStore:
         self._take_if_later(
             target.caller, conversation, states.decode(found.get(key), Conversation)
         )
-        await self.tenant(target.caller.tenant)
+        await self.tenants.get(target.caller.tenant)
         next_one = states.decode(found.get(lane_key), Succession)
         if next_one and next_one.at > conversation.last_at and next_one.leaves_behind(conversation):
             return False
@@ -243,28 +247,23 @@ class ConversationStore:
     def _take_if_later(
         self, caller: Caller, ours: Conversation, stored: Conversation | None
     ) -> None:
-        """In place, because requests and keep-alives hold the conversation and its leases."""
-        if stored is None or _progress(stored) <= _progress(ours):
-            return
-        for model, lease in stored.leases.items():
-            if (own := ours.leases.get(model)) and own.used_at == lease.used_at:
-                if own.sent <= lease.sent:
-                    _overwrite(own, lease)
-                stored.leases[model] = own
-        _overwrite(ours, stored)
-        self.shadow.restore(caller.tenant, ours)
+        if stored and _progress(stored) > _progress(ours):
+            updates.adopt(ours, stored)
+            self.shadow.restore(caller.tenant, ours)
 
     def _news_for_others(self, context: RequestContext) -> dict[bytes, State]:
         news = {}
         if succession := Succession.of(context):
             news[_lane_key(succession.lane)] = State(states.encode(succession))
         if key := self._head_key(context):
-            end, head = context.prompt.starts[FIRST_MESSAGE], Conversation("")
-            for view, by_model in context.conversation.footprints.items():
+            end = context.prompt.starts[FIRST_MESSAGE]
+            kept: dict[View, dict[str, list[Entry]]] = {}
+            for view, by_model in context.conversation.cache_entries.items():
                 for model, entries in by_model.items():
                     if in_head := [entry for entry in entries if entry.block < end]:
-                        head.footprints.setdefault(view, {})[model] = in_head
-            if head.footprints:
+                        kept.setdefault(view, {})[model] = in_head
+            if kept:
+                head = Conversation("", cache_entries=kept)
                 news[key] = State(states.encode(head), int(context.now))
         return news
 
@@ -297,11 +296,6 @@ class ConversationStore:
 
 def _progress(conversation: Conversation) -> int:
     return (conversation.requests << 32) + conversation.saves
-
-
-def _overwrite(target: msgspec.Struct, source: msgspec.Struct) -> None:
-    for name in target.__struct_fields__:
-        setattr(target, name, getattr(source, name))
 
 
 def _lane_key(lane: str) -> bytes:

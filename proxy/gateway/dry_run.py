@@ -8,18 +8,19 @@ from functools import cache, partial
 from lru import LRU
 from msgspec.structs import astuple
 
-from proxy.accounting.account import CallAccount, PlannedAccount
+from proxy.accounting.account import PlannedAccount
 from proxy.accounting.keepalive import KeepaliveAccount, KeepaliveTarget
 from proxy.accounting.receipt import Receipt
 from proxy.ledger.record import Usage
+from proxy.levers import REGISTERED
+from proxy.levers.formats import payloads_in, policy_for
 from proxy.offload import offload_if
-from proxy.planning.context import RequestContext
+from proxy.planning import updates
+from proxy.planning.context import RequestContext, Rewrites
 from proxy.planning.forks import branch_of
-from proxy.planning.formats import payloads_in, policy_for
 from proxy.planning.keepalive import keepalive_usd
 from proxy.planning.planner import plan
 from proxy.planning.state import Conversation, Tenant
-from proxy.planning.updates import note_arrival
 from proxy.prompt.render import Rewrite
 from proxy.prompt.trims import Trim
 from routing_rules.loader import PRESETS, RuleSet, load_rules
@@ -31,7 +32,7 @@ _INLINE_CHARACTERS = 32 * 1024
 
 
 class DryRun:
-    """Kept in memory only: after a restart, a running conversation is rehearsed as a new one."""
+    """Each preset's own copy of the state. It is not stored, so a restart begins it anew."""
 
     def __init__(self) -> None:
         self._tenants: LRU[str, Tenant] = LRU(2_000)
@@ -39,21 +40,22 @@ class DryRun:
         self._trims: LRU[str, Sequence[Trim]] = LRU(10_000)
         self._savings: LRU[bytes, tuple[str, int]] = LRU(100_000)
 
-    async def rehearse(self, observed: RequestContext, real: CallAccount) -> None:
+    async def add_estimates(self, real: PlannedAccount) -> None:
+        """Fills in `would_save` on the record of a call that was only observed."""
+        observed = real.plan.context
         try:
-            rewrites: Sequence[Rewrite] | None = None
-            for preset in _presets():
-                context = self._recast(observed, preset)
-                if rewrites is None:
-                    rewrites = await self._rewrites(context)  # The presets agree on formats.
-                context.rewrites = rewrites
-                saved, trims = _saving(context, real, _removed(observed))
+            rewrites: Rewrites | None = None
+            for preset in _presets() if observed.rules.observe else ():
+                context = self._under(preset, observed)
+                # The presets agree on formats.
+                rewrites = rewrites or Rewrites(await self._rewrites(context))
+                saved, trims = _saving(replace(context, rewrites=rewrites), real)
                 real.record.would_save[preset.name] = saved
                 self._trims[context.conversation.id] = trims
         except Exception:
             log.exception("call %s is booked without what it would have saved", real.record.id)
 
-    def _recast(self, observed: RequestContext, preset: RuleSet) -> RequestContext:
+    def _under(self, preset: RuleSet, observed: RequestContext) -> RequestContext:
         tenant_id = f"{observed.tenant.id}/{preset.name}"
         conversation_id = f"{observed.conversation.id}/{preset.name}"
         tenant = self._tenants.get(tenant_id) or Tenant(tenant_id)
@@ -65,7 +67,7 @@ class DryRun:
         self._tenants[tenant_id], self._conversations[conversation_id] = tenant, conversation
         if observed.purpose.role == "fork":
             conversation = branch_of(conversation, conversation_id)
-        tenant.scales = dict.fromkeys(observed.ruleset.catalogue.ids, observed.scale)
+        updates.copy_scale(tenant, observed.ruleset.catalogue.ids, observed.scale)
         return replace(
             observed,
             tenant=tenant,
@@ -73,12 +75,12 @@ class DryRun:
             answered_by=conversation.model,
             ruleset=replace(preset, catalogue=observed.ruleset.catalogue),
             trims=self._trims.get(conversation_id) or observed.trims,
-            barred=frozenset(),
+            withdrawn=frozenset(),
         )
 
     async def _rewrites(self, context: RequestContext) -> list[Rewrite]:
-        applied = {(rewrite.block, rewrite.span) for rewrite in context.rewrites}
-        rewrites = list(context.rewrites)
+        rewrites = list(context.rewrites.all)
+        applied = {(rewrite.block, rewrite.span) for rewrite in rewrites}
         for block, payload in payloads_in(context.prompt):
             if payload.key not in self._savings and (policy := policy_for(context, block)):
                 text = context.prompt.string_at(block, payload.span)
@@ -97,29 +99,20 @@ def _presets() -> list[RuleSet]:
     return [load_rules(name) for name in PRESETS if name != "observe"]
 
 
-def _saving(
-    context: RequestContext, real: CallAccount, already_removed: int
-) -> tuple[float, Sequence[Trim]]:
+def _saving(context: RequestContext, real: PlannedAccount) -> tuple[float, Sequence[Trim]]:
     """Keep-alives are charged in full when planned, and refunded if the conversation returns."""
     saved = _planned_upkeep(context) - _keep_alive_until_now(context)
-    note_arrival(context)
-    rehearsed = plan(context)
-    account = PlannedAccount(rehearsed)
-    removed = (_removed(rehearsed.context) - already_removed) * context.scale
+    updates.note_arrival(context)
+    dry = plan(context.at(context.now), REGISTERED)
+    removed = (real.plan.variant.content.tokens - dry.variant.content.tokens) * dry.context.scale
     total = (real.receipt.opening or Usage()).prompt - round(removed)
-    account.receipt = Receipt.of(
-        _resized(rehearsed.cache.usage, max(total, 0)),
-        real.record.usage.output,
-        real.receipt.stop_reason,
-    )
-    account.begin(context.now)
-    record = account.close("ok", 200, context.now + real.record.duration_seconds)
+    account, usage = PlannedAccount(dry), _resized(dry.usage, max(total, 0))
+    account.receipt = Receipt.of(usage, real.record.usage.output, real.receipt.stop_reason)
+    account.on_attempt()
+    account.on_response_start(context.now)
+    record = account.on_completion("ok", 200, context.now + real.record.duration_seconds)
     saved += record.baseline_usd - record.actual_usd - _planned_upkeep(context)
-    return saved, rehearsed.context.trims
-
-
-def _removed(context: RequestContext) -> int:
-    return sum(edit.tokens_saved for edit in context.edits)
+    return saved, (*context.trims, dry.new_trim) if dry.new_trim else context.trims
 
 
 def _resized(predicted: Usage, total: int) -> Usage:
@@ -147,5 +140,6 @@ def _keep_alive_until_now(context: RequestContext) -> float:
             account = KeepaliveAccount(target, context.ruleset, due)
             read = Usage(input=lease.uncached_tokens, cache_read=lease.tokens)
             account.receipt = Receipt.of(read, 0, "max_tokens")
-            spent += account.close("ok", 200, due).actual_usd
+            account.on_attempt()
+            spent += account.on_completion("ok", 200, due).actual_usd
     return spent

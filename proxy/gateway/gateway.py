@@ -1,41 +1,32 @@
-"""read -> identify -> classify -> plan -> render -> relay -> settle"""
+"""The gateway: it puts the parts together, and gives each request to the one that serves it."""
 
-import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from urllib.parse import unquote
 
 from proxy.accounting.account import CallAccount
 from proxy.gateway.admission import Admission, NotAdmittedError, Reservation
-from proxy.gateway.attempt import Call, unreachable, without_controls
+from proxy.gateway.attempt import Attempt, Link, Phases, unreachable, without_controls
+from proxy.gateway.context_builder import ContextBuilder
 from proxy.gateway.context_tracker import ContextTracker
 from proxy.gateway.conversations import ConversationStore
-from proxy.gateway.dry_run import DryRun
-from proxy.gateway.handler import Exchange, Services, planned, with_drop_block_beta
+from proxy.gateway.handler import RequestHandler
 from proxy.gateway.hooks import CaptureHooks
 from proxy.gateway.housekeeping import Housekeeping
-from proxy.gateway.keepalives import Keepalives
+from proxy.gateway.keepalives import KeepaliveScheduler
 from proxy.gateway.ledger_writer import LedgerWriter
 from proxy.gateway.monitor import Monitor, Unmonitored
-from proxy.gateway.overload_tracker import OverloadTracker
 from proxy.gateway.rewriter import Rewriter
+from proxy.gateway.sender import Flow, PlanSender
 from proxy.gateway.trim_log import TrimLog
 from proxy.gateway.write_lock import CacheWriteLock
 from proxy.http import Clock, Request, Response, Transport, TransportError, error_response
 from proxy.ledger.record import CallRecord
-from proxy.offload import offload_if
-from proxy.planning.context import RequestContext
-from proxy.planning.routing import PINS
-from proxy.planning.updates import note_arrival
-from proxy.prompt.clients import Caller, Purpose, identify_caller, identify_purpose
-from proxy.prompt.prompt import Prompt
-from proxy.prompt.reader import LongReadError, PromptReader
-from proxy.prompt.render import can_drop_block, render
-from proxy.prompt.spans import UnreadableError, model_named_in
-from proxy.prompt.trims import Trimmed, as_sent
+from proxy.levers.routing import PINS
+from proxy.prompt.clients import Caller, identify_caller
+from proxy.prompt.reader import PromptReader
+from proxy.prompt.spans import model_named_in
 from proxy.storage.store import SqlStore
 from routing_rules.loader import RuleSet
 
@@ -44,10 +35,6 @@ log = logging.getLogger(__name__)
 MESSAGES = "/v1/messages"
 COUNT_TOKENS = "/v1/messages/count_tokens"
 ADVICE = "/tokenthrift/advice/"
-
-
-async def _purpose(caller: Caller, prompt: Prompt) -> Purpose:
-    return await offload_if(prompt.is_large, partial(identify_purpose, caller, prompt))
 
 
 class Gateway:
@@ -65,29 +52,20 @@ class Gateway:
         keeps_paths: bool = False,
         witness: CaptureHooks | None = None,
     ) -> None:
-        self._admission = admission or Admission()
-        monitor = monitor or Unmonitored()
-        ledger_writer = LedgerWriter(store, clock, on_record, monitor)
-        memory = ConversationStore(store, monitor)
-        self._salt = store.salt
-        self._rules = rules
-        self._reader = PromptReader(store.salt)
-        self.housekeeping = Housekeeping(store, ledger_writer, memory.tenants, clock, monitor)
-        self._services = Services(
-            upstream=upstream,
-            clock=clock,
-            monitor=monitor,
-            memory=memory,
-            rewriter=Rewriter(store, monitor),
-            trims=TrimLog(store, monitor),
-            gate=CacheWriteLock(),
-            ledger_writer=ledger_writer,
-            keepalives=Keepalives(upstream, ledger_writer, memory, rules, clock, self._admission),
-            rehearsals=DryRun(),
-            overloads=OverloadTracker(),
-            lookout=ContextTracker(memory, store.salt, keeps_paths),
-            witness=witness or CaptureHooks(),
-        )
+        self._rules, self._clock, self._salt = rules, clock, store.salt
+        self._admission = admission = admission or Admission()
+        self._monitor = monitor = monitor or Unmonitored()
+        self._hooks = hooks = witness or CaptureHooks()
+        self._link = link = Link(upstream, LedgerWriter(store, clock, on_record, monitor), clock)
+        self._conversations = conversations = ConversationStore(store, monitor)
+        self._context_tracker = tracker = ContextTracker(conversations, store.salt, keeps_paths)
+        self._keepalives = keepalives = KeepaliveScheduler(link, conversations, rules, admission)
+        rewriter, trims, lock = Rewriter(store, monitor), TrimLog(store, monitor), CacheWriteLock()
+        reader = PromptReader(store.salt)
+        self._builder = ContextBuilder(reader, conversations, rewriter, trims, hooks, clock)
+        sender = PlanSender(link, conversations, tracker, keepalives, lock, hooks)
+        self._handler = RequestHandler(sender, rewriter, trims, lock, hooks, monitor, clock)
+        self.housekeeping = Housekeeping(store, link.ledger, conversations.tenants, clock, monitor)
 
     async def send(self, request: Request) -> Response:
         body = request.body
@@ -95,21 +73,21 @@ class Gateway:
             if request.path == MESSAGES:
                 return await self._messages(request, body)
             if request.path == COUNT_TOKENS:
-                request = await self._as_it_would_be_sent(request, body)
+                request = await self._with_recorded_edits(request, body, self._identify(request))
         if request.path.startswith(ADVICE):
             name = unquote(request.path.removeprefix(ADVICE))
-            return await self._services.lookout.advise(self._identify(request), name)
+            return await self._context_tracker.advise(self._identify(request), name)
         return await self._pass_through(request)
 
     def next_keepalive_at(self) -> float | None:
-        return self._services.keepalives.next_due()
+        return self._keepalives.next_due()
 
     async def send_due_keepalives(self) -> None:
-        await self._services.keepalives.send_due()
+        await self._keepalives.send_due()
 
     async def has_thread(self, request: Request, reply_id: str) -> bool:
         """Whether the thread that gave this reply is the caller's own."""
-        return await self._services.memory.has_thread(self._identify(request), reply_id)
+        return await self._conversations.has_thread(self._identify(request), reply_id)
 
     async def aclose(self) -> None:
         await self.housekeeping.finish()
@@ -121,7 +99,7 @@ class Gateway:
         return (caller.own_rules or self._rules)()
 
     async def _messages(self, request: Request, body: bytes) -> Response:
-        arrived = self._services.clock()
+        arrived = self._clock()
         caller = self._identify(request)
         if caller.pin and caller.pin not in PINS:
             problem = f"the x-tokenthrift-tier header must be one of {', '.join(PINS)}"
@@ -145,111 +123,44 @@ class Gateway:
         reservation: Reservation,
         arrived: float,
     ) -> Response:
-        prompt = await self._read(body, caller)
+        prompt, ruleset = await self._builder.read(body, caller), self._rules_of(caller)
         if prompt is None:
-            return await self._send_unplanned(request, body, caller, reservation)
+            return await self._send_unplanned(request, caller, reservation)
         try:
-            exchange = await self._prepare(request, prompt, caller, reservation, arrived)
+            context = await self._builder.build(prompt, caller, ruleset, reservation, arrived)
+            plan = await self._handler.first_plan(context)
         except NotAdmittedError:
             raise
         except Exception:
             log.exception("planning failed, so the request goes with no new changes")
-            request = await self._as_it_would_be_sent(request, body)
-            assert isinstance(request.body, bytes)
-            return await self._send_unplanned(request, request.body, caller, reservation)
-        return await exchange.run()
+            request = await self._with_recorded_edits(request, body, caller)
+            return await self._send_unplanned(request, caller, reservation)
+        return await self._handler.serve(Flow(request, reservation), plan)
 
-    async def _read(self, body: bytes, caller: Caller) -> Prompt | None:
-        tenant, lane = caller.tenant, caller.session + caller.agent
-        try:
-            with suppress(LongReadError):
-                return self._reader.read(body, tenant, lane, only_if_quick=True)
-            return await asyncio.to_thread(self._reader.read, body, tenant, lane)
-        except (UnreadableError, RecursionError):
-            return None
-
-    async def _prepare(
-        self,
-        request: Request,
-        prompt: Prompt,
-        caller: Caller,
-        reservation: Reservation,
-        arrived: float,
-    ) -> Exchange:
-        services, memory = self._services, self._services.memory
-        purpose = await _purpose(caller, prompt)
-        tenant = await memory.tenant(caller.tenant)
-        conversation, answered_by, purpose = await memory.recall(caller, purpose, prompt)
-        context = RequestContext(
-            prompt=prompt,
-            caller=caller,
-            purpose=purpose,
-            conversation=conversation,
-            answered_by=answered_by,
-            tenant=tenant,
-            shadow=memory.shadow,
-            sharing=memory.sharing,
-            ruleset=self._rules_of(caller),
-            arrived=arrived,
-            now=services.clock(),
+    async def _with_recorded_edits(self, request: Request, body: bytes, caller: Caller) -> Request:
+        return await self._builder.with_recorded_edits(
+            request, body, caller, self._rules_of(caller)
         )
-        context.ceiling = await reservation.admit(context)
-        await memory.learn_of_shared_prefix(context)
-        context = services.witness.arrives(context)
-        note_arrival(context)
-        rewritten = await services.rewriter.settle(context)
-        trims = await services.trims.read(prompt, context.now)
-        context = replace(context, rewrites=rewritten.all, trims=trims, now=services.clock())
-        context, rewritten = services.witness.inherits(context, rewritten)
-        first = await planned(context)
-        if await services.gate.wait_for_writer(first):
-            first = await planned(replace(context, now=services.clock()))
-        return Exchange(services, request, first, rewritten, reservation)
-
-    async def _as_it_would_be_sent(self, request: Request, body: bytes) -> Request:
-        """With what earlier requests have settled, and nothing new."""
-        services, caller = self._services, self._identify(request)
-        prompt = await self._read(body, caller)
-        if prompt is None:
-            return request
-        rewrites = await services.rewriter.recorded(prompt, services.clock())
-        recalled = await services.memory.recall(caller, await _purpose(caller, prompt), prompt)
-        trimmed = Trimmed(prompt, await services.trims.read(prompt, services.clock()))
-        drop_block = recalled.conversation.drop_block or trimmed.drop_block
-        ruleset = self._rules_of(caller)
-        model = ruleset.rules.baseline_model(prompt.model)
-        drop_block = drop_block and can_drop_block(prompt, ruleset.catalogue.get(model))
-        body = render(
-            prompt, model=model, rewrites=as_sent(rewrites, trimmed), drop_block=drop_block
-        )
-        headers = with_drop_block_beta(request.headers.copy()) if drop_block else request.headers
-        return replace(request, headers=headers, body=body)
 
     async def _send_unplanned(
-        self, request: Request, body: bytes, caller: Caller, reservation: Reservation
+        self, request: Request, caller: Caller, reservation: Reservation
     ) -> Response:
-        await reservation.admit_unread(body)
-        services, ruleset = self._services, self._rules_of(caller)
-        account = CallAccount(caller, ruleset, model_named_in(body), services.clock())
-
-        async def closed() -> None:
-            reservation.settle(account.record)
-            await services.ledger_writer.book(account, {})
-
-        call = Call(account, services.clock, services.ledger_writer.note, closed)
-        forwarded = replace(request, headers=without_controls(request.headers))
-        services.witness.sends(call, forwarded)
-        await call.start(services.upstream, forwarded, None)
-        return await call.deliver()
+        assert isinstance(request.body, bytes)
+        await reservation.admit_unread(request.body)
+        model = model_named_in(request.body)
+        account = CallAccount(caller, self._rules_of(caller), model, self._clock())
+        request = replace(request, headers=without_controls(request.headers))
+        attempt = Attempt(self._link, Phases(), request, account, reservation)
+        self._hooks.on_attempt(attempt)
+        await attempt.start()
+        return await attempt.deliver()
 
     async def _pass_through(self, request: Request) -> Response:
-        services = self._services
         try:
-            response = await services.upstream.send(
-                replace(request, headers=without_controls(request.headers))
-            )
+            request = replace(request, headers=without_controls(request.headers))
+            response = await self._link.upstream.send(request)
         except TransportError as error:
-            services.monitor.passed_through(0)
+            self._monitor.passed_through(0)
             return unreachable(error)
-        services.monitor.passed_through(response.status)
+        self._monitor.passed_through(response.status)
         return response

@@ -1,23 +1,19 @@
-"""Where capture sees what a request's decisions rest on, and a bundle's replay supplies it."""
+"""The points at which capture records a request's inputs, and a replay supplies them."""
 
-from proxy.gateway.attempt import Call
-from proxy.gateway.rewriter import Rewritten
-from proxy.http import Request
+from proxy.gateway.attempt import AnyAttempt
 from proxy.planning.context import RequestContext
 
 
 class CaptureHooks:
-    """This one looks away."""
+    """The hooks, which here do nothing."""
 
-    def arrives(self, context: RequestContext) -> RequestContext:
-        """Before anything is learned from the request."""
+    def on_request(self, context: RequestContext) -> RequestContext:
+        """Called before anything is learned from the request."""
         return context
 
-    def inherits(
-        self, context: RequestContext, rewritten: Rewritten
-    ) -> tuple[RequestContext, Rewritten]:
-        """With the rewrites and trims that stand, just before the plan is made."""
-        return context, rewritten
+    def before_plan(self, context: RequestContext) -> RequestContext:
+        """Called each time that the request is planned."""
+        return context
 
-    def sends(self, call: Call, request: Request) -> None:
-        """Before each upstream call that a request leads to."""
+    def on_attempt(self, attempt: AnyAttempt) -> None:
+        """Called before each upstream call that a request leads to."""

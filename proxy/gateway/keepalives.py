@@ -3,16 +3,18 @@
 import asyncio
 import heapq
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 from proxy.accounting.keepalive import KeepaliveAccount, KeepaliveTarget
-from proxy.gateway.admission import Admission, Reservation
-from proxy.gateway.attempt import Call
+from proxy.gateway.admission import Admission
+from proxy.gateway.attempt import Attempt, Link, Phases
 from proxy.gateway.conversations import ConversationStore, Succession
-from proxy.gateway.ledger_writer import LedgerWriter
-from proxy.http import Clock, Request, Transport
+from proxy.http import Request
+from proxy.levers.cache_lifetime import CacheLifetime
 from proxy.offload import offload_if
+from proxy.planning import updates
 from proxy.planning.context import RequestContext
 from proxy.planning.keepalive import affordable, keepalive_usd
 from proxy.prompt.render import as_keepalive
@@ -26,27 +28,25 @@ _INLINE_BYTES = 2**20
 
 
 class _Held(NamedTuple):
+    """A request as it was sent, kept to be repeated as a keep-alive."""
+
     target: KeepaliveTarget
     request: Request
     size: int
 
 
-class Keepalives:
+class KeepaliveScheduler(Phases[KeepaliveAccount]):
+    """Holds the requests whose cache entries are to be refreshed, and sends each when it is due."""
+
     def __init__(
         self,
-        upstream: Transport,
-        ledger_writer: LedgerWriter,
-        memory: ConversationStore,
+        link: Link,
+        conversations: ConversationStore,
         rules: Callable[[], RuleSet],
-        clock: Clock,
         admission: Admission,
     ) -> None:
-        self._admission = admission
-        self._upstream = upstream
-        self._ledger_writer = ledger_writer
-        self._memory = memory
-        self._rules = rules
-        self._clock = clock
+        self._link, self._conversations = link, conversations
+        self._rules, self._admission = rules, admission
         self._held: dict[str, dict[str, _Held]] = {}
         """By conversation, least recently active first, and then by model."""
         self._held_bytes = 0
@@ -78,12 +78,12 @@ class Keepalives:
                 return due
             heapq.heappop(self._queue)
             if held and held.target.due is None:
-                self._forget(held)
+                self._forget(held.target)
         return None
 
     async def send_due(self) -> None:
         batch: list[_Held] = []
-        while (due := self.next_due()) is not None and due <= self._clock():
+        while (due := self.next_due()) is not None and due <= self._link.clock():
             _, conversation, model = heapq.heappop(self._queue)
             held = self._held[conversation][model]
             if not any(held is other for other in batch):
@@ -95,9 +95,9 @@ class Keepalives:
             target, request = held.target, held.request
             assert isinstance(request.body, bytes)
             body = await offload_if(held.size > _INLINE_BYTES, partial(as_keepalive, request.body))
-            is_ours, now = await self._memory.is_still_ours(target), self._clock()
+            is_ours, now = await self._conversations.is_still_ours(target), self._link.clock()
             if not is_ours:
-                self._forget(held)
+                self._forget(target)
                 return
             ruleset = (target.caller.own_rules or self._rules)()
             if target.due is None or target.due > now:
@@ -107,33 +107,25 @@ class Keepalives:
             # The conversation may move on while the budget is being asked.
             if not (is_wanted and await reservation.admit_keepalive(target)) or target.due is None:
                 reservation.release()
-                target.lease.planned = 0
-                self._forget(held)
+                updates.stop_keepalives(target.lease)
+                self._forget(target)
                 return
+            request = Request("POST", request.target, request.headers, body)
             account = KeepaliveAccount(target, ruleset, now)
-            closed = partial(self._closed, held, account, reservation)
-            call = Call(account, self._clock, self._ledger_writer.note, closed)
-            try:
+            attempt = Attempt(self._link, self, request, account, reservation)
+            # One that times out is booked as incomplete, which stops those after it.
+            with suppress(TimeoutError):
                 async with asyncio.timeout(_TIMEOUT_SECONDS):
-                    await call.start(
-                        self._upstream, Request("POST", request.target, request.headers, body), None
-                    )
-                    await (await call.deliver()).read()
-            except TimeoutError:
-                pass  # It has been booked as incomplete, which stops the rest.
+                    await attempt.start()
+                    await (await attempt.deliver()).read()
 
-    async def _closed(
-        self, held: _Held, account: KeepaliveAccount, reservation: Reservation
-    ) -> None:
-        reservation.settle(account.record)
-        target = held.target
+    async def on_completion(self, attempt: Attempt[KeepaliveAccount]) -> None:
+        target = attempt.account.target
         if (due := target.due) is not None:
             heapq.heappush(self._queue, (due, target.conversation.id, target.model))
         else:
-            self._forget(held)
-        await self._ledger_writer.book(
-            account, self._memory.snapshot(target.tenant, target.conversation)
-        )
+            self._forget(target)
+        attempt.states |= self._conversations.snapshot(target.tenant, target.conversation)
 
     def _hold(self, held: _Held) -> None:
         target = held.target
@@ -145,10 +137,10 @@ class Keepalives:
             self._held_bytes += held.size
             heapq.heappush(self._queue, (due, target.conversation.id, target.model))
 
-    def _forget(self, held: _Held) -> None:
-        conversation, model = held.target.conversation.id, held.target.model
+    def _forget(self, target: KeepaliveTarget) -> None:
+        conversation, model = target.conversation.id, target.model
         by_model = self._held.get(conversation, {})
-        if by_model.get(model) is held:
+        if model in by_model and by_model[model].target is target:
             self._held_bytes -= by_model.pop(model).size
             if not by_model:
                 del self._held[conversation]
@@ -177,5 +169,5 @@ def _still_wanted(target: KeepaliveTarget, ruleset: RuleSet, now: float) -> bool
         and lease.sent < caps.max_count
         and lease.spent_usd < caps.max_usd
         and now < lease.renewed_at + lease.ttl
-        and not target.tenant.guard.is_cooling_down("cache_lifetime", target.requested, now)
+        and not target.tenant.breaker.is_cooling_down(CacheLifetime.name, target.requested, now)
     )

@@ -26,13 +26,13 @@ log = logging.getLogger(__name__)
 MAX_WAITING_ENTRIES = 20_000
 MAX_WAITING_STATES = 30_000
 
-_PATIENCE_SECONDS = 1.0
+_COMMIT_WAIT_SECONDS = 1.0
 _RETRY_SECONDS = 0.2
 _AT_ONCE = 500
 
 
 class LedgerWriter:
-    """One commit is under way at a time, and takes all that has come since the last."""
+    """Commits records and state. Each commit takes all that has come since the last."""
 
     def __init__(
         self,
@@ -64,8 +64,10 @@ class LedgerWriter:
     async def book(self, account: CallAccount, states: Mapping[bytes, State]) -> None:
         """Waits a short while for the commit, which goes on even if the caller is cancelled."""
         record = account.record
-        for lever in account.rested:
-            log.warning("resting %s on %r: it has been losing money", lever, record.requested_model)
+        for lever in account.cooldowns:
+            log.warning(
+                "%s is in a cooldown on %r: it has been losing money", lever, record.requested_model
+            )
             self._monitor.lever_rested(lever, "loss")
         self._on_record(record)
         self._states.update(states)
@@ -98,7 +100,7 @@ class LedgerWriter:
         if not self._is_behind:
             loop = asyncio.get_running_loop()
             self._waiters.append(done := loop.create_future())
-            timer = loop.call_later(_PATIENCE_SECONDS, self._fall_behind, "it is slow to answer")
+            timer = loop.call_later(_COMMIT_WAIT_SECONDS, self._fall_behind, "it is slow to answer")
             try:
                 await done
             finally:

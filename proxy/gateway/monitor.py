@@ -2,23 +2,25 @@
 
 from typing import Literal, Protocol
 
-from proxy.ledger.record import Lever
-
 
 class Monitor(Protocol):
+    """A receiver of those events, such as the metrics."""
+
     def passed_through(self, status: int) -> None: ...
 
     def storage_failed(self) -> None: ...
 
-    def lever_rested(self, lever: Lever, cause: Literal["refusal", "loss"]) -> None: ...
+    def lever_rested(self, lever: str, cause: Literal["refusal", "loss"]) -> None: ...
 
 
 class Unmonitored:
+    """A monitor that ignores them."""
+
     def passed_through(self, status: int) -> None:
         pass
 
     def storage_failed(self) -> None:
         pass
 
-    def lever_rested(self, lever: Lever, cause: Literal["refusal", "loss"]) -> None:
+    def lever_rested(self, lever: str, cause: Literal["refusal", "loss"]) -> None:
         pass

@@ -12,6 +12,8 @@ RETRY_SECONDS = 600
 
 
 class OverloadTracker:
+    """Recent overloads of the models that requests were routed to."""
+
     def __init__(self) -> None:
         self._streaks: LRU[tuple[str, str], tuple[int, float]] = LRU(2_000)
         self._tried_twice: LRU[tuple[str, bytes], float] = LRU(2_000)
@@ -38,7 +40,7 @@ class OverloadTracker:
 
 
 def _model(plan: Plan) -> tuple[str, str]:
-    return plan.context.tenant.id, plan.route.model
+    return plan.context.tenant.id, plan.variant.model
 
 
 def _request(plan: Plan) -> tuple[str, bytes]:

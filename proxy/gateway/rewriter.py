@@ -10,9 +10,9 @@ from cachetools import LRUCache
 from lru import LRU
 
 from proxy.gateway.monitor import Monitor
+from proxy.levers.formats import PayloadAt, payloads_in, policy_for
 from proxy.offload import Turns, offload_if
-from proxy.planning.context import RequestContext
-from proxy.planning.formats import Found, payloads_in, policy_for
+from proxy.planning.context import RequestContext, Rewrites
 from proxy.prompt.blocks import salted_hash
 from proxy.prompt.prompt import Prompt
 from proxy.prompt.render import Rewrite
@@ -48,17 +48,9 @@ class _Output(NamedTuple):
     tokens_saved: int
 
 
-class Rewritten(NamedTuple):
-    standing: list[Rewrite]
-    """Decided by an earlier request."""
-    new: dict[bytes, Rewrite]
-
-    @property
-    def all(self) -> list[Rewrite]:
-        return [*self.standing, *self.new.values()]
-
-
 class Rewriter:
+    """Reads, makes and withdraws the records that say how each payload is encoded."""
+
     def __init__(self, store: SqlStore, monitor: Monitor) -> None:
         self._store = store
         self._monitor = monitor
@@ -75,24 +67,25 @@ class Rewriter:
         await self._look_up(prompt, found, now, held)
         return [rewrite for _, rewrite in await self._apply(prompt, found, held)]
 
-    async def settle(self, context: RequestContext) -> Rewritten:
+    async def decide(self, context: RequestContext) -> Rewrites:
         """Apply the records that exist, and decide for every payload that has none."""
         prompt = context.prompt
         found = list(payloads_in(prompt))
         held: _Held = {}
         undecided = await self._look_up(prompt, found, context.now, held)
-        won = await self._decide(context, undecided, held) if undecided else set()
-        rewritten = Rewritten([], {})
+        won = await self._claim(context, undecided, held) if undecided else set()
+        standing: list[Rewrite] = []
+        new: dict[bytes, Rewrite] = {}
         for key, rewrite in await self._apply(prompt, found, held):
             is_retried = (
                 self._unanswered.pop(key, False)
                 and rewrite.block >= prompt.starts[prompt.newest_turn]
             )
-            if (key in won or is_retried) and key not in rewritten.new:
-                rewritten.new[key] = rewrite
+            if (key in won or is_retried) and key not in new:
+                new[key] = rewrite
             else:
-                rewritten.standing.append(rewrite)
-        return rewritten
+                standing.append(rewrite)
+        return Rewrites(standing, new)
 
     def went_unanswered(self, keys: Collection[bytes]) -> None:
         """They are still new to the client's next try, which may withdraw them if it is refused."""
@@ -108,8 +101,8 @@ class Rewriter:
             self._failed(error)
 
     async def _look_up(
-        self, prompt: Prompt, found: list[Found], now: float, held: _Held
-    ) -> list[Found]:
+        self, prompt: Prompt, found: list[PayloadAt], now: float, held: _Held
+    ) -> list[PayloadAt]:
         """Returns the payloads that are known to have no record."""
         unsure = []
         for each in found:
@@ -135,7 +128,11 @@ class Rewriter:
         return [each for each in unsure if each.payload.key not in records]
 
     def _learn(
-        self, prompt: Prompt, found: list[Found], records: dict[bytes, RewriteRecord], now: float
+        self,
+        prompt: Prompt,
+        found: list[PayloadAt],
+        records: dict[bytes, RewriteRecord],
+        now: float,
     ) -> None:
         # Until a block has been answered, another process may yet withdraw its record.
         answered = prompt.starts[prompt.newest_turn] if self._store.shared else len(prompt.blocks)
@@ -145,8 +142,8 @@ class Rewriter:
                 known = _Known(record, now + _TRUSTED_SECONDS) if is_final else _Known(record)
                 self._records[payload.key] = known
 
-    async def _decide(
-        self, context: RequestContext, undecided: list[Found], held: _Held
+    async def _claim(
+        self, context: RequestContext, undecided: list[PayloadAt], held: _Held
     ) -> set[bytes]:
         """Returns the keys for which our proposal stands."""
         proposed: dict[bytes, RewriteRecord] = {}
@@ -182,7 +179,7 @@ class Rewriter:
         return won
 
     async def _apply(
-        self, prompt: Prompt, found: list[Found], held: _Held
+        self, prompt: Prompt, found: list[PayloadAt], held: _Held
     ) -> list[tuple[bytes, Rewrite]]:
         rewrites, turns = [], Turns()
         for each in found:
@@ -196,7 +193,9 @@ class Rewriter:
                     rewrites.append((key, rewrite))
         return rewrites
 
-    async def _rewrite(self, prompt: Prompt, found: Found, record: RewriteRecord) -> Rewrite | None:
+    async def _rewrite(
+        self, prompt: Prompt, found: PayloadAt, record: RewriteRecord
+    ) -> Rewrite | None:
         key, span = found.payload.key, found.payload.span
         output = self._outputs.get(key)
         if output is None:

@@ -1,7 +1,7 @@
 """What has been learned of each tenant, kept in step between processes.
 
-A rest holds everywhere from the next request. Counts are many and none is urgent, so each process
-adds its own to the stored ones every so often.
+A cooldown holds everywhere from the next request. Counts are many and none is urgent, so each
+process adds its own to the stored ones every so often.
 """
 
 from dataclasses import dataclass, field
@@ -14,6 +14,7 @@ from lru import LRU
 
 from proxy.gateway import states
 from proxy.gateway.monitor import Monitor
+from proxy.planning import updates
 from proxy.planning.state import Tenant
 from proxy.storage.base import State
 from proxy.storage.store import SqlStore
@@ -21,7 +22,7 @@ from proxy.storage.store import SqlStore
 REMEMBERED_TENANTS = 2_000
 
 _MERGED_AT_ONCE = 50
-_Rests = dict[str, float]
+_Cooldowns = dict[str, float]
 
 
 @dataclass(slots=True)
@@ -29,10 +30,12 @@ class _Known:
     tenant: Tenant
     stored: bytes
     """The tenant as the store last had it, to tell what has been learned here since."""
-    stored_rests: _Rests = field(default_factory=dict)
+    stored_cooldowns: _Cooldowns = field(default_factory=dict)
 
 
 class Tenants:
+    """Loads and saves tenants."""
+
     def __init__(self, store: SqlStore, monitor: Monitor) -> None:
         self._store = store
         self._monitor = monitor
@@ -43,15 +46,15 @@ class Tenants:
         known = self._known.get(tenant_id)
         if known and not self._store.shared:
             return known.tenant
-        key, rests_key = _key(tenant_id), _rests_key(tenant_id)
-        wanted = [rests_key] if known else [key, rests_key]
+        key, cooldowns_key = _key(tenant_id), _cooldowns_key(tenant_id)
+        wanted = [cooldowns_key] if known else [key, cooldowns_key]
         found = await states.load(self._store, self._monitor, wanted)
         if known is None:
             tenant = states.decode((found or {}).get(key), Tenant) or Tenant(tenant_id)
             known = self._known.setdefault(tenant_id, _Known(tenant, states.encode(tenant)))
         if found is not None:
-            known.stored_rests = states.decode(found.get(rests_key), _Rests) or {}
-            _extend(known.tenant.guard.resting_until, known.stored_rests)
+            known.stored_cooldowns = states.decode(found.get(cooldowns_key), _Cooldowns) or {}
+            updates.extend_cooldowns(known.tenant, known.stored_cooldowns)
         return known.tenant
 
     def snapshot(self, tenant: Tenant) -> dict[bytes, State]:
@@ -64,10 +67,10 @@ class Tenants:
             return {_key(tenant.id): State(encoded)}
         if known:
             self._unmerged[_key(tenant.id)] = known
-        rests = tenant.guard.resting_until
-        if rests == (known.stored_rests if known else {}):
+        cooldowns = tenant.breaker.cooldown_until
+        if cooldowns == (known.stored_cooldowns if known else {}):
             return {}
-        return {_rests_key(tenant.id): State(states.encode(rests))}
+        return {_cooldowns_key(tenant.id): State(states.encode(cooldowns))}
 
     async def merge(self, now: float) -> None:
         """Raises `StorageError`, and then leaves the rest for next time."""
@@ -81,9 +84,8 @@ class Tenants:
                     self._unmerged[key] = known
                 known.stored = merged
                 # In place, because requests under way hold it.
-                tenant = states.decode(_merged(ours[key], latest, merged), Tenant)
-                for name in Tenant.__struct_fields__ if tenant else ():
-                    setattr(known.tenant, name, getattr(tenant, name))
+                if tenant := states.decode(_merged(ours[key], latest, merged), Tenant):
+                    updates.overwrite(known.tenant, tenant)
 
 
 def _merged(base: bytes, ours: bytes, theirs: bytes | None) -> bytes:
@@ -91,15 +93,16 @@ def _merged(base: bytes, ours: bytes, theirs: bytes | None) -> bytes:
     before, here, there = (states.decode(each, Tenant) for each in (base, ours, theirs))
     if before is None or here is None or there is None:
         return ours
-    tenant = msgspec.convert(_with_change(*map(msgspec.to_builtins, (before, here, there))), Tenant)
+    merged = msgspec.convert(_with_change(*map(msgspec.to_builtins, (before, here, there))), Tenant)
     # These are not counts.
     changed = {model: s for model, s in here.scales.items() if before.scales.get(model) != s}
-    tenant.scales = there.scales | changed
-    tenant.guard.resting_until = _extend(there.guard.resting_until, here.guard.resting_until)
-    for name, tally in here.guard.tallies.items():
-        if (was := before.guard.tallies.get(name)) and (other := there.guard.tallies.get(name)):
-            tenant.guard.tallies[name].usd = other.usd + tally.usd - was.usd
-    return states.encode(tenant)
+    merged.scales = there.scales | changed
+    merged.breaker.cooldown_until = there.breaker.cooldown_until
+    updates.extend_cooldowns(merged, here.breaker.cooldown_until)
+    for name, tally in here.breaker.tallies.items():
+        if (was := before.breaker.tallies.get(name)) and (other := there.breaker.tallies.get(name)):
+            merged.breaker.tallies[name].usd = other.usd + tally.usd - was.usd
+    return states.encode(merged)
 
 
 def _with_change(before: Any, here: Any, there: Any) -> Any:
@@ -121,15 +124,9 @@ def _with_change(before: Any, here: Any, there: Any) -> Any:
     return there * here / before if 0 <= here < before else there + here - before
 
 
-def _extend(rests: _Rests, others: _Rests) -> _Rests:
-    for name, until in others.items():
-        rests[name] = max(until, rests.get(name, until))
-    return rests
-
-
 def _key(tenant_id: str) -> bytes:
     return f"tenant:{tenant_id}".encode()
 
 
-def _rests_key(tenant_id: str) -> bytes:
+def _cooldowns_key(tenant_id: str) -> bytes:
     return f"rests:{tenant_id}".encode()

@@ -27,6 +27,8 @@ class _Log(NamedTuple):
 
 
 class TrimLog:
+    """Reads, appends and withdraws the trims of each conversation."""
+
     def __init__(self, store: SqlStore, monitor: Monitor) -> None:
         self._store = store
         self._monitor = monitor

@@ -1,9 +1,9 @@
 """Letting one of several parallel requests write their shared prefix before the rest go."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 
+from proxy.levers.cache_lifetime import CacheLifetime
 from proxy.planning.plan import Plan
 from proxy.planning.shadow import NOWHERE
 
@@ -13,47 +13,43 @@ _Key = tuple[str, str, bytes]
 
 
 class CacheWriteLock:
+    """The cache entries that are being written, each with the plan that writes it."""
+
     def __init__(self) -> None:
-        self._writing: dict[_Key, asyncio.Event] = {}
+        self._writers: dict[_Key, tuple[Plan, asyncio.Event]] = {}
 
     async def wait_for_writer(self, plan: Plan) -> bool:
         """True if there was one, and so the plan is out of date."""
-        context = plan.context
-        patience = context.rules.cache.share_wait_seconds
-        if not (self._writing and patience) or context.rules.observe:
+        context, forecast = plan.context, plan.forecast
+        prompt, timeout = context.prompt, context.rules.cache.share_wait_seconds
+        if not (self._writers and timeout) or context.restrictions(CacheLifetime.name):
             return False
-        if not context.may_use("cache_lifetime"):
-            return False
-        prompt, forecast = context.prompt, plan.cache.forecast
         have = prompt.sizes[forecast.hit] if forecast.hit != NOWHERE else 0
         for marker in reversed(forecast.markers):
             for block in prompt.lookback(marker.block):
                 if (prompt.sizes[block] - have) * context.scale < MIN_SHARED_TOKENS:
                     break
-                if begun := self._writing.get(_key(plan, block)):
+                if writer := self._writers.get(_key(plan, block)):
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(begun.wait(), patience)
+                        await asyncio.wait_for(writer[1].wait(), timeout)
                     return True
         return False
 
-    def enter(self, plan: Plan) -> Callable[[], None]:
-        """Call the result once the reply has begun, or never will."""
-        if plan.model and not plan.model.cache_markers:
-            return lambda: None
-        forecast, begun = plan.cache.forecast, asyncio.Event()
-        keys = [_key(plan, m.block) for m in forecast.markers if m.block > forecast.hit]
-        for key in keys:
-            self._writing.setdefault(key, begun)
+    def acquire(self, plan: Plan) -> None:
+        if plan.model is None or plan.model.cache_markers:
+            for key in _written(plan):
+                self._writers.setdefault(key, (plan, asyncio.Event()))
 
-        def leave() -> None:
-            begun.set()
-            for key in keys:
-                if self._writing.get(key) is begun:
-                    del self._writing[key]
+    def release(self, plan: Plan) -> None:
+        """Call it once the reply has begun, or never will."""
+        for key in _written(plan) if self._writers else ():
+            if (writer := self._writers.get(key)) and writer[0] is plan:
+                self._writers.pop(key)[1].set()
 
-        return leave
+
+def _written(plan: Plan) -> list[_Key]:
+    return [_key(plan, m.block) for m in plan.forecast.markers if m.block > plan.forecast.hit]
 
 
 def _key(plan: Plan, block: int) -> _Key:
-    context = plan.context
-    return context.tenant.id, plan.cache.forecast.model, context.trimmed.prefix_key(block)
+    return plan.context.tenant.id, plan.forecast.model, plan.variant.prefix_key(block)

@@ -1,4 +1,4 @@
-"""Comparing held-out sessions with treated ones. docs/holdout.md explains the method."""
+"""Comparing held-out sessions with treated ones. docs/savings.md explains the method."""
 
 import math
 from collections.abc import Sequence

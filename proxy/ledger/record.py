@@ -1,14 +1,13 @@
 """What is kept of one upstream call. It holds no prompt text and no credential."""
 
-from typing import Literal, get_args
+from typing import Literal
 
 from msgspec import Struct
 
 from proxy.ledger.observation import Observation
 
-Lever = Literal["cache_markers", "cache_lifetime", "formats", "trimming", "routing"]
-LEVERS: tuple[Lever, ...] = get_args(Lever)
-"""In the order that savings are split: each lever is priced with those before it applied."""
+LEVERS = ("cache_markers", "cache_lifetime", "formats", "trimming", "routing")
+"""Those that every report lists, even at $0. Any other appears once it has saved or lost."""
 
 Role = Literal["main", "subagent", "fork", "side_call", "compaction", "safety_check"]
 MissCause = Literal[
@@ -83,7 +82,7 @@ class TrimEvent(Struct, frozen=True):
 
 
 class Approval(Struct, frozen=True, omit_defaults=True):
-    """Somebody's leave for a conversation to go on past a gate."""
+    """Somebody's permission for a conversation to go on past a gate."""
 
     id: str
     gate: str
@@ -134,7 +133,7 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True):
     tier: str = ""
     """`model`'s tier, or empty if it has none."""
     escalation: Literal["", "failing_tools", "blind_retry", "user_complaint", "overloaded"] = ""
-    withdrawn: tuple[Lever, ...] = ()
+    withdrawn: tuple[str, ...] = ()
     """Levers blamed for a refusal, because this call succeeded without them."""
     dropped_thinking: bool = False
     """Sent with `drop_block`, after upstream found thinking bound to a different conversation."""
@@ -157,8 +156,8 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True):
     """False for a model without a price. All dollars are then zero."""
     actual_usd: float = 0.0
     baseline_usd: float = 0.0
-    savings: dict[Lever, float] = {}
-    """Signed, and summing to `baseline_usd - actual_usd`."""
+    savings: dict[str, float] = {}
+    """By lever: signed, and summing to `baseline_usd - actual_usd`."""
     keepalive_return_usd: float = 0.0
     """The rewrite that earlier keep-alives spared this call. It is part of `savings`."""
     would_save: dict[str, float] = {}

@@ -1,16 +1,17 @@
 """Sums of calls: the one place that says what each figure in a report counts."""
 
 from collections.abc import Iterable
-from typing import Self
+from itertools import chain
+from typing import Any, Self
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from proxy.ledger.record import LEVERS, CallRecord, Lever
+from proxy.ledger.record import LEVERS, CallRecord
 
 
 class Totals(Struct, frozen=True, gc=False):
-    """Every field adds up across calls, and is a column of the stored rollups."""
+    """The sums of some calls. Every field adds up across calls."""
 
     requests: int = 0
     """Client requests. Errors are among them; keep-alives and retried calls are not."""
@@ -42,6 +43,9 @@ class Totals(Struct, frozen=True, gc=False):
     misses: int = 0
     miss_tokens: int = 0
     miss_usd: float = 0.0
+
+    other_levers: dict[str, float] = {}
+    """The savings of levers that have no field above."""
 
     @classmethod
     def of(cls, record: CallRecord) -> Self:
@@ -75,11 +79,22 @@ class Totals(Struct, frozen=True, gc=False):
             misses=1 if miss else 0,
             miss_tokens=miss.tokens if miss else 0,
             miss_usd=miss.usd if miss else 0.0,
+            other_levers={name: usd for name, usd in savings.items() if name not in LEVERS},
         )
 
     @classmethod
     def sum(cls, parts: Iterable[Self]) -> Self:
-        return cls(*map(sum, zip(*map(astuple, parts), strict=True)))
+        *columns, others = zip(astuple(cls()), *map(astuple, parts), strict=True)
+        by_lever: dict[str, float] = {}
+        for lever, usd in chain.from_iterable(map(dict.items, others)):
+            by_lever[lever] = by_lever.get(lever, 0.0) + usd
+        fields: list[Any] = [*map(sum, columns), by_lever]
+        return cls(*fields)
+
+    @property
+    def figures(self) -> tuple[float, ...]:
+        """The values of `FIGURES`."""
+        return astuple(self)[:-1]
 
     @property
     def calls(self) -> int:
@@ -91,5 +106,9 @@ class Totals(Struct, frozen=True, gc=False):
         return self.input_tokens + self.cache_read_tokens + written
 
     @property
-    def by_lever(self) -> dict[Lever, float]:
-        return {lever: getattr(self, f"{lever}_usd") for lever in LEVERS}
+    def by_lever(self) -> dict[str, float]:
+        return {lever: getattr(self, f"{lever}_usd") for lever in LEVERS} | self.other_levers
+
+
+FIGURES = Totals.__struct_fields__[:-1]
+"""The fields that are numbers, and the columns of the stored rollups."""

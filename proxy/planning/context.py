@@ -1,19 +1,19 @@
 """Everything that the planner may look at for one request."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from proxy.ledger.record import Lever
+from proxy.planning.prefixes import PrefixReuse, PrefixTracker
 from proxy.planning.projection import Projection
 from proxy.planning.shadow import Cache, ShadowCache
-from proxy.planning.sharing import Sharing
 from proxy.planning.state import DEFAULT_SCALE, Conversation, Tenant, View
 from proxy.prompt.clients import Caller, Purpose
 from proxy.prompt.prompt import Prompt
-from proxy.prompt.render import Removed, Rewrite
-from proxy.prompt.trims import Trim, Trimmed, as_sent
+from proxy.prompt.render import Rewrite
+from proxy.prompt.trims import Trim, Trimmed
+from proxy.prompt.variant import Content
 from routing_rules.catalogue import Model
 from routing_rules.loader import RuleSet
 from routing_rules.schema import Rules
@@ -21,6 +21,9 @@ from routing_rules.vocabulary import TIERS
 
 AS_REQUESTED = len(TIERS)
 """A floor that only the requested model meets."""
+
+Restrictions = tuple[Literal["bypass", "holdout", "withdrawn", "observe", "cooldown"], ...]
+"""Why a lever may start nothing new, with the weightiest reason first. Empty if it may."""
 
 
 class Ceiling(NamedTuple):
@@ -30,8 +33,23 @@ class Ceiling(NamedTuple):
     budget: str
 
 
-@dataclass
+class Rewrites(NamedTuple):
+    """The re-encoded payloads that the store has a record of."""
+
+    standing: Sequence[Rewrite] = ()
+    """Decided by an earlier request."""
+    new: Mapping[bytes, Rewrite] = {}
+    """Decided for this one, by the key of their record."""
+
+    @property
+    def all(self) -> tuple[Rewrite, ...]:
+        return (*self.standing, *self.new.values())
+
+
+@dataclass(frozen=True)
 class RequestContext:
+    """One request, and what is known when it is planned. Only `updates` changes the state in it."""
+
     prompt: Prompt
     caller: Caller
     purpose: Purpose
@@ -40,15 +58,18 @@ class RequestContext:
     """The model that gave the last answer in this request, or empty if that is not known."""
     tenant: Tenant
     shadow: ShadowCache
-    sharing: Sharing
+    prefixes: PrefixTracker
     ruleset: RuleSet
     arrived: float
     now: float
-    rewrites: Sequence[Rewrite] = ()
-    trims: Sequence[Trim] = ()
-    barred: frozenset[Lever] = frozenset()
-    """Levers to do without, on a retry."""
     ceiling: Ceiling | None = None
+    reuse: PrefixReuse = PrefixReuse()  # noqa: RUF009
+    rewrites: Rewrites = Rewrites()  # noqa: RUF009
+    trims: Sequence[Trim] = ()
+    """Those that earlier requests recorded."""
+    withdrawn: frozenset[str] = frozenset()
+    """Levers to do without, on a retry."""
+    is_answered: bool = False
 
     @property
     def rules(self) -> Rules:
@@ -58,16 +79,36 @@ class RequestContext:
     def requested(self) -> str:
         return self.rules.baseline_model(self.prompt.model)
 
+    def at(self, now: float) -> "RequestContext":
+        """The context for a plan that is made at this moment."""
+        if self.extends_last:
+            return replace(self, now=now)
+        return replace(self, now=now, reuse=self.prefixes.reuse_of(self.tenant, self.prompt, now))
+
+    def restrictions(self, lever: str) -> Restrictions:
+        """The one place where a bypass, the holdout, `observe` and cooldowns switch levers off."""
+        why: Restrictions = ("bypass",) if self.caller.bypass else ()
+        if self.conversation.arm == "holdout" and self.rules.holdout > 0:
+            why += ("holdout",)
+        if lever in self.withdrawn:
+            why += ("withdrawn",)
+        if self.rules.observe:
+            why += ("observe",)
+        if self.tenant.breaker.is_cooling_down(lever, self.requested, self.now):
+            why += ("cooldown",)
+        return why
+
     @cached_property
     def projection(self) -> Projection:
         conversation = self.conversation
-        return Projection(self.tenant.stats(conversation), conversation, conversation.age + 1)
+        age = conversation.age if self.is_answered else conversation.age + 1
+        return Projection(self.tenant.stats(conversation), conversation, age)
 
     @property
     def extends_last(self) -> bool:
         """Whether the conversation's last request is a prefix of this one, as the cache sees it."""
-        outline = self.conversation.outline
-        return outline is not None and outline.is_prefix_of(self.prompt)
+        last = self.conversation.last_prompt
+        return last is not None and last.is_prefix_of(self.prompt)
 
     @cached_property
     def scale(self) -> float:
@@ -75,37 +116,27 @@ class RequestContext:
         return self.tenant.scales.get(self.conversation.model or self.requested, DEFAULT_SCALE)
 
     @cached_property
-    def trimmed(self) -> Trimmed:
-        return Trimmed(self.prompt, self.trims)
+    def recorded(self) -> Content:
+        """The prompt with the rewrites and trims that are on record."""
+        return Content(self.prompt, self.rewrites.all, Trimmed(self.prompt, self.trims))
 
-    @cached_property
-    def edits(self) -> list[Rewrite]:
-        return as_sent(self.rewrites, self.trimmed)
-
-    @cached_property
-    def _removed(self) -> Removed:
-        return Removed((edit.block, edit.tokens_saved) for edit in self.edits)
-
-    def size_as_sent(self, block: int) -> int:
-        """Estimated tokens up to and including a block, after re-encoding and trimming."""
-        return self.prompt.sizes[block] - self._removed.through(block)
-
-    @cached_property
+    @property
     def prompt_tokens(self) -> int:
-        """The billed size to expect."""
-        estimated = self.size_as_sent(len(self.prompt.blocks) - 1)
-        outline = self.conversation.outline
-        if outline and self.extends_last:
-            added = estimated - outline.estimated_tokens
-            return max(0, outline.billed_tokens + round(added * self.scale))
-        return round(estimated * self.scale)
+        return self.billed_tokens(self.recorded)
 
-    def cache(self, view: View, model: str, trimmed: bool = False) -> Cache:
-        keys = self.trimmed if trimmed or view == "actual" else self.prompt
-        return self.shadow.of(self.tenant.id, view, model, keys.prefix_key)
+    def billed_tokens(self, content: Content) -> int:
+        """The size to expect on the bill."""
+        last = self.conversation.last_prompt
+        if last and self.extends_last:
+            added = content.tokens - last.estimated_tokens
+            return max(0, last.billed_tokens + round(added * self.scale))
+        return round(content.tokens * self.scale)
+
+    def cache(self, view: View, model: str, key_at: Callable[[int], bytes]) -> Cache:
+        return self.shadow.of(self.tenant.id, view, model, key_at)
 
     def known(self, model_id: str) -> Model | None:
-        """A model whose ways the catalogue describes. Requests to any other are left alone."""
+        """A model that the catalogue describes. Requests to any other are left alone."""
         catalogue = self.ruleset.catalogue
         model = catalogue.get(model_id)
         return model if model and model.id in catalogue.ids else None
@@ -116,15 +147,3 @@ class RequestContext:
         if model.rank is not None and (not tiers or model is self.known(self.requested)):
             return model.rank
         return max(tiers, default=AS_REQUESTED)
-
-    @property
-    def is_held_out(self) -> bool:
-        return self.conversation.arm == "holdout" and self.rules.holdout > 0
-
-    def may_use(self, lever: Lever) -> bool:
-        return not (
-            self.caller.bypass
-            or self.is_held_out
-            or lever in self.barred
-            or self.tenant.guard.is_cooling_down(lever, self.requested, self.now)
-        )

@@ -17,7 +17,6 @@ _OWN_STEPS = ("main", "subagent", "workflow")
 _HEAD_FINGERPRINTS = 4 * FIRST_MESSAGE
 _OPENING_CHARACTERS = 48
 _SIGHTINGS_TO_LEARN = 2
-_MAX_OPENINGS = 8
 _STUCK_AFTER_ROUNDS = 2
 _KNOWN_OPENINGS = (
     b'"[SUGGESTION MODE',
@@ -28,7 +27,7 @@ _KNOWN_OPENINGS = (
 
 def is_fork(caller: Caller, prompt: Prompt, conversation: Conversation, after_fork: bool) -> bool:
     """`after_fork` says that the last answer in the request was given to a fork."""
-    last = conversation.outline
+    last = conversation.last_prompt
     if last is None or not shares_prefix(prompt, last):
         return False
     if hint := request_class(caller):
@@ -49,7 +48,7 @@ def is_fork(caller: Caller, prompt: Prompt, conversation: Conversation, after_fo
 def branch_of(conversation: Conversation, new_id: str) -> Conversation:
     """A copy that can go its own way. It has no pause under way, and nothing to keep alive."""
     copy = msgspec.msgpack.decode(msgspec.msgpack.encode(conversation), type=Conversation)
-    copy.id, copy.leases, copy.waiting, copy.bet = new_id, {}, None, b""
+    copy.id, copy.leases, copy.waiting, copy.reuse_guess = new_id, {}, None, b""
     return copy
 
 
@@ -75,14 +74,6 @@ def opening_of(typed: str, caller: Caller) -> str:
     if len(words) < _OPENING_CHARACTERS:
         return ""
     return xxh3_64_hexdigest(f"{caller.tenant}\0{words}".encode(errors="replace"))
-
-
-def note_dropped_opening(conversation: Conversation, opening: str) -> None:
-    """A turn that started like this was left out of the conversation's next request."""
-    counts = conversation.fork_openings
-    counts[opening] = counts.pop(opening, 0) + 1
-    while len(counts) > _MAX_OPENINGS:
-        del counts[next(iter(counts))]
 
 
 def _has_known_opening(prompt: Prompt) -> bool:

@@ -25,7 +25,7 @@ class Prospect(NamedTuple):
 
 
 def expected_terms(
-    context: RequestContext, chosen: Prospect, prospects: Sequence[Prospect]
+    context: RequestContext, chosen: Prospect, prospects: Sequence[Prospect], prompt_tokens: int
 ) -> dict[str, float]:
     """`prospects` are all the models that a later turn might use, weakest first."""
     terms = {"this request": usage_usd(chosen.model, chosen.usage)}
@@ -37,7 +37,7 @@ def expected_terms(
         )
     if context.purpose.role == "main":
         terms["forks"] = _forks_usd(context, chosen)
-        terms["compaction"] = _compaction_usd(context, chosen, prospects)
+        terms["compaction"] = _compaction_usd(context, chosen, prospects, prompt_tokens)
     return terms
 
 
@@ -53,7 +53,7 @@ def compaction_models(
 
 
 def chance_of_needing(context: RequestContext, model: Model) -> float:
-    """That some later turn has this model's tier as its floor."""
+    """The chance that some later turn has this model's tier as its floor."""
     expected = _turns_left(context) * _floor_share(context, model)
     return expected / (1 + expected)
 
@@ -119,14 +119,14 @@ def _read_after_turn_usd(context: RequestContext, prospect: Prospect) -> float:
 
 
 def _forks_usd(context: RequestContext, chosen: Prospect) -> float:
-    """Forks follow this turn's model, and each reads the whole conversation."""
+    """The cost of this turn's forks, each of which reads the whole conversation on its model."""
     return context.projection.stats.forks.value * _read_after_turn_usd(context, chosen)
 
 
 def _compaction_usd(
-    context: RequestContext, chosen: Prospect, prospects: Sequence[Prospect]
+    context: RequestContext, chosen: Prospect, prospects: Sequence[Prospect], prompt_tokens: int
 ) -> float:
-    """A compaction that comes before any turn has warmed the cache of a model that may write it."""
+    """The cost of a compaction that comes before any turn has warmed a model that may write it."""
     allowed = compaction_models(context, [prospect.model for prospect in prospects])
     usd = min(
         _read_after_turn_usd(context, prospect)
@@ -134,7 +134,7 @@ def _compaction_usd(
         for prospect in prospects
         if prospect.model in allowed
     )
-    room = compaction_window(context.caller, prospects[-1].model) - context.prompt_tokens
+    room = compaction_window(context.caller, prospects[-1].model) - prompt_tokens
     fills = _added_in_turn(context) / max(room, 1)
     per_turn = min(max(context.projection.stats.compactions.value, fills), 1.0)
     warmed = sum(_floor_share(context, model) for model in allowed)

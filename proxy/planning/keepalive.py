@@ -1,14 +1,14 @@
-"""Which of a conversation's entries to keep alive through the pause that has just begun."""
+"""Planning keep-alives: which of a conversation's entries to refresh in the coming pause."""
 
 import sys
 from dataclasses import replace
+from typing import NamedTuple
 
 from proxy.ledger.record import Decision, Option, Usage
 from proxy.planning.context import RequestContext
 from proxy.planning.horizon import chance_of_needing, requests_until_needed
 from proxy.planning.lifetime import KEEPALIVE_INTERVAL, best_keepalive_plan, write_price
 from proxy.planning.prices import usage_usd
-from proxy.planning.projection import Projection
 from proxy.planning.state import Lease, Tenant
 from proxy.planning.traffic_stats import Wait
 from proxy.prompt.needs import keepalive_obstacle
@@ -16,21 +16,30 @@ from routing_rules.catalogue import Model
 from routing_rules.schema import Rules
 from routing_rules.vocabulary import AUTO
 
+MAY_RETURN = "a later turn may need this model again"
+
 _SECONDS_PER_REQUEST = 30
-"""While a conversation is busy; it prices the keep-alives of a detour."""
+"""While a conversation is busy; it prices the time that it spends on a cheaper model."""
 _HOURLY_ALLOWANCE_USD = 0.02
 _HOURLY_LOSS_SHARE = 0.005
 
 
+class KeepaliveSchedule(NamedTuple):
+    counts: dict[str, int]
+    """By model, how many to send. The conversation's other leases are of no further use."""
+    decisions: list[Decision]
+
+
 def never_kept_because(context: RequestContext) -> str | None:
-    if context.rules.observe or not context.rules.cache.keepalive.enabled:
+    why = context.restrictions("cache_lifetime")
+    if "observe" in why or not context.rules.cache.keepalive.enabled:
         return "the rules turn them off"
     if context.caller.subscription:
         return "a subscription login"
     if context.purpose.role not in ("main", "subagent"):
         return "a call that nothing follows"
-    if not context.may_use("cache_lifetime"):
-        return "bypassed or resting"
+    if why:
+        return "bypassed, or in a cooldown"
     return keepalive_obstacle(context.prompt)
 
 
@@ -62,38 +71,29 @@ def due_at(lease: Lease) -> float:
     return lease.renewed_at + KEEPALIVE_INTERVAL[lease.ttl]
 
 
-def plan_keepalives(context: RequestContext, current: Model, wait: Wait) -> list[Decision]:
-    """Sets `planned` on each of the conversation's leases, and drops those that are of no use."""
-    if context.purpose.role == "fork":
-        return []
-    leases = context.conversation.leases
+def plan_keepalives(context: RequestContext, current: Model, wait: Wait) -> KeepaliveSchedule:
+    """Call it once the conversation's state has moved on to this request."""
+    schedule = KeepaliveSchedule({}, [])
     reason = never_kept_because(context)
     if context.purpose.role == "subagent" and wait == "turn":
         reason = "a finished subagent"
     if reason:
-        leases.clear()
-        return [Decision("keepalive", "none", reason)] if context.conversation.attended else []
-    # The plan's own outlook is from before the reply, and only partly worked out.
-    context, conversation = replace(context), context.conversation
-    context.projection = Projection(
-        context.tenant.stats(conversation), conversation, conversation.age
-    )
-    decisions = []
-    for model_id, lease in list(leases.items()):
-        model = context.known(model_id)
-        is_detour = model_id != current.id
-        expired = lease.renewed_at + lease.ttl <= context.now
-        if not model or expired or (is_detour and not _is_way_back(context, model, current)):
-            del leases[model_id]
-            continue
-        decision = _plan_one(context, model, lease, wait, is_detour)
-        if lease.planned:
-            decisions.append(decision)
-    return decisions
+        if context.conversation.attended and context.purpose.role != "fork":
+            schedule.decisions.append(Decision("keepalive", "none", reason))
+        return schedule
+    context = replace(context, is_answered=True)
+    for model_id, lease in context.conversation.leases.items():
+        model, is_current = context.known(model_id), model_id == current.id
+        is_live = lease.renewed_at + lease.ttl > context.now
+        if model and is_live and (is_current or _may_return_to(context, model, current)):
+            schedule.counts[model_id], decision = _plan_one(context, model, lease, wait, is_current)
+            if schedule.counts[model_id]:
+                schedule.decisions.append(decision)
+    return schedule
 
 
-def _is_way_back(context: RequestContext, model: Model, current: Model) -> bool:
-    """A model that the client itself has left is one that no later turn can be routed to."""
+def _may_return_to(context: RequestContext, model: Model, current: Model) -> bool:
+    """Whether a later turn could need this model. None can if the client itself has left it."""
     requested = context.known(context.requested) or current
     is_allowed = context.rank(model) <= context.rank(requested)
     is_stronger = context.rank(model) > context.rank(current)
@@ -101,31 +101,29 @@ def _is_way_back(context: RequestContext, model: Model, current: Model) -> bool:
 
 
 def _plan_one(
-    context: RequestContext, model: Model, lease: Lease, wait: Wait, is_detour: bool
-) -> Decision:
+    context: RequestContext, model: Model, lease: Lease, wait: Wait, is_current: bool
+) -> tuple[int, Decision]:
     read_usd = keepalive_usd(model, lease)
     interval = KEEPALIVE_INTERVAL[lease.ttl]
-    lease.planned = limit = keepalive_limit(context.rules, read_usd, lease)
+    limit = keepalive_limit(context.rules, read_usd, lease)
     if context.rules.cache.keepalive.policy == "fixed":
-        return Decision("keepalive", f"up to {limit} on {model.id}", "the rules fix it")
-    limit = min(limit, affordable(context.tenant, lease, read_usd))
+        return limit, Decision("keepalive", f"up to {limit} on {model.id}", "the rules fix it")
     prices = model.prices_at(lease.tokens)
     rewrite_usd = lease.tokens * (write_price(prices, lease.ttl) - prices.cache_read)
-    if is_detour:
-        detour_seconds = requests_until_needed(context, model) * _SECONDS_PER_REQUEST
+    if not is_current:
+        seconds_away = requests_until_needed(context, model) * _SECONDS_PER_REQUEST
         rewrite_usd *= chance_of_needing(context, model)
-        rewrite_usd -= read_usd * detour_seconds / interval
-    vigil = best_keepalive_plan(
+        rewrite_usd -= read_usd * seconds_away / interval
+    best = best_keepalive_plan(
         context.projection,
         wait,
         ttl=lease.ttl,
         read_usd=read_usd,
         rewrite_usd=rewrite_usd,
-        limit=limit,
+        limit=min(limit, affordable(context.tenant, lease, read_usd)),
         head_start=context.conversation.last_at - lease.renewed_at,
     )
-    lease.planned = vigil.calls
-    choice = f"up to {vigil.calls} on {model.id}"
-    reason = "keeps the way back open" if is_detour else f"cheapest for a {wait} wait"
-    options = (Option("none", vigil.unkept_usd), Option(choice, vigil.usd))
-    return Decision("keepalive", choice, f"{reason}, one every {interval} s", options)
+    choice = f"up to {best.calls} on {model.id}"
+    reason = f"cheapest for a {wait} wait" if is_current else MAY_RETURN
+    options = (Option("none", best.unkept_usd), Option(choice, best.usd))
+    return best.calls, Decision("keepalive", choice, f"{reason}, one every {interval} s", options)

@@ -1,57 +1,92 @@
-"""What is to be sent, with the reasons and the dollars behind it."""
+"""What is to be sent: the client's request, each lever's change to it, and what that will cost."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from proxy.ledger.record import Decision, Lever, TrimEvent
-from proxy.planning.caching import CachePlan
+from proxy.ledger.record import Decision, TrimEvent, Usage
 from proxy.planning.context import RequestContext
-from proxy.planning.demand import Demand
-from proxy.planning.routing import Route
+from proxy.planning.demand import Demand, Escalation
+from proxy.planning.shadow import CacheForecast
+from proxy.prompt.prompt import FIRST_MESSAGE
+from proxy.prompt.render import can_drop_block, drop_block_parameter
 from proxy.prompt.trims import Trim
+from proxy.prompt.variant import NO_EDIT, Edit, Variant
 from routing_rules.catalogue import Model
 
 
-class Trimming(NamedTuple):
-    """A new trim, which must be recorded before the request is sent."""
+class Change(NamedTuple):
+    """What one lever does to a request, and why."""
 
-    trim: Trim
-    events: tuple[TrimEvent, ...]
+    lever: str
+    edit: Edit = NO_EDIT
+    reasons: tuple[Decision, ...] = ()
+    is_new: bool = True
+    """False if it only repeats what was sent before. Only a new change can be withdrawn."""
+    persists: bool = False
+    """Later requests must carry it too, so it is recorded before it is sent, and decided once."""
+    rule: str = ""
+    escalation: Escalation = ""
+    """With `rule`, from the lever that chooses the model."""
+    trims: tuple[TrimEvent, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(NamedTuple):
     context: RequestContext
     demand: Demand
-    route: Route
+    variant: Variant
+    """The client's request with every change applied."""
     model: Model | None
     """None for a model without a price."""
-    cache: CachePlan
-    trimming: Trimming | None = None
-    weighed_trim: Decision | None = None
+    forecast: CacheForecast
+    usage: Usage
+    """How the prompt is expected to be billed."""
+    changes: tuple[Change, ...] = ()
+    """In the order in which they were decided."""
+    recovers_thinking: bool = False
+    """Upstream has found earlier thinking bound to another history, and is told to drop it."""
 
     @property
     def is_routed(self) -> bool:
-        return self.route.model != self.context.requested
+        return self.variant.model != self.context.requested
 
     @property
-    def changes(self) -> set[Lever]:
-        """The levers that this plan pulls. Rewrites are settled before it, and are not here."""
-        pulled: dict[Lever, bool] = {
-            "cache_markers": bool(self.cache.placement.added),
-            "cache_lifetime": self.cache.raised,
-            "trimming": self.trimming is not None,
-            "routing": self.is_routed and self.context.prompt.thread != "continue",
-        }
-        return {lever for lever, is_pulled in pulled.items() if is_pulled}
+    def is_cold(self) -> bool:
+        """Whether none of its messages will be read from the cache."""
+        return self.forecast.hit < self.context.prompt.starts[FIRST_MESSAGE]
+
+    @property
+    def ttl(self) -> int:
+        return self.variant.markers[-1].ttl if self.variant.markers else 0
+
+    @property
+    def new_changes(self) -> dict[str, Change]:
+        return {change.lever: change for change in self.changes if change.is_new}
+
+    @property
+    def new_trim(self) -> Trim | None:
+        """The trim that has to be recorded before the request is sent."""
+        return self.variant.trimmed.trims[-1] if any(c.trims for c in self.changes) else None
+
+    @property
+    def route(self) -> Change:
+        return next(change for change in self.changes if change.rule)
+
+    @property
+    def drops_thinking(self) -> bool:
+        is_wanted = self.recovers_thinking or self.variant.trimmed.drop_block
+        return is_wanted and can_drop_block(self.context.prompt, self.model)
 
     @property
     def decisions(self) -> list[Decision]:
-        decisions = [self.demand.decision, self.route.decision]
-        if added := self.cache.placement.added:
-            decisions.append(Decision("cache_markers", ", ".join(added), "the client left it out"))
-        return [
-            decision
-            for decision in (*decisions, self.cache.lifetime, self.weighed_trim)
-            if decision
-        ]
+        decisions = [self.demand.decision] if self.demand.decision else []
+        decisions += [reason for change in self.changes for reason in change.reasons]
+        if self.recovers_thinking and self.drops_thinking:
+            reason = "earlier thinking is bound to a different history"
+            decisions.append(Decision("recovery", "drop_block", reason))
+        return decisions
+
+    def body(self) -> bytes:
+        if not self.drops_thinking:
+            return self.variant.body()
+        return (
+            Edit(parameters=(drop_block_parameter(self.context.prompt),)).apply(self.variant).body()
+        )

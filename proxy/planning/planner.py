@@ -1,27 +1,126 @@
-"""The planner: one function from a situation to a plan, for serving, replay and `observe`."""
+"""The planner: from a request's context to a plan, by asking each lever in turn. It does no I/O.
 
-from functools import partial
+A lever can ask what the levers after it would make of an edit, and so each choice of trim is
+priced with its best model, and each model with its best cache markers and lifetime.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
 
 from proxy.ledger.record import Usage
-from proxy.planning.caching import CachePlan, plan_cache
-from proxy.planning.context import RequestContext
+from proxy.planning.context import RequestContext, Restrictions
 from proxy.planning.demand import Demand, demand_of
-from proxy.planning.markers import Placement
-from proxy.planning.plan import Plan
-from proxy.planning.routing import choose_route
-from proxy.planning.shadow import CacheForecast
-from proxy.planning.trimming import plan_with_trims
+from proxy.planning.plan import Change, Plan
+from proxy.planning.shadow import BlockSizes, CacheForecast, split
+from proxy.planning.state import View
+from proxy.prompt.variant import NO_EDIT, Edit, Variant
 
 
-def plan(context: RequestContext) -> Plan:
-    demand = demand_of(context)
-    return plan_with_trims(context, demand, partial(_route_and_cache, demand))
+class Lever:
+    """One way to make a request cheaper. The core prices it, reports it and switches it off."""
+
+    name: str
+    title: str
+    """How the page names it when it loses money."""
+    remedy = ""
+    """What the page then advises."""
+    cache_view: View | None = None
+    """Set if it changes what the provider caches, and so needs a shadow cache of its own."""
+    decides_last = False
+    """Set if it depends on the model and the content, as cache markers do."""
+
+    def propose(self, context: RequestContext, request: Variant, search: "Search") -> Change | None:
+        raise NotImplementedError
+
+    def carry_on(
+        self, context: RequestContext, request: Variant, search: "Search", why: Restrictions
+    ) -> Change | None:
+        """Asked in place of `propose` when it may start nothing new: what must go on anyway."""
+        return None
+
+    def is_suspect(self, status: int, error: bytes) -> bool:
+        """Whether upstream's refusal points at this lever in particular."""
+        return False
+
+    def weighted_saving(
+        self, savings: Mapping[str, float], after_pause: bool
+    ) -> tuple[float, float]:
+        """For the circuit breaker: a call's dollars for this lever, and its weight as evidence."""
+        return savings[self.name], 1.0
 
 
-def _route_and_cache(demand: Demand, context: RequestContext) -> Plan:
-    route = choose_route(context, demand)
-    if known := context.known(route.model):
-        return Plan(context, demand, route, known, plan_cache(context, known))
-    markers = context.prompt.client_markers
-    untouched = CachePlan(Placement(markers), CacheForecast(route.model, markers), Usage())
-    return Plan(context, demand, route, context.ruleset.catalogue.get(route.model), untouched)
+def plan(
+    context: RequestContext, levers: Sequence[Lever], decided: Collection[Change] = ()
+) -> Plan:
+    """`decided` are changes that stand, whose levers are not asked again."""
+    in_order = sorted(levers, key=lambda lever: lever.decides_last)
+    original = Variant.of(context.prompt, context.requested)
+    found = Search(context, demand_of(context), original, in_order, decided).outcome()
+    # A thread's later requests will not show its trim, and may not change a parameter.
+    is_for_good = bool(context.prompt.thread) and found.variant.trimmed.drop_block
+    return found._replace(recovers_thinking=context.conversation.drop_block or is_for_good)
+
+
+class Search:
+    """The plans that some levers would make of one variant, with or without an edit to it."""
+
+    def __init__(
+        self,
+        context: RequestContext,
+        demand: Demand,
+        variant: Variant,
+        levers: Sequence[Lever],
+        decided: Collection[Change],
+    ) -> None:
+        self.demand = demand
+        self._context = context
+        self._variant = variant
+        self._levers = levers
+        self._decided = decided
+        self._outcomes: list[tuple[Edit, Plan]] = []
+
+    def outcome(self, edit: Edit = NO_EDIT) -> Plan:
+        for tried, found in self._outcomes:
+            if tried == edit:
+                return found
+        found = self._complete(edit.apply(self._variant), self._levers)
+        self._outcomes.append((edit, found))
+        return found
+
+    def on_model(self, other: Plan, model: str) -> Plan:
+        """Another plan's content on a given model, with the cache planned anew."""
+        variant = self._variant._replace(content=other.variant.content, model=model)
+        return self._complete(variant, [lever for lever in self._levers if lever.decides_last])
+
+    def _complete(self, variant: Variant, levers: Sequence[Lever]) -> Plan:
+        if not levers:
+            return _priced(self._context, self.demand, variant)
+        later = Search(self._context, self.demand, variant, levers[1:], self._decided)
+        change = self._ask(levers[0], variant, later)
+        if change is None:
+            return later.outcome()
+        found = later.outcome(change.edit)
+        return found._replace(changes=(change, *found.changes))
+
+    def _ask(self, lever: Lever, variant: Variant, later: "Search") -> Change | None:
+        for change in self._decided:
+            if change.lever == lever.name:
+                return change
+        if why := self._context.restrictions(lever.name):
+            return lever.carry_on(self._context, variant, later, why)
+        return lever.propose(self._context, variant, later)
+
+
+def _priced(context: RequestContext, demand: Demand, variant: Variant) -> Plan:
+    model = context.known(variant.model)
+    if model is None:
+        unknown = CacheForecast(variant.model, variant.markers)
+        priced_as = context.ruleset.catalogue.get(variant.model)
+        return Plan(context, demand, variant, priced_as, unknown, Usage())
+    prompt, cache = context.prompt, context.cache("actual", model.id, variant.prefix_key)
+    forecast = cache.forecast(prompt, variant.markers, context.now, variant.raises_ttl)
+    total = max(context.billed_tokens(variant.content), forecast.hit_tokens)
+    last = len(prompt.blocks) - 1
+    sizes = BlockSizes(variant.content.size_at, last, forecast.hit, forecast.hit_tokens, total)
+    return Plan(
+        context, demand, variant, model, forecast, split(forecast, sizes, model.min_cacheable)
+    )

@@ -1,6 +1,7 @@
-"""Our model of the provider's prompt cache, kept once for each view."""
+"""The shadow cache: our model of the provider's prompt cache, kept once for each view."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import NamedTuple
 
 from lru import LRU
@@ -14,6 +15,9 @@ NOWHERE = -1
 
 _REMEMBERED_ENTRIES = 30_000
 _Key = tuple[str, View, str, bytes]
+"""The tenant, the view, the model and the prefix."""
+Lookups = dict[_Key, Entry | None]
+"""The entries that one request found, as they were. None for one that it wrote itself."""
 
 
 class CacheForecast(NamedTuple):
@@ -33,7 +37,7 @@ class CacheForecast(NamedTuple):
 
 
 class BlockSizes(NamedTuple):
-    """Turns blocks into billed tokens, between two known points: the read and the whole."""
+    """The billed size of each prefix, worked out from those of the read and the whole."""
 
     size_at: Callable[[int], float]
     """Estimated tokens up to and including a block."""
@@ -53,29 +57,38 @@ class BlockSizes(NamedTuple):
         return self.read + round((self.total - self.read) * fraction)
 
 
-def split(forecast: CacheForecast, ruler: BlockSizes, min_cacheable: int) -> Usage:
+def split(forecast: CacheForecast, sizes: BlockSizes, min_cacheable: int) -> Usage:
     """The prompt's tokens by price class."""
     _, _, long_end, end = forecast.shape
-    read = ruler.read
+    read = sizes.read
 
     def cached_through(block: int, at_least: int) -> int:
-        tokens = ruler.tokens_at(block)
+        tokens = sizes.tokens_at(block)
         return max(tokens, at_least) if tokens >= min_cacheable else at_least
 
     long = cached_through(long_end, read)
     cached = cached_through(end, long)
-    return Usage(ruler.total - cached, read, cached - long, long - read)
+    return Usage(sizes.total - cached, read, cached - long, long - read)
 
 
 class ShadowCache:
-    def __init__(self) -> None:
-        self._entries: LRU[_Key, Entry] = LRU(_REMEMBERED_ENTRIES)
+    """An index of every tenant's cache entries."""
+
+    def __init__(
+        self, entries: "LRU[_Key, Entry] | None" = None, lookups: Lookups | None = None
+    ) -> None:
+        self._entries: LRU[_Key, Entry] = LRU(_REMEMBERED_ENTRIES) if entries is None else entries
+        self._lookups = lookups
+
+    def logging_to(self, lookups: Lookups) -> "ShadowCache":
+        """The same index, for a request whose inputs are being captured."""
+        return ShadowCache(self._entries, lookups)
 
     def of(self, tenant: str, view: View, model: str, key_at: Callable[[int], bytes]) -> "Cache":
-        return Cache(self._entries, tenant, view, model, key_at)
+        return Cache(self._entries, tenant, view, model, key_at, self._lookups)
 
     def restore(self, tenant: str, conversation: Conversation) -> None:
-        for view, by_model in conversation.footprints.items():
+        for view, by_model in conversation.cache_entries.items():
             for model, entries in by_model.items():
                 entries[:] = [
                     _keep(self._entries, (tenant, view, model, e.key), e) for e in entries
@@ -99,9 +112,10 @@ class Cache(NamedTuple):
     view: View
     model: str
     key_at: Callable[[int], bytes]
+    lookups: Lookups | None
 
     def live(self, key: bytes, at: float) -> Entry | None:
-        entry = self.entries.get((self.tenant, self.view, self.model, key))
+        entry = self._find((self.tenant, self.view, self.model, key))
         return entry if entry and entry.readable_at <= at < entry.expires else None
 
     def forecast(
@@ -136,4 +150,22 @@ class Cache(NamedTuple):
         return touched
 
     def keep(self, entry: Entry) -> Entry:
-        return _keep(self.entries, (self.tenant, self.view, self.model, entry.key), entry)
+        key = (self.tenant, self.view, self.model, entry.key)
+        if self.lookups is not None and self._find(key) is None:
+            self.lookups.setdefault(key, None)
+        return _keep(self.entries, key, entry)
+
+    def _find(self, key: _Key) -> Entry | None:
+        entry = self.entries.get(key)
+        if entry and self.lookups is not None and key not in self.lookups:
+            self.lookups[key] = copy(entry)
+        return entry
+
+
+class CacheUse(NamedTuple):
+    """What one request read and wrote in one view of the cache."""
+
+    cache: Cache
+    forecast: CacheForecast
+    sizes: dict[int, int]
+    """By block, the billed tokens of each prefix that is large enough to be cached."""

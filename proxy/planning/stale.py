@@ -10,7 +10,7 @@ from proxy.planning.state import Task
 from proxy.prompt.blocks import EDIT_TOOLS, THINKING
 from proxy.prompt.prompt import FIRST_MESSAGE, Prompt
 from proxy.prompt.render import drops_unbound_thinking
-from proxy.prompt.trims import Result, Trim
+from proxy.prompt.trims import Result, Trim, Trimmed
 from proxy.prompt.turn import in_tool_loop
 
 _CLEARING_EDITS = ("clear_tool_uses", "compact_")
@@ -18,7 +18,7 @@ _CLEARING_EDITS = ("clear_tool_uses", "compact_")
 
 def repeats(context: RequestContext, results: Sequence[Result]) -> list[tuple[bytes, bytes]]:
     """New results that say nothing new, each with the one that is still there in full."""
-    prompt, trimmed = context.prompt, context.trimmed
+    prompt, trimmed = context.prompt, context.recorded.trimmed
     # The provider could clear the target, and we would never know.
     if any(edit in repr(prompt.setting("context_management")) for edit in _CLEARING_EDITS):
         return []
@@ -40,8 +40,11 @@ def repeats(context: RequestContext, results: Sequence[Result]) -> list[tuple[by
     return pairs
 
 
-def stale_results(context: RequestContext, task: Task, results: Sequence[Result]) -> list[Result]:
-    prompt, policy, trimmed = context.prompt, context.rules.trim, context.trimmed
+def stale_results(
+    context: RequestContext, trimmed: Trimmed, task: Task, results: Sequence[Result]
+) -> list[Result]:
+    """Results from before the current task that nothing still needs."""
+    prompt, policy = context.prompt, context.rules.trim
     spoken = [i for i, section in enumerate(prompt.sections) if section.role != "system"]
     recent = prompt.starts[max(spoken[-policy.keep_messages :][0], FIRST_MESSAGE)]
     hot = _last_reads_of_hot_files(results, policy.keep_hot_files)
@@ -63,8 +66,8 @@ def stale_results(context: RequestContext, task: Task, results: Sequence[Result]
     ]
 
 
-def settling_thinking(prompt: Prompt, trim: Trim, first: Result) -> Trim | None:
-    """The trim, dealing with the thinking after `first`. None if that cannot be done now."""
+def with_thinking_removed(prompt: Prompt, trim: Trim, first: Result) -> Trim | None:
+    """The trim, removing the thinking after `first` too. None if that cannot be done now."""
     begin, end = first.answer + 1, prompt.answers + 1
     open_turn = max(_start_of_open_turn(prompt), begin)
     is_open = any(map(any, _thinking_by_answer(prompt, open_turn, end)))

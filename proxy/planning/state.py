@@ -1,4 +1,8 @@
-"""What is remembered between requests. All of it is stored, and none of it is prompt text."""
+"""What is remembered between requests, of which `updates` is the one writer.
+
+All of it is stored, by field name, and none of it is prompt text. A field that has been renamed
+gives its stored `name`.
+"""
 
 from typing import Literal
 
@@ -30,7 +34,7 @@ class Entry(Struct, array_like=True, gc=False):
 
 
 class Lease(Struct):
-    """A conversation's last request to one model, and the plan for keeping its entry alive."""
+    """A conversation's cached prefix on one model, and the plan for keeping it alive."""
 
     tokens: int
     uncached_tokens: int
@@ -46,7 +50,7 @@ class Lease(Struct):
 
 
 class PromptSummary(Struct):
-    """Enough of a prompt to say where the next one differs."""
+    """Hashes and sizes of a prompt, enough to say where the next one differs."""
 
     end_block: int
     end_key: bytes
@@ -80,7 +84,7 @@ class Task(Struct):
 class TurnStart(Struct):
     """A conversation as it stood before its latest user turn, in case that turn was a fork."""
 
-    outline: PromptSummary
+    last_prompt: PromptSummary
     task: Task
     model: str
     age: int
@@ -92,6 +96,8 @@ class TurnStart(Struct):
 
 
 class Conversation(Struct):
+    """One line of requests, each of which extends the one before."""
+
     id: str
     lane: str = ""
     """Shared by the conversations of one client session and agent."""
@@ -103,13 +109,14 @@ class Conversation(Struct):
     attended: bool = False
     arm: Literal["", "holdout", "treated"] = ""
     tip: bytes = b""
+    """The key of its last request's messages."""
     last_at: float = 0.0
     waiting: Wait | None = None
     gaps: dict[Wait, list[float]] = field(
         default_factory=lambda: {"tool": [0.0] * len(GAP_EDGES), "turn": [0.0] * len(GAP_EDGES)}
     )
-    outline: PromptSummary | None = None
-    bet: bytes = b""
+    last_prompt: PromptSummary | None = field(default=None, name="outline")
+    reuse_guess: bytes = field(default=b"", name="bet")
     """The kind of request whose end we guessed would be read again, until the next one tells."""
     model: str = ""
     task: Task = field(default_factory=Task)
@@ -121,12 +128,12 @@ class Conversation(Struct):
     """Billed tokens per estimated one, fixed at the first trim so that the baseline is steady."""
     thinking: dict[int, tuple[str, int]] = {}
     """By section: the model that produced an answer's thinking, and its tokens where reported."""
-    footprints: dict[View, dict[str, list[Entry]]] = {}
-    """The last request's entries by model, from which the shadow caches survive a restart."""
+    cache_entries: dict[View, dict[str, list[Entry]]] = field(default={}, name="footprints")
+    """By model, the entries that its last request used. The shadow cache indexes these objects."""
     leases: dict[str, Lease] = {}
     saves: int = 0
     """With `requests`, it tells which of two processes' copies is the later."""
-    trail: ContextHistory = field(default_factory=ContextHistory)
+    history: ContextHistory = field(default_factory=ContextHistory, name="trail")
     turn_start: TurnStart | None = None
     fork_openings: dict[str, int] = {}
     """By the hash of a turn's first words: how often, in a row, such a turn proved to be a fork."""
@@ -134,7 +141,10 @@ class Conversation(Struct):
     @property
     def tools(self) -> bytes:
         """The fingerprint of its last request's tools."""
-        return self.outline.fingerprints[:4] if self.outline else b""
+        return self.last_prompt.fingerprints[:4] if self.last_prompt else b""
+
+    def entries_on(self, model: str, view: View = "actual") -> list[Entry]:
+        return self.cache_entries.get(view, {}).get(model, [])
 
 
 class HourlyUpkeep(Struct):
@@ -148,13 +158,15 @@ class HourlyUpkeep(Struct):
 
 
 class Tenant(Struct):
+    """What has been learned of one credential's traffic."""
+
     id: str
     attended: TrafficStats = field(default_factory=lambda: prior(attended=True))
     unattended: TrafficStats = field(default_factory=lambda: prior(attended=False))
     scales: dict[str, float] = {}
     """By model: billed tokens per estimated token."""
     ends_reused: Mean = field(default_factory=lambda: Mean(4.0, 4.0))
-    guard: CircuitBreaker = field(default_factory=CircuitBreaker)
+    breaker: CircuitBreaker = field(default_factory=CircuitBreaker, name="guard")
     hourly_upkeep: HourlyUpkeep = field(default_factory=HourlyUpkeep)
 
     def stats(self, conversation: Conversation) -> TrafficStats:

@@ -1,89 +1,151 @@
-"""Bringing what is remembered up to date, as a request arrives, is sent, and is answered."""
+"""The one writer of conversations, tenants and the shadow cache, in the order of the phases.
 
-from typing import Literal, get_args
+The planner and the accounts only read that state, and hand what they have worked out to here.
+"""
 
-from xxhash import xxh3_64_intdigest
+from collections.abc import Iterable, Mapping
+from copy import copy
+from typing import get_args
 
-from proxy.ledger.record import Usage
+from msgspec import Struct
+
+from proxy.ledger.record import CallRecord, Usage
+from proxy.planning.arrival import holdout_arm, looks_attended, presumed_entry
 from proxy.planning.context import RequestContext
-from proxy.planning.forks import marks_end, note_dropped_opening, opening_of
-from proxy.planning.plan import Plan
-from proxy.planning.state import Entry, Lease, PromptSummary, TurnStart, View
+from proxy.planning.context_history import ContextHistory
+from proxy.planning.forks import marks_end, opening_of
+from proxy.planning.plan import Change, Plan
+from proxy.planning.shadow import CacheUse
+from proxy.planning.state import Conversation, Entry, Lease, PromptSummary, Tenant, TurnStart, View
 from proxy.planning.traffic_stats import Wait, gap_bucket, take_back
-from proxy.prompt.clients import is_headless
-from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM
+from proxy.prompt.prompt import SYSTEM
 from proxy.prompt.turn import typed_before, typed_now
+from routing_rules.catalogue import Model
 from routing_rules.vocabulary import TIERS
 
-_ATTENDED_OPENING_TOKENS = 12_000
-"""Interactive coding agents open with at least this much system prompt and tools."""
-_ATTENDED_CLIENTS = ("claude-code", "opencode", "codex")
 _HUMAN_PAUSE_SECONDS = 60
 _MIN_TOKENS_TO_CALIBRATE = 500
 _SCALE_STEP = 0.2
+_MAX_FORK_OPENINGS = 8
+
+# Request
 
 
 def note_arrival(context: RequestContext) -> None:
     conversation, tenant = context.conversation, context.tenant
-    if conversation.outline is None:
-        conversation.attended = _looks_attended(context)
-        conversation.arm = _arm(context)
-        _assume_history_is_warm(context)
+    if conversation.last_prompt is None:
+        conversation.attended, conversation.arm = looks_attended(context), holdout_arm(context)
+        model = context.known(context.requested)
+        if model and (entry := presumed_entry(context, model)):
+            for view in get_args(View):
+                context.cache(view, model.id, context.prompt.prefix_key).keep(copy(entry))
     if context.purpose.role == "main":
-        _settle_last_turn(context)
-    if conversation.bet and context.extends_last:
-        context.sharing.reused(tenant, conversation.bet)
-    conversation.bet = b""
+        _undo_turn_if_dropped(context)
+    extends = context.extends_last
+    if conversation.reuse_guess and extends:
+        context.prefixes.reused(tenant, conversation.reuse_guess)
+    conversation.reuse_guess = b""
     if wait := conversation.waiting:
         gap = context.arrived - conversation.last_at
         conversation.waiting = None
-        conversation.is_unstable = not context.extends_last and conversation.age == 1
-        tenant.stats(conversation).waits[wait].close(conversation.age, gap, context.extends_last)
-        if context.extends_last:
+        conversation.is_unstable = not extends and conversation.age == 1
+        tenant.stats(conversation).waits[wait].close(conversation.age, gap, extends)
+        if extends:
             conversation.gaps[wait][gap_bucket(gap)] += 1
         else:
             conversation.age = 0
         conversation.attended |= wait == "turn" and gap >= _HUMAN_PAUSE_SECONDS
 
 
-def _settle_last_turn(context: RequestContext) -> None:
+def _undo_turn_if_dropped(context: RequestContext) -> None:
     """A turn that the next request leaves out was a fork, and what it taught is taken back."""
-    conversation, tenant, prompt = context.conversation, context.tenant, context.prompt
+    conversation, prompt = context.conversation, context.prompt
     start = conversation.turn_start
     if start is None or context.extends_last:
         return
-    if prompt.answers != start.outline.answers + 1 or not start.outline.is_prefix_of(prompt):
+    if prompt.answers != start.last_prompt.answers + 1 or not start.last_prompt.is_prefix_of(
+        prompt
+    ):
         return
-    stats = tenant.stats(conversation)
+    stats = context.tenant.stats(conversation)
     if conversation.waiting:
         stats.waits[conversation.waiting].cancel(conversation.age)
     stats.waits["turn"].reopen(start.age, start.pause)
     take_back(conversation.gaps["turn"], gap_bucket(start.pause))
     take_back(stats.floors, min(conversation.task.floor, len(TIERS) - 1))
-    conversation.outline, conversation.task = start.outline, start.task
+    conversation.last_prompt, conversation.task = start.last_prompt, start.task
     conversation.model, conversation.age = start.model, start.age
     conversation.last_at, conversation.waiting = start.last_at, "turn"
     conversation.turn_start = None
     # The same opening again is a person who edits their prompt.
     if start.opening and start.opening != opening_of(typed_now(prompt), context.caller):
-        note_dropped_opening(conversation, start.opening)
+        counts = conversation.fork_openings
+        counts[start.opening] = counts.pop(start.opening, 0) + 1
+        while len(counts) > _MAX_FORK_OPENINGS:
+            del counts[next(iter(counts))]
 
 
-def note_sending(plan: Plan) -> Lease | None:
-    """Returns the lease that this request ends, if there is one."""
-    context = plan.context
-    conversation = context.conversation
-    if not context.extends_last and not conversation.bet and not context.prompt.thread:
-        conversation.bet = context.sharing.offer(context.tenant, context.prompt, context.now)
-    return conversation.leases.pop(plan.model.id, None) if plan.model else None
+def note_history(conversation: Conversation, history: ContextHistory) -> None:
+    conversation.history = history
 
 
-def note_reply_begun(plan: Plan, usage: Usage) -> None:
-    context = plan.context
+# Attempt
+
+
+def note_attempt(plan: Plan) -> None:
+    context, conversation = plan.context, plan.context.conversation
+    if not (context.extends_last or conversation.reuse_guess or context.prompt.thread):
+        guess = context.prefixes.offer(context.tenant, context.prompt, context.now)
+        conversation.reuse_guess = guess
+    # The lease itself stays until a reply begins, since this attempt may yet fail.
+    if lease := conversation.leases.get(plan.model.id if plan.model else ""):
+        stop_keepalives(lease)
+
+
+def note_drop_block(conversation: Conversation) -> None:
+    """From now on, each of its requests tells upstream to drop thinking that no longer fits."""
+    conversation.drop_block = True
+
+
+def note_refusal(refused: Plan, change: Change, now: float) -> str:
+    """Starts a cooldown for the change that was blamed. Returns the model that it holds for."""
+    is_model = change.edit.model is not None
+    model = refused.forecast.model if is_model else refused.context.requested
+    refused.context.tenant.breaker.note_refusal(None if is_model else change.lever, model, now)
+    return model
+
+
+# Response start
+
+
+def note_cache_use(
+    context: RequestContext, uses: Iterable[CacheUse], trim_scale: float, now: float
+) -> None:
+    used: dict[tuple[View, str], list[Entry]] = {}
+    for cache, forecast, sizes in uses:
+        entries = used.setdefault((cache.view, cache.model), [])
+        entries += [e for e in cache.record(forecast, sizes, context.now, now) if e not in entries]
+    for (view, model), entries in used.items():
+        context.conversation.cache_entries.setdefault(view, {})[model] = entries
+    context.conversation.trim_scale = trim_scale
+
+
+def renew_lease(context: RequestContext, model: Model, usage: Usage | None) -> None:
+    """Replaces the model's lease. `usage` is None if the reply says nothing of its cache."""
+    conversation, now = context.conversation, context.now
+    conversation.leases.pop(model.id, None)
+    entries = conversation.entries_on(model.id)
+    cached = usage.cache_read + usage.cache_write if usage else 0
+    if usage and cached and entries and model.keepalive and not conversation.is_unstable:
+        is_hour = context.prompt.caches_for_an_hour
+        lease = Lease(cached, usage.input, entries[-1].ttl, now, now, is_clients_hour=is_hour)
+        conversation.leases[model.id] = lease
+
+
+def note_response_start(plan: Plan, usage: Usage) -> None:
+    context, model, estimated = plan.context, plan.variant.model, plan.variant.content.tokens
     prompt, conversation, tenant = context.prompt, context.conversation, context.tenant
-    stats, last = tenant.stats(conversation), conversation.outline
-    estimated = context.size_as_sent(len(prompt.blocks) - 1)
-    role = context.purpose.role
+    stats, last, role = tenant.stats(conversation), conversation.last_prompt, context.purpose.role
     if role == "fork":
         stats.forks.total += 1
     elif last and context.extends_last:
@@ -94,25 +156,31 @@ def note_reply_begun(plan: Plan, usage: Usage) -> None:
         _note_new_turn(plan)
     if plan.model and estimated >= _MIN_TOKENS_TO_CALIBRATE and prompt.thread != "continue":
         measured = usage.prompt / estimated
-        known = tenant.scales.get(plan.route.model, measured)
-        tenant.scales[plan.route.model] = known + (measured - known) * _SCALE_STEP
+        known = tenant.scales.get(model, measured)
+        tenant.scales[model] = known + (measured - known) * _SCALE_STEP
 
     # If the person cancels a compaction, the conversation goes on from the request before it.
     if last is None or role != "compaction":
-        conversation.outline = _outline(context, estimated, usage)
+        conversation.last_prompt = _summary(context, estimated, usage)
     conversation.requests += 1
     conversation.age += 1
-    conversation.last_at = context.now
-    conversation.model = plan.route.model
-    conversation.task = plan.demand.task
+    conversation.last_at, conversation.model, conversation.task = (
+        context.now,
+        model,
+        plan.demand.task,
+    )
     if plan.route.escalation and plan.model:
         conversation.task.floor = min(context.rank(plan.model), len(TIERS) - 1)
     conversation.ever_routed |= plan.is_routed
-    conversation.ever_marked |= bool(plan.cache.placement.added)
+    conversation.ever_marked |= len(plan.variant.markers) > len(prompt.client_markers)
     conversation.client_ever_marked |= bool(prompt.client_markers)
 
 
-def _outline(context: RequestContext, estimated_tokens: int, usage: Usage) -> PromptSummary:
+def note_tip(conversation: Conversation, tip: bytes) -> None:
+    conversation.tip = tip
+
+
+def _summary(context: RequestContext, estimated_tokens: int, usage: Usage) -> PromptSummary:
     prompt = context.prompt
     end = prompt.markable_at_or_before(len(prompt.blocks) - 1) or 0
     return PromptSummary(
@@ -132,8 +200,8 @@ def _outline(context: RequestContext, estimated_tokens: int, usage: Usage) -> Pr
 
 def _note_new_turn(plan: Plan) -> None:
     context = plan.context
-    prompt, conversation, tenant = context.prompt, context.conversation, context.tenant
-    stats, last = tenant.stats(conversation), conversation.outline
+    prompt, conversation = context.prompt, context.conversation
+    stats, last = context.tenant.stats(conversation), conversation.last_prompt
     stats.floors[min(plan.demand.task.floor, len(TIERS) - 1)] += 1
     stats.forks.add(0)
     stats.compactions.add(0)
@@ -155,12 +223,33 @@ def _note_new_turn(plan: Plan) -> None:
         )
 
 
-def note_reply_ended(plan: Plan, wait: Wait, output_tokens: int, thinking_tokens: int) -> None:
+# Completion
+
+
+def note_savings(
+    tenant: Tenant, requested: str, weighted: Mapping[str, tuple[float, float]], now: float
+) -> list[str]:
+    """Takes each lever's dollars and their weight. Returns the levers that start a cooldown."""
+    note = tenant.breaker.note_saving
+    return [lever for lever, each in weighted.items() if note(lever, requested, *each, now)]
+
+
+def note_hourly_client(tenant: Tenant, record: CallRecord) -> None:
+    tenant.hourly_upkeep.baseline_usd += record.baseline_usd
+    tenant.hourly_upkeep.spared_usd += record.keepalive_return_usd
+
+
+def note_keepalive_counts(conversation: Conversation, counts: Mapping[str, int]) -> None:
+    conversation.leases = {m: lease for m, lease in conversation.leases.items() if m in counts}
+    for model, lease in conversation.leases.items():
+        lease.planned = counts[model]
+
+
+def note_completion(plan: Plan, wait: Wait, output_tokens: int, thinking_tokens: int) -> None:
     context = plan.context
-    conversation = context.conversation
+    conversation, role = context.conversation, context.purpose.role
     if thinking_tokens or plan.is_routed:
-        conversation.thinking[len(context.prompt.sections)] = (plan.route.model, thinking_tokens)
-    role = context.purpose.role
+        conversation.thinking[len(context.prompt.sections)] = (plan.variant.model, thinking_tokens)
     # A subagent's last wait never ends, and says nothing of how long a person takes.
     if role == "main" or (role == "subagent" and wait == "tool"):
         stats = context.tenant.stats(conversation)
@@ -169,41 +258,58 @@ def note_reply_ended(plan: Plan, wait: Wait, output_tokens: int, thinking_tokens
         conversation.waiting = wait
 
 
-def _arm(context: RequestContext) -> Literal["", "holdout", "treated"]:
-    """Drawn once for a whole session, so that work cannot move between the arms."""
-    share, caller = context.rules.holdout, context.caller
-    if not share or context.rules.observe or caller.bypass:
-        return ""
-    session = caller.root_session
-    draw = xxh3_64_intdigest(repr((caller.tenant, session or context.conversation.id)).encode())
-    return "holdout" if draw / 2**64 < share else "treated"
+def note_save(conversation: Conversation) -> None:
+    conversation.saves += 1
 
 
-def _looks_attended(context: RequestContext) -> bool:
-    if context.purpose.role != "main" or is_headless(context.caller):
-        return False
-    if context.caller.client in _ATTENDED_CLIENTS:
-        return True
-    caches_itself = bool(context.prompt.client_markers)
-    return caches_itself and context.prompt_tokens >= _ATTENDED_OPENING_TOKENS
+# Between requests
 
 
-def _assume_history_is_warm(context: RequestContext) -> None:
-    """A caching client that joins mid-conversation has probably been using the provider's cache.
+def note_keepalive_sent(tenant: Tenant, lease: Lease, expected_usd: float, now: float) -> None:
+    lease.planned, lease.sent, lease.renewed_at = lease.planned - 1, lease.sent + 1, now
+    if lease.is_clients_hour:
+        # Counted now, or all that fall due together would pass the limit.
+        tenant.hourly_upkeep.spent_usd += expected_usd
 
-    Assuming otherwise would make a switch look free, and would flatter the savings.
-    """
-    prompt, markers = context.prompt, context.prompt.client_markers
-    model = context.known(context.requested)
-    if not model or prompt.is_opening or prompt.thread or not markers:
-        return
-    block, last = prompt.markable_at_or_before(prompt.previous_end), markers[-1]
-    known = context.cache("client", model.id).forecast(prompt, markers, context.now)
-    if block is None or last.block <= block or known.hit >= prompt.starts[FIRST_MESSAGE]:
-        return
-    tokens = round(prompt.sizes[block] * context.scale)
-    if tokens >= model.min_cacheable:
-        for view in get_args(View):
-            key, expires = prompt.prefix_key(block), context.now + last.ttl
-            entry = Entry(key, block, tokens, last.ttl, expires, context.arrived)
-            context.cache(view, model.id).keep(entry)
+
+def note_keepalive_cost(tenant: Tenant, lease: Lease, usd: float, expected_usd: float) -> None:
+    lease.spent_usd += usd
+    if lease.is_clients_hour:
+        tenant.hourly_upkeep.spent_usd += usd - expected_usd
+
+
+def renew_entries(entries: Iterable[Entry], at: float) -> None:
+    for entry in entries:
+        if entry.expires > at:
+            entry.expires = max(entry.expires, at + entry.ttl)
+
+
+def stop_keepalives(lease: Lease) -> None:
+    lease.planned = 0
+
+
+def extend_cooldowns(tenant: Tenant, others: Mapping[str, float]) -> None:
+    """Takes on the cooldowns that another process has started."""
+    own = tenant.breaker.cooldown_until
+    for name, until in others.items():
+        own[name] = max(until, own.get(name, until))
+
+
+def copy_scale(tenant: Tenant, models: Iterable[str], scale: float) -> None:
+    """For a dry run, which has no reported usage of its own to learn from."""
+    tenant.scales = dict.fromkeys(models, scale)
+
+
+def adopt(ours: Conversation, later: Conversation) -> None:
+    """Takes over another process's copy. In place, because requests and keep-alives hold ours."""
+    for model, lease in later.leases.items():
+        if (own := ours.leases.get(model)) and own.used_at == lease.used_at:
+            if own.sent <= lease.sent:
+                overwrite(own, lease)
+            later.leases[model] = own
+    overwrite(ours, later)
+
+
+def overwrite(target: Struct, source: Struct) -> None:
+    for name in target.__struct_fields__:
+        setattr(target, name, getattr(source, name))

@@ -1,7 +1,7 @@
 """A Messages request, laid out as the provider's cache sees it: tools, system, messages."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -168,18 +168,7 @@ class Prompt:
 
     @cached_property
     def settings_digests(self) -> tuple[int, int]:
-        """Of the parameters that the system cache, and then the message cache, depends on."""
-        system = repr((self.setting("speed"), self.option("output_config", "format")))
-        messages = repr(
-            (
-                self.option("thinking", "type"),
-                self.option("thinking", "budget_tokens"),
-                self.option("output_config", "effort"),
-                self.setting("tool_choice"),
-                self.media > 0,
-            )
-        )
-        return xxh3_64_intdigest(system.encode()), xxh3_64_intdigest((system + messages).encode())
+        return digests_of_settings(self.setting, self.media)
 
     def prefix_key(self, number: int) -> bytes:
         """Equal for two prompts exactly when a cache entry at this block would serve both."""
@@ -237,3 +226,15 @@ class Prompt:
 
     def blocks_of_turn(self) -> list[Block]:
         return self.blocks[self.starts[self.newest_turn] :]
+
+
+def digests_of_settings(setting: Callable[[str], Any], media: int) -> tuple[int, int]:
+    """Hashes of the parameters that the system cache, and then the message cache, depends on."""
+    thinking, output = (
+        each if isinstance(each := setting(name), dict) else {}
+        for name in ("thinking", "output_config")
+    )
+    system = repr((setting("speed"), output.get("format")))
+    of_thinking = (thinking.get("type"), thinking.get("budget_tokens"), output.get("effort"))
+    messages = repr((*of_thinking, setting("tool_choice"), media > 0))
+    return xxh3_64_intdigest(system.encode()), xxh3_64_intdigest((system + messages).encode())

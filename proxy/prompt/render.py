@@ -1,4 +1,4 @@
-"""Writing a plan's changes into the request. Cache markers are written here and nowhere else."""
+"""Splicing changes into a request's bytes. Cache markers are written here and nowhere else."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -40,13 +40,16 @@ class Removed:
         return self._totals[bisect_right(self._blocks, block)]
 
 
+Parameter = tuple[str, bytes]
+"""A top-level member of the request, and its JSON."""
+
+
 def render(
     prompt: Prompt,
-    *,
     model: str,
     rewrites: Iterable[Rewrite],
-    markers: Sequence[Marker] = (),
-    drop_block: bool = False,
+    markers: Sequence[Marker],
+    parameters: Iterable[Parameter],
 ) -> bytes:
     """`markers` are all that the request should carry, the client's own included."""
     splices = [Splice(*prompt.in_body(r.block, r.span), r.literal) for r in rewrites]
@@ -55,14 +58,16 @@ def render(
     for marker in dict.fromkeys(markers):
         if marker not in prompt.client_markers:
             splices += _marker_splices(prompt, marker)
-    if drop_block and can_drop_block(prompt):
-        thinking = prompt.setting("thinking") or {"type": "adaptive"}
-        thinking["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
-        value = msgspec.json.encode(thinking)
-        splices.append(
-            set_member(_whole(prompt.body), prompt.fields.get("thinking"), "thinking", value)
-        )
+    for name, value in dict(parameters).items():
+        splices.append(set_member(_whole(prompt.body), prompt.fields.get(name), name, value))
     return spliced(prompt.body, splices)
+
+
+def drop_block_parameter(prompt: Prompt) -> Parameter:
+    """Tells upstream to drop thinking that is bound to another history, and not to refuse it."""
+    thinking = prompt.setting("thinking") or {"type": "adaptive"}
+    thinking["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
+    return "thinking", msgspec.json.encode(thinking)
 
 
 def can_drop_block(prompt: Prompt, model: Model | None = None) -> bool:

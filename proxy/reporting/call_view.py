@@ -11,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from proxy.ledger.period import timestamp
-from proxy.ledger.record import LEVERS, CallRecord, Decision
+from proxy.ledger.record import CallRecord, Decision
+from proxy.ledger.totals import Totals
 from proxy.reporting.display import dollars, plain, saving, table
 from proxy.reporting.report import ASSUMPTION, FORMAT_VERSION
 
@@ -29,7 +30,7 @@ def to_json(record: CallRecord) -> dict[str, Any]:
     return {
         "version": FORMAT_VERSION,
         **_in_full(record),
-        "savings": {lever: record.savings.get(lever, 0.0) for lever in LEVERS},
+        "savings": Totals.of(record).by_lever,
         "saved_usd": record.baseline_usd - record.actual_usd,
     }
 
@@ -121,8 +122,8 @@ def _money(record: CallRecord) -> Table:
     money.add_row("Without the gateway", dollars(record.baseline_usd, _PLACES))
     money.add_row("Spent", dollars(record.actual_usd, _PLACES))
     money.add_row("Saved", saving(record.baseline_usd - record.actual_usd, _PLACES), style="bold")
-    for lever in LEVERS:
-        money.add_row(f"  {lever.replace('_', ' ')}", saving(record.savings.get(lever, 0), _PLACES))
+    for lever, usd in Totals.of(record).by_lever.items():
+        money.add_row(f"  {lever.replace('_', ' ')}", saving(usd, _PLACES))
     if record.keepalive_return_usd:
         money.add_row(
             "Of that, spared by keep-alives", saving(record.keepalive_return_usd, _PLACES)

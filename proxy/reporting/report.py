@@ -5,13 +5,13 @@ import io
 from typing import Any, Self
 
 from msgspec import Struct, to_builtins
-from msgspec.structs import asdict, astuple
+from msgspec.structs import asdict
 
 from proxy.ledger.books import TIME_GROUPINGS, Grouping, MissTotal, Selection
 from proxy.ledger.holdout import Comparison
 from proxy.ledger.period import Period, timestamp
 from proxy.ledger.record import LEVERS
-from proxy.ledger.totals import Totals
+from proxy.ledger.totals import FIGURES, Totals
 from proxy.ledger.unsettled import Unsettled
 from proxy.reporting.context import ContextReport, read_holdout
 from proxy.storage.books import SqlBooks
@@ -100,20 +100,22 @@ class Report(Struct, frozen=True):
     def to_csv(self) -> str:
         """A row for each group and kind of billing, and no row of totals to be counted twice."""
         out = io.StringIO()
-        out.write(",".join((self.by, "billing", *Totals.__struct_fields__)) + "\r\n")
+        others = list(self.billed.totals.other_levers | self.subscription.totals.other_levers)
+        columns = (self.by, "billing", *FIGURES, *(f"{lever}_usd" for lever in others))
+        out.write(",".join(columns) + "\r\n")
         # Text is always quoted, so a spreadsheet that splits on `;` finds no formula inside it.
         writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
         for billing, account in (("api", self.billed), ("subscription", self.subscription)):
-            writer.writerows(
-                (_cell(key), billing, *astuple(totals)) for key, totals in account.groups.items()
-            )
+            for key, totals in account.groups.items():
+                saved = (totals.other_levers.get(lever, 0.0) for lever in others)
+                writer.writerow((_cell(key), billing, *totals.figures, *saved))
         return out.getvalue()
 
 
 def _figures(totals: Totals) -> dict[str, Any]:
-    figures = asdict(totals)
-    figures["by_lever"] = {lever: figures.pop(f"{lever}_usd") for lever in LEVERS}
-    return figures
+    of_levers = {f"{lever}_usd" for lever in LEVERS}
+    figures = {name: getattr(totals, name) for name in FIGURES if name not in of_levers}
+    return figures | {"by_lever": totals.by_lever}
 
 
 def _cell(text: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from proxy.ledger.books import Grouping, MissTotal, Selection
 from proxy.ledger.period import DAY, HOUR, Period, timestamp
 from proxy.ledger.record import CallRecord
-from proxy.ledger.totals import Totals
+from proxy.ledger.totals import FIGURES, Totals
 from proxy.ledger.unsettled import Unsettled
 from proxy.storage import codec, rollups
 from proxy.storage.context import SqlContextBooks
@@ -15,8 +15,8 @@ from proxy.storage.database import Sql, select_among
 
 _FOREVER = (codec.MAX_MAGNITUDE // DAY + 1) * DAY
 _EVERY_CALL = "tier"  # each call is in one of its few rows
-_FIGURES = ", ".join(rollups.FIGURES)
-_SUMS = ", ".join(f"sum({figure})" for figure in rollups.FIGURES)
+_FIGURES = ", ".join(FIGURES)
+_SUMS = ", ".join(f"sum({figure})" for figure in FIGURES)
 
 
 class SqlBooks:
@@ -28,19 +28,19 @@ class SqlBooks:
         self._loose: dict[Period, list[tuple[Any, ...]]] = {}
 
     def totals(self, selection: Selection) -> Totals:
-        return Totals.sum(self._sums(selection, _EVERY_CALL).values())
+        return Totals.sum(self._with_levers(selection, _EVERY_CALL).values())
 
     def groups(
         self, selection: Selection, by: Grouping, limit: int | None = None
     ) -> dict[str, Totals]:
         """Days and hours in order of time, the rest dearest first. `limit` keeps the dearest."""
         if by == "day":
-            days = self._sums(selection, _EVERY_CALL, limit, interval=DAY)
+            days = self._with_levers(selection, _EVERY_CALL, limit, interval=DAY)
             return {timestamp(int(day))[:10]: days[day] for day in sorted(days)}
         if by == "hour":
-            hours = self._sums(selection, _EVERY_CALL, limit, interval=HOUR)
+            hours = self._with_levers(selection, _EVERY_CALL, limit, interval=HOUR)
             return {timestamp(int(hour)): hours[hour] for hour in sorted(hours)}
-        return self._sums(selection, by, limit)
+        return self._with_levers(selection, by, limit)
 
     def misses(self, selection: Selection) -> list[MissTotal]:
         """Cache misses by cause and place, dearest first."""
@@ -88,6 +88,23 @@ class SqlBooks:
     def _calls(self, condition: str, *values: object) -> list[CallRecord]:
         rows = self.db.execute(f"SELECT record FROM calls WHERE {condition}", values)
         return [codec.decode(record) for (record,) in rows]
+
+    def _with_levers(
+        self,
+        selection: Selection,
+        dimension: str,
+        limit: int | None = None,
+        interval: int | None = None,
+    ) -> dict[str, Totals]:
+        """`_sums`, with the savings of the levers that have rows of their own."""
+        sums = self._sums(selection, dimension, limit, interval)
+        for lever in self._sums(selection, "lever"):
+            for label, part in self._sums(
+                selection, f"{dimension}/{lever}", None, interval
+            ).items():
+                if label in sums:
+                    sums[label].other_levers[lever] = part.saved_usd
+        return sums
 
     def _sums(
         self,

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Totals
@@ -46,7 +46,8 @@ def storable(text: str) -> str:
 
 
 def _check_figures(record: CallRecord) -> None:
-    figures = (record.at, *astuple(Totals.of(record)), *record.would_save.values())
+    figures = [record.at, *Totals.of(record).figures, *record.would_save.values()]
+    figures += record.savings.values()
     if not sum(map(abs, figures)) < MAX_MAGNITUDE:
         raise ValueError("a time, token count or amount is out of range")
 

@@ -8,18 +8,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from msgspec.structs import astuple
-
 from proxy.ledger.period import DAY, HOUR
 from proxy.ledger.record import CallRecord
-from proxy.ledger.totals import Totals
+from proxy.ledger.totals import FIGURES, Totals
 from proxy.storage import codec, context
 from proxy.storage.database import Sql, insert_all, select_among
 
 SPANS = (DAY, HOUR, 300)
 BATCH = 256
 MOST_AT_ONCE = 2 * BATCH
-FIGURES = Totals.__struct_fields__
 KEY_COLUMNS = ("dimension", "subscription", "span", "start", "key")
 
 _COLUMNS = (*KEY_COLUMNS, *FIGURES)
@@ -69,20 +66,29 @@ def rows(records: Iterable[CallRecord], spans: Sequence[int]) -> Iterator[tuple[
 
 
 def _entries(record: CallRecord) -> Iterator[tuple[str, str, _Figures]]:
-    figures = astuple(Totals.of(record))
-    yield "model", record.model, figures
-    yield "requested_model", record.requested_model, figures
-    yield "tier", record.tier, figures
-    yield "class", record.task_class, figures
-    yield "rule", record.rule, figures
-    yield "client", record.client, figures
-    yield "project", record.project, figures
-    yield "key", record.key, figures
-    yield "team", record.team, figures
-    yield "conversation", record.conversation, figures
+    totals = Totals.of(record)
+    figures = totals.figures
+    keys = {
+        "model": record.model,
+        "requested_model": record.requested_model,
+        "tier": record.tier,
+        "class": record.task_class,
+        "rule": record.rule,
+        "client": record.client,
+        "project": record.project,
+        "key": record.key,
+        "team": record.team,
+        "conversation": record.conversation,
+    }
+    yield from ((dimension, key, figures) for dimension, key in keys.items())
+    # A lever with no column gets rows of its own, so that a new one needs no migration.
+    for lever, usd in totals.other_levers.items():
+        saved = Totals(saved_usd=usd).figures
+        yield "lever", lever, saved
+        yield from ((f"{dimension}/{lever}", key, saved) for dimension, key in keys.items())
     if miss := record.miss:
         yield "miss", f"{miss.cause} {'' if miss.cause == 'expired' else miss.where}", figures
     for name, tokens in record.tokens_saved.items():
-        yield "format", name, astuple(Totals(tokens_saved=tokens))
+        yield "format", name, Totals(tokens_saved=tokens).figures
     for preset, usd in record.would_save.items():
-        yield "would_save", preset, astuple(Totals(saved_usd=usd))
+        yield "would_save", preset, Totals(saved_usd=usd).figures

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from proxy.cli.doctor.bench import Bench
+
 from proxy.cli.doctor.live import live_findings
 from proxy.http import WholeResponse, error_response
 from proxy.simulator import Assumptions, Fault, Reply, Simulator

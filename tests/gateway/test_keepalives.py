@@ -188,3 +188,17 @@ async def test_a_subagent_that_waits_for_a_tool_is_kept_alive(rig):
     await Agent(rig, headers=SUBAGENT).say(DESIGN, calls="Bash")
     await rig.idle(300)
     assert len(rig.keepalives) == 1
+
+
+@pytest.mark.parametrize("failures", [1, 2])
+async def test_what_keepalives_spared_is_booked_when_the_client_has_to_retry(lossless, failures):
+    agent = Agent(lossless, size=30_000, marker=HOUR)
+    await agent.say(DESIGN)
+    await lossless.idle(3600 * 1.5)
+    lossless.simulator.fail_next(Fault(status=529, count=failures))
+    await agent.say(DESIGN, status=529)
+    for _ in range(failures - 1):
+        await agent.send(status=529)
+    await agent.send()
+    assert agent.record.keepalive_return_usd == pytest.approx(agent.read * (8e-6 - 0.2e-6))
+    assert lossless.total("keepalive_return_usd") == agent.record.keepalive_return_usd

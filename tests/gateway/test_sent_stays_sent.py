@@ -94,6 +94,16 @@ async def test_old_results_keep_their_bytes_through_a_year_a_restart_and_a_reloa
     assert unmarked(agent.sent)[: len(before)] == before
 
 
+async def test_an_encoder_whose_output_has_changed_is_not_trusted(start, monkeypatch, caplog):
+    rig = await start("lossless")
+    agent = await with_a_rewrite(rig)
+    await rig.restart("lossless")
+    monkeypatch.setattr("proxy.gateway.rewriter.reencode", lambda text, encoder: "something else")
+    await agent.say(DESIGN)
+    assert results_in(agent.sent) == results_in(agent.body)
+    assert "no longer gives its recorded output" in caplog.text
+
+
 async def test_a_result_keeps_its_form_when_the_client_wraps_it_in_a_list(lossless):
     agent = await with_a_rewrite(lossless)
     [form] = results_in(agent.sent)

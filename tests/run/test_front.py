@@ -1,6 +1,7 @@
 """The run's own port behaves as the gateway's does."""
 
 from proxy.cli.launch.front import front_for
+
 from tests.support.gateway import HEADERS, running
 from tests.support.team import HELLO
 

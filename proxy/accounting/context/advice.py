@@ -9,11 +9,11 @@ FULL = 0.75
 SAME_ERRORS = 5
 
 
-def reasons_to_start_afresh(trail: ContextHistory) -> tuple[Reason, ...]:
+def reasons_to_start_afresh(history: ContextHistory) -> tuple[Reason, ...]:
     reasons: tuple[Reason, ...] = ()
-    if trail.window and trail.size > FULL * trail.window:
+    if history.window and history.size > FULL * history.window:
         reasons += ("window_full",)
-    if trail.streak.length >= SAME_ERRORS:
+    if history.streak.length >= SAME_ERRORS:
         reasons += ("repeated_error",)
     return reasons
 
@@ -22,15 +22,15 @@ def advice_header(reasons: tuple[Reason, ...]) -> str:
     return "; ".join(("start_afresh", *reasons))
 
 
-def advice_document(conversation: str, trail: ContextHistory) -> dict[str, Any]:
-    reasons = reasons_to_start_afresh(trail)
+def advice_document(conversation: str, history: ContextHistory) -> dict[str, Any]:
+    reasons = reasons_to_start_afresh(history)
     return {
         "version": 1,
         "conversation": conversation,
         "start_afresh": bool(reasons),
         "reasons": reasons,
-        "prompt_tokens": trail.size,
-        "window_tokens": trail.window or None,
-        "fill": trail.size / trail.window if trail.window else None,
-        "same_error_streak": trail.streak.length,
+        "prompt_tokens": history.size,
+        "window_tokens": history.window or None,
+        "fill": history.size / history.window if history.window else None,
+        "same_error_streak": history.streak.length,
     }

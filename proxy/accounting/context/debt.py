@@ -20,18 +20,18 @@ _CHARACTERS_PER_TOKEN = 4.5
 class Intake:
     """The lines and sentences of one turn that are new to its conversation."""
 
-    def __init__(self, trail: ContextHistory, project: ProjectMemory) -> None:
+    def __init__(self, history: ContextHistory, project: ProjectMemory) -> None:
         self.file_tokens = self.text_tokens = 0
-        self._trail = trail
+        self._history = history
         self._project = project
         self._lines: list[Lines] = []
         self._sentences: list[bytes] = []
 
     def take_lines(self, lines: Lines, tokens: int) -> bool:
         """Whether the conversation has read most of them before."""
-        own = lines.share_in(self._trail.lines)
+        own = lines.share_in(self._history.lines)
         if own < 1:
-            self._trail.lines = lines.added_to(self._trail.lines, _READS_OF_A_CONVERSATION)
+            self._history.lines = lines.added_to(self._history.lines, _READS_OF_A_CONVERSATION)
             # The project's lines include this conversation's.
             anyones = lines.share_in(self._project.lines)
             self.file_tokens += round(tokens * max(anyones - own, 0))
@@ -44,9 +44,9 @@ class Intake:
         for piece in [p for p in pieces if len(p) >= _MIN_SENTENCE][:_MAX_SENTENCES]:
             sentence = " ".join(piece.split()).rstrip(".!?")
             mark = xxh32_digest(salt + sentence.encode(errors="replace"))
-            if mark in self._trail.sentences:
+            if mark in self._history.sentences:
                 continue
-            self._trail.sentences = with_mark(self._trail.sentences, mark)
+            self._history.sentences = with_mark(self._history.sentences, mark)
             if mark in self._project.sentences:
                 self.text_tokens += round(len(sentence) / _CHARACTERS_PER_TOKEN)
             else:

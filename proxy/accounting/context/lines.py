@@ -4,7 +4,7 @@ import re
 from struct import Struct
 from typing import NamedTuple
 
-from proxy.accounting.context.rounds import Step
+from proxy.accounting.context.rounds import ToolCall
 from proxy.planning.context_history import MARK_SIZE
 from proxy.prompt.prompt import Prompt
 
@@ -36,7 +36,7 @@ class Lines(NamedTuple):
         return known[-(most - 1) * _PACKED.size :] + _PACKED.pack(*self)
 
 
-def lines_read(prompt: Prompt, step: Step) -> Lines:
+def lines_read(prompt: Prompt, step: ToolCall) -> Lines:
     """From where the call asked to start, as many as came back."""
     asked = _FIRST_LINE.search(prompt.body, *prompt.in_body(step.call_number, step.call.span))
     start = max(int(asked[1]), 1) if asked else 1

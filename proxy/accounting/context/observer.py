@@ -1,4 +1,4 @@
-"""From a request and its conversation's trail to an `Observation`. No I/O here."""
+"""From a request and its conversation's history to an `Observation`. No I/O here."""
 
 from copy import copy
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from proxy.accounting.context.lines import lines_read
 from proxy.accounting.context.origins import follows_compaction, server_compaction_in
 from proxy.accounting.context.rounds import (
     MAX_TOOL_NAME,
-    Step,
+    ToolCall,
     count_round,
-    newest_steps,
+    newest_calls,
     next_streak,
 )
 from proxy.ledger.observation import Debt, Observation, Parts, ToolUse, Work
@@ -39,7 +39,7 @@ _MAX_PATH = 256
 _MAX_LISTED = 1000
 _FILE_HASH_SIZE = 8
 
-_Tariff = tuple[tuple[int, float], ...]
+_PriceRuns = tuple[tuple[int, float], ...]
 """Runs of tokens in prompt order, each with its price."""
 
 
@@ -57,147 +57,145 @@ class Background:
 
 
 class ContextObserver:
-    """Made before a request is sent, and changing nothing until it has been answered."""
+    """Measures one request's context. `history` is the conversation's once it has been answered."""
 
     def __init__(self, context: RequestContext, background: Background) -> None:
         prompt, role = context.prompt, context.purpose.role
         self._context, self._background = context, background
-        self._trail = trail = copy(context.conversation.trail)
-        self._intake = Intake(trail, background.project)
+        self.history = history = copy(context.conversation.history)
+        self._intake = Intake(history, background.project)
         requested = context.ruleset.catalogue.get(context.requested)
-        trail.window = requested.window if requested else 0
-        self._seen = seen = Observation(trail.window, Parts())
-        seen.stand_in = "" if context.caller.project else trail.stand_in
+        history.window = requested.window if requested else 0
+        self._seen = seen = Observation(history.window, Parts())
+        seen.stand_in = "" if context.caller.project else history.stand_in
 
         turn = prompt.sections[-1].identity[:MARK_SIZE] + len(prompt.sections).to_bytes(4)
         if prompt.thread == "continue":
             turn += xxh3_64_digest(repr(prompt.setting("thread")).encode(errors="replace"))
-        is_retry, trail.turn = turn == trail.turn, turn
+        is_retry, history.turn = turn == history.turn, turn
         if prompt.thread == "continue":
             self._count_from(len(prompt.blocks) if is_retry else prompt.starts[FIRST_MESSAGE])
-        elif context.extends_last and trail.blocks:
+        elif context.extends_last and history.blocks:
             self._go_on()
         else:
             self._start_anew()
-        trail.blocks = len(prompt.blocks)
-        trail.compacting = role == "compaction"
+        history.blocks = len(prompt.blocks)
+        history.compacting = role == "compaction"
         if not is_retry and role in ("main", "subagent", "compaction"):
             self._read_turn()
-        self.advice = reasons_to_start_afresh(trail)
+        self.advice = reasons_to_start_afresh(history)
         """From the expected size, because a stream's headers go before its usage is known."""
 
-    def settle(self, usage: Usage, model: Model | None, tokens_trimmed: int) -> Observation:
+    def observe(self, usage: Usage, model: Model | None, tokens_trimmed: int) -> Observation:
         """The reply has begun, and this is how its prompt was billed."""
-        context, trail, seen = self._context, self._trail, self._seen
-        prompt = context.prompt
-        trail.size = usage.prompt + tokens_trimmed
+        prompt, history, seen = self._context.prompt, self.history, self._seen
+        history.size = usage.prompt + tokens_trimmed
         schemas = _tokens_before(prompt, prompt.starts[SYSTEM])
         system = _tokens_before(prompt, prompt.starts[FIRST_MESSAGE]) - schemas
-        scale = trail.size / max(schemas + system + trail.tokens, 1)
+        scale = history.size / max(schemas + system + history.tokens, 1)
         sizes = [
-            int(n * scale) for n in (system, schemas, trail.result_tokens, trail.repeat_tokens)
+            int(n * scale) for n in (system, schemas, history.result_tokens, history.repeat_tokens)
         ]
         seen.parts = Parts(*sizes)
-        seen.parts.dialogue = max(trail.size - sum(sizes), 0)
+        seen.parts.dialogue = max(history.size - sum(sizes), 0)
         for use in seen.uses:
             use.tokens = round(use.tokens * scale)
         if schemas:
             self._name_toolset()
         self._price(usage, model, scale)
-        seen.advice = reasons_to_start_afresh(trail)
+        seen.advice = reasons_to_start_afresh(history)
         self._intake.tell_project()
-        context.conversation.trail = trail
         return seen
 
     def _go_on(self) -> None:
-        prompt, start = self._context.prompt, self._trail.blocks
+        prompt, start = self._context.prompt, self.history.blocks
         summary = server_compaction_in(prompt)
         if summary is not None and summary >= start:
-            self._note_compaction(self._trail)
+            self._note_compaction(self.history)
             self._empty()
             start = summary
         self._count_from(start)
 
     def _start_anew(self) -> None:
         """A first request, or a history that the client has edited: the only whole count."""
-        context, trail, earlier = self._context, self._trail, self._background.earlier
-        prompt, role, is_first = context.prompt, context.purpose.role, not trail.blocks
+        context, history, earlier = self._context, self.history, self._background.earlier
+        prompt, role, is_first = context.prompt, context.purpose.role, not history.blocks
         if role == "compaction":
             if earlier:  # Some clients ask for the summary in a conversation of its own.
-                trail.lines, trail.sentences = earlier.lines, earlier.sentences
-                trail.recent = earlier.recent
+                history.lines, history.sentences = earlier.lines, earlier.sentences
+                history.recent = earlier.recent
         elif role in ("main", "subagent"):
-            last = earlier if is_first else trail
-            has_shrunk = is_first or len(prompt.blocks) < trail.blocks
+            last = earlier if is_first else history
+            has_shrunk = is_first or len(prompt.blocks) < history.blocks
             if has_shrunk and follows_compaction(context.caller, prompt, last, is_first):
-                self._note_compaction(last or trail)
+                self._note_compaction(last or history)
             else:
                 self._seen.opens = is_first and role == "main"
-        debts = trail.file_debt_tokens, trail.text_debt_tokens
+        debts = history.file_debt_tokens, history.text_debt_tokens
         self._empty()
         self._count_from(prompt.starts[FIRST_MESSAGE])
-        trail.size += round(_tokens_before(prompt, prompt.starts[FIRST_MESSAGE]) * context.scale)
+        history.size += round(_tokens_before(prompt, prompt.starts[FIRST_MESSAGE]) * context.scale)
         if self._seen.before_compaction is None:
-            trail.file_debt_tokens = min(debts[0], trail.result_tokens)
-            trail.text_debt_tokens = min(debts[1], trail.tokens)
+            history.file_debt_tokens = min(debts[0], history.result_tokens)
+            history.text_debt_tokens = min(debts[1], history.tokens)
 
     def _note_compaction(self, before: ContextHistory) -> None:
-        trail = self._trail
+        history = self.history
         self._seen.before_compaction = Work.sum(before.recent)
-        trail.lines, trail.sentences = before.lines, before.sentences
-        trail.rounds_to_compare = COMPARED_ROUNDS
-        trail.recent, trail.failures, trail.streak = (), (), Streak()
+        history.lines, history.sentences = before.lines, before.sentences
+        history.rounds_to_compare = COMPARED_ROUNDS
+        history.recent, history.failures, history.streak = (), (), Streak()
 
     def _empty(self) -> None:
-        trail = self._trail
-        trail.size = trail.tokens = trail.result_tokens = trail.repeat_tokens = 0
-        trail.file_debt_tokens = trail.text_debt_tokens = 0
-        trail.results = b""
+        history = self.history
+        history.size = history.tokens = history.result_tokens = history.repeat_tokens = 0
+        history.file_debt_tokens = history.text_debt_tokens = 0
+        history.results = b""
 
     def _count_from(self, start: int) -> None:
-        trail, before = self._trail, self._trail.tokens
+        history, before = self.history, self.history.tokens
         for block in self._context.prompt.blocks[start:]:
-            trail.tokens += block.tokens
+            history.tokens += block.tokens
             if block.kind != "tool_result":
                 continue
             mark = block.content[:MARK_SIZE] if block.tokens >= _MIN_REPEAT_TOKENS else b""
-            if mark and mark in trail.results:
-                trail.repeat_tokens += block.tokens
+            if mark and mark in history.results:
+                history.repeat_tokens += block.tokens
             else:
-                trail.result_tokens += block.tokens
-                trail.results = with_mark(trail.results, mark)
-        trail.size += round((trail.tokens - before) * self._context.scale)
+                history.result_tokens += block.tokens
+                history.results = with_mark(history.results, mark)
+        history.size += round((history.tokens - before) * self._context.scale)
 
     def _read_turn(self) -> None:
-        prompt, trail, seen = self._context.prompt, self._trail, self._seen
-        steps = newest_steps(prompt)
-        trail.streak = next_streak(trail.streak, prompt, steps)
-        if steps:
-            seen.uses = tuple([self._use(step) for step in steps])
+        prompt, history, seen = self._context.prompt, self.history, self._seen
+        calls = newest_calls(prompt)
+        history.streak = next_streak(history.streak, prompt, calls)
+        if calls:
+            seen.uses = tuple([self._use(each) for each in calls])
             accesses = [use.access for use in seen.uses]
             rereads = accesses.count("reread")
-            seen.work = count_round(trail, steps, accesses.count("read") + rereads, rereads)
-            if trail.rounds_to_compare:
-                trail.rounds_to_compare -= 1
+            seen.work = count_round(history, calls, accesses.count("read") + rereads, rereads)
+            if history.rounds_to_compare:
+                history.rounds_to_compare -= 1
                 seen.after_compaction = True
         role = self._context.purpose.role
-        has_words = len(steps) < len(prompt.blocks) - prompt.starts[prompt.newest_turn]
+        has_words = len(calls) < len(prompt.blocks) - prompt.starts[prompt.newest_turn]
         typed = typed_now(prompt) if has_words and role != "compaction" else ""
         if typed:
             self._intake.take_text(typed, self._background.salt)
         seen.user_turn = seen.opens or (role == "main" and bool(typed))
 
-    def _use(self, step: Step) -> ToolUse:
-        prompt, call, result = self._context.prompt, step.call, step.result
-        use = ToolUse(step.tool, call.tokens + result.tokens, result.failed)
+    def _use(self, each: ToolCall) -> ToolUse:
+        prompt, call, result = self._context.prompt, each.call, each.result
+        use = ToolUse(each.tool, call.tokens + result.tokens, result.failed)
         if call.file_span and not result.failed:
             use.access, use.file = call.access, call.file[:_FILE_HASH_SIZE]
             if use.access == "read" and self._intake.take_lines(
-                lines_read(prompt, step), use.tokens
+                lines_read(prompt, each), use.tokens
             ):
                 use.access = "reread"
             if self._background.keeps_paths:
-                path = prompt.string_at(step.call_number, call.file_span)
+                path = prompt.string_at(each.call_number, call.file_span)
                 use.path = path if len(path) <= _MAX_PATH else "…" + path[1 - _MAX_PATH :]
         return use
 
@@ -213,22 +211,22 @@ class ContextObserver:
             )
 
     def _price(self, usage: Usage, model: Model | None, scale: float) -> None:
-        prompt, trail, seen, intake = self._context.prompt, self._trail, self._seen, self._intake
+        prompt, history, seen, intake = self._context.prompt, self.history, self._seen, self._intake
         turn = prompt.tokens - _tokens_before(prompt, prompt.starts[prompt.newest_turn])
         billed = usage.prompt
         old = max(billed - max(round(turn * scale), 1), 0)
-        tariff = _tariff(usage, model)
-        old_usd = _usd_of_first(old, tariff)
-        new_price = (_usd_of_first(billed, tariff) - old_usd) / (billed - old)
-        seen.schemas_usd = _usd_of_first(seen.parts.schemas, tariff)
+        runs = _price_runs(usage, model)
+        old_usd = _usd_of_first(old, runs)
+        new_price = (_usd_of_first(billed, runs) - old_usd) / (billed - old)
+        seen.schemas_usd = _usd_of_first(seen.parts.schemas, runs)
         if seen.uses:
             seen.usd_per_new_token = new_price
-        files, text = trail.file_debt_tokens, trail.text_debt_tokens
-        trail.file_debt_tokens += intake.file_tokens
-        trail.text_debt_tokens += intake.text_tokens
-        if trail.file_debt_tokens or trail.text_debt_tokens:
+        files, text = history.file_debt_tokens, history.text_debt_tokens
+        history.file_debt_tokens += intake.file_tokens
+        history.text_debt_tokens += intake.text_tokens
+        if history.file_debt_tokens or history.text_debt_tokens:
             # Spread over the untrimmed size, so that what trimming has cleared is not charged.
-            old_price = old_usd / max(old + trail.size - billed, 1)
+            old_price = old_usd / max(old + history.size - billed, 1)
             seen.debt = Debt(
                 round(intake.file_tokens * scale),
                 round(intake.text_tokens * scale),
@@ -241,7 +239,7 @@ def _tokens_before(prompt: Prompt, block: int) -> int:
     return prompt.sizes[block - 1] if block else 0
 
 
-def _tariff(usage: Usage, model: Model | None) -> _Tariff:
+def _price_runs(usage: Usage, model: Model | None) -> _PriceRuns:
     """A prompt's front is read from the cache, then comes what is written, then the rest."""
     if model is None:
         return ()
@@ -254,9 +252,9 @@ def _tariff(usage: Usage, model: Model | None) -> _Tariff:
     )
 
 
-def _usd_of_first(tokens: int, tariff: _Tariff) -> float:
+def _usd_of_first(tokens: int, runs: _PriceRuns) -> float:
     usd = 0.0
-    for available, price in tariff:
+    for available, price in runs:
         if tokens <= available:
             return usd + tokens * price
         usd, tokens = usd + available * price, tokens - available

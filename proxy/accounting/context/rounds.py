@@ -19,7 +19,7 @@ from proxy.prompt.prompt import FIRST_MESSAGE, Prompt
 RECOVERY_ROUNDS = 3
 MAX_TOOL_NAME = 128
 
-_STREAK_PATIENCE = 5
+_STREAK_ENDS_AFTER = 5
 _MAX_OPEN_FAILURES = 64
 _ERROR_END_BYTES = 1024
 # Durations, times of day and addresses differ between two runs that fail in the same way.
@@ -27,7 +27,7 @@ _INCIDENTAL = re.compile(rb"[0-9](?:[0-9]*(?:\.[0-9]+| ?m?s\b|(?::[0-9]{2}){2})|
 _UNSEEN_CALL = Block("tool_use", 0, (0, 0))
 
 
-class Step(NamedTuple):
+class ToolCall(NamedTuple):
     """A tool call and its result, with their numbers in the prompt."""
 
     tool: str
@@ -37,7 +37,7 @@ class Step(NamedTuple):
     result_number: int
 
 
-def newest_steps(prompt: Prompt) -> list[Step]:
+def newest_calls(prompt: Prompt) -> list[ToolCall]:
     """A server-held thread sends results without their calls, so those steps have no tool."""
     blocks, turn = prompt.blocks, prompt.starts[prompt.newest_turn]
     answer = prompt.starts[max(prompt.newest_turn - 1, FIRST_MESSAGE)]
@@ -48,18 +48,18 @@ def newest_steps(prompt: Prompt) -> list[Step]:
         if result.kind == "tool_result":
             asked = calls.get(result.tool_id)
             call = _UNSEEN_CALL if asked is None else blocks[asked]
-            steps.append(Step(call.name[:MAX_TOOL_NAME], call, asked or 0, result, number))
+            steps.append(ToolCall(call.name[:MAX_TOOL_NAME], call, asked or 0, result, number))
     return steps
 
 
-def count_round(trail: ContextHistory, steps: list[Step], reads: int, rereads: int) -> Work:
+def count_round(history: ContextHistory, steps: list[ToolCall], reads: int, rereads: int) -> Work:
     work = Work(1, len(steps), reads, rereads)
     failures = []
-    if trail.failures:
-        just_failed = {failure.call for failure in trail.failures if not failure.rounds_ago}
+    if history.failures:
+        just_failed = {failure.call for failure in history.failures if not failure.rounds_ago}
         work.blind_retries = sum(s.call.call[:MARK_SIZE] in just_failed - {b""} for s in steps)
         working = {step.tool for step in steps if not step.result.failed}
-        for failure in trail.failures:
+        for failure in history.failures:
             if failure.tool in working:
                 work.recovered += 1
             elif failure.rounds_ago + 1 == RECOVERY_ROUNDS:
@@ -70,25 +70,25 @@ def count_round(trail: ContextHistory, steps: list[Step], reads: int, rereads: i
         if step.result.failed:
             work.errors += 1
             failures.append(Failure(step.tool, step.call.call[:MARK_SIZE]))
-    trail.failures = tuple(failures[-_MAX_OPEN_FAILURES:])
-    trail.recent = (*trail.recent[1 - COMPARED_ROUNDS :], work)
+    history.failures = tuple(failures[-_MAX_OPEN_FAILURES:])
+    history.recent = (*history.recent[1 - COMPARED_ROUNDS :], work)
     return work
 
 
-def next_streak(streak: Streak, prompt: Prompt, steps: list[Step]) -> Streak:
+def next_streak(streak: Streak, prompt: Prompt, steps: list[ToolCall]) -> Streak:
     """Other tools may work in between: an edit does, between two runs of a failing test."""
     errors = {_error_mark(prompt, step): step.tool for step in steps if step.result.failed}
     if streak.error in errors:
         return Streak(streak.error, streak.tool, streak.length + 1)
     if errors:
         return Streak(*errors.popitem(), length=1)
-    is_over = streak.requests_ago + 1 >= _STREAK_PATIENCE
+    is_over = streak.requests_ago + 1 >= _STREAK_ENDS_AFTER
     if not streak.length or is_over or any(step.tool == streak.tool for step in steps):
         return Streak()
     return Streak(streak.error, streak.tool, streak.length, streak.requests_ago + 1)
 
 
-def _error_mark(prompt: Prompt, step: Step) -> bytes:
+def _error_mark(prompt: Prompt, step: ToolCall) -> bytes:
     if step.result.content_span is None:
         return xxh32_digest(step.call.call)
     start, end = prompt.in_body(step.result_number, step.result.content_span)

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import msgspec
 
-from proxy.gateway.attempt import Call
+from proxy.gateway.attempt import AnyAttempt
 from proxy.gateway.hooks import CaptureHooks
-from proxy.gateway.rewriter import Rewritten
 from proxy.http import Headers, Request, Response, Transport, TransportError, WholeResponse
 from proxy.ledger.record import CallRecord
-from proxy.planning.context import Ceiling, RequestContext
+from proxy.levers.routing import Routing
+from proxy.planning.context import Ceiling, RequestContext, Rewrites
+from proxy.planning.prefixes import PrefixReuse
 from proxy.planning.shadow import ShadowCache
-from proxy.planning.sharing import Sharing
 from proxy.planning.state import Conversation, Tenant
 from proxy.prompt.prompt import Prompt
 from proxy.prompt.render import Rewrite
@@ -25,7 +25,7 @@ from serializers import reencode
 
 
 class BundlePlayer(CaptureHooks):
-    """The gateway's witness, clock and upstream. Upstream answers as it did, whatever is sent."""
+    """The gateway's hooks, clock and upstream. Upstream answers as it did, whatever is sent."""
 
     _captured: Captured
     _checkpoint: Checkpoint
@@ -34,22 +34,21 @@ class BundlePlayer(CaptureHooks):
     _conversation: Conversation
 
     def __init__(self) -> None:
-        self._now = 0.0
-        self._calls: list[tuple[Call, Request]] = []
-        self._sharing = _RecordedSharing()
+        self._made: list[AnyAttempt] = []
+        self._now, self._reuse = 0.0, PrefixReuse()
 
     async def play(
         self, gateway: Transport, captured: Captured, checkpoint: Checkpoint, ruleset: RuleSet
     ) -> list[tuple[CallRecord, Request]]:
         """Returns the upstream calls. Raises `ValueError` for a damaged checkpoint."""
         call, parts = self._captured = captured
-        self._checkpoint, self._ruleset, self._calls = checkpoint, ruleset, []
+        self._checkpoint, self._ruleset, self._made = checkpoint, ruleset, []
         self._tenant = msgspec.json.decode(checkpoint.tenant, type=Tenant)
         self._conversation = msgspec.json.decode(checkpoint.conversation, type=Conversation)
-        self._await(call.attempts[0])
+        self._expect(call.attempts[0])
         request = Request("POST", "/v1/messages", Headers(call.headers), parts.body(call.received))
         await (await gateway.send(request)).read()
-        return [(made.account.record, sent) for made, sent in self._calls]
+        return [(made.account.record, made.request) for made in self._made]
 
     def clock(self) -> float:
         return self._now
@@ -57,7 +56,7 @@ class BundlePlayer(CaptureHooks):
     def rules(self) -> RuleSet:
         return self._ruleset
 
-    def arrives(self, context: RequestContext) -> RequestContext:
+    def on_request(self, context: RequestContext) -> RequestContext:
         known, tenant, shadow = self._checkpoint, self._tenant, ShadowCache()
         for view, model, entry in known.cached:
             shadow.of(tenant.id, view, model, context.prompt.prefix_key).keep(copy(entry))
@@ -69,51 +68,39 @@ class BundlePlayer(CaptureHooks):
             answered_by=known.answered_by,
             tenant=tenant,
             shadow=shadow,
-            sharing=self._sharing,
             arrived=known.arrived,
             ceiling=Ceiling(*known.ceiling) if known.ceiling else None,
         )
 
-    def inherits(
-        self, context: RequestContext, rewritten: Rewritten
-    ) -> tuple[RequestContext, Rewritten]:
+    def before_plan(self, context: RequestContext) -> RequestContext:
         standing = [_again(each, context.prompt) for each in self._checkpoint.encoded]
         places = {(each.block, each.span) for each in standing}
-        new = {
-            k: each for k, each in rewritten.new.items() if (each.block, each.span) not in places
-        }
-        rewritten = Rewritten(standing, new)
-        context = replace(context, rewrites=rewritten.all, trims=self._checkpoint.trims)
-        if self._captured.call.attempts[0].routing_barred:
-            context.barred = frozenset({"routing"})
-        return context, rewritten
+        new = {k: r for k, r in context.rewrites.new.items() if (r.block, r.span) not in places}
+        is_unrouted = self._captured.call.attempts[0].routing_barred
+        return replace(
+            context,
+            rewrites=Rewrites(standing, new),
+            trims=self._checkpoint.trims,
+            withdrawn=context.withdrawn | ({Routing.name} if is_unrouted else set()),
+            reuse=self._reuse,
+        )
 
-    def sends(self, call: Call, request: Request) -> None:
-        self._calls.append((call, request))
+    def on_attempt(self, attempt: AnyAttempt) -> None:
+        self._made.append(attempt)
 
     async def send(self, request: Request) -> Response:
         call, parts = self._captured
-        remaining = call.attempts[len(self._calls) - 1 :]
+        remaining = call.attempts[len(self._made) - 1 :]
         if remaining[1:]:
-            self._await(remaining[1])
+            self._expect(remaining[1])
         if not remaining or not (attempt := remaining[0]).status:
             raise TransportError("no answer was recorded")
         if attempt.status != 200:
             return WholeResponse(attempt.status, Headers(), attempt.error.encode())
         return _reply(b"{}" if call.reply is None else parts.text(call.reply))
 
-    def _await(self, attempt: Attempt) -> None:
-        self._now, self._sharing.attempt = attempt.at, attempt
-
-
-class _RecordedSharing(Sharing):
-    attempt: Attempt
-
-    def shared_end(self, tenant: Tenant, prompt: Prompt, now: float) -> int | None:
-        return self.attempt.shared_end
-
-    def reuse_chance(self, tenant: Tenant, prompt: Prompt) -> float:
-        return self.attempt.reuse_chance
+    def _expect(self, attempt: Attempt) -> None:
+        self._now, self._reuse = attempt.at, PrefixReuse(attempt.shared_end, attempt.reuse_chance)
 
 
 def _again(encoded: Encoded, prompt: Prompt) -> Rewrite:

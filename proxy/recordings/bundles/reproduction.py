@@ -55,11 +55,11 @@ async def reproduce(bundle: Bundle) -> Reproduction:
         actual_usd=math.fsum(record.actual_usd for record in records),
         baseline_usd=math.fsum(record.baseline_usd for record in records),
     )
-    stage = BundlePlayer()
+    player = BundlePlayer()
     async with (
         aclosing(memory_store()) as store,
         aclosing(
-            Gateway(stage, store, stage.rules, stage.clock, lambda _: None, witness=stage)
+            Gateway(player, store, player.rules, player.clock, lambda _: None, witness=player)
         ) as gateway,
     ):
         for number, captured in enumerate(bundle.requests, 1):
@@ -68,7 +68,7 @@ async def reproduce(bundle: Bundle) -> Reproduction:
                 checkpoint = msgspec.json.decode(call.state, type=Checkpoint | None)
                 if not (checkpoint and call.rules and call.attempts) or call.blanked:
                     continue
-                made = await stage.play(gateway, captured, checkpoint, bundle.rules[call.rules])
+                made = await player.play(gateway, captured, checkpoint, bundle.rules[call.rules])
             except (ValueError, TypeError) as error:
                 raise BundleError(f"request {number} is damaged: {error}") from None
             found = [Difference(number, *each) for each in _compare(bundle, captured, made)]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from proxy.http import Clock, Request, Response, Transport
 from proxy.recordings.capture import DEFAULT_DAYS
-from proxy.recordings.capture.hooks import Notes, current_notes
+from proxy.recordings.capture.hooks import Inputs, current_inputs
 from proxy.recordings.capture.writer import Served, Writer
 
 MAX_WAITING_BYTES = 256 * 2**20
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 class Capture:
     """A transport that records the Messages calls that go upstream, and changes nothing.
 
-    A gateway behind it needs a `NoteTaker` as its witness.
+    A gateway behind it needs `RecordingHooks`.
     """
 
     def __init__(
@@ -35,15 +35,15 @@ class Capture:
     async def send(self, request: Request) -> Response:
         if request.path != "/v1/messages" or not isinstance(request.body, bytes):
             return await self._inner.send(request)
-        served = Served(self._clock(), request.headers, request.body, Notes())
-        token = current_notes.set(served.notes)
+        served = Served(self._clock(), request.headers, request.body, Inputs())
+        token = current_inputs.set(served.inputs)
         try:
             response = await self._inner.send(request)
         except BaseException:
             self._enqueue(served)
             raise
         finally:
-            current_notes.reset(token)
+            current_inputs.reset(token)
         answered = served._replace(status=response.status, streamed=response.is_event_stream)
         return _Copied(response, lambda reply: self._enqueue(answered._replace(reply=reply)))
 
@@ -55,12 +55,12 @@ class Capture:
             self._thread.shutdown()
 
     def _enqueue(self, served: Served) -> None:
-        if self._closed or not (served.status == 200 or served.notes.sendings):
+        if self._closed or not (served.status == 200 or served.inputs.attempts):
             return
         if self._waiting_bytes > MAX_WAITING_BYTES:
             log.warning("capture: a request is left out, because the disk is not keeping up")
             return
-        size = len(served.body) * (1 + len(served.notes.sendings)) + len(served.reply)
+        size = len(served.body) * (1 + len(served.inputs.attempts)) + len(served.reply)
         self._waiting_bytes += size
         loop = asyncio.get_running_loop()
         written = loop.run_in_executor(self._thread, self._writer.write, served)

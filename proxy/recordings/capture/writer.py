@@ -7,14 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-import msgspec
-from msgspec import Raw
-
 from proxy.accounting.account import PlannedAccount
+from proxy.gateway.attempt import AnyAttempt
 from proxy.http import Headers
+from proxy.levers.routing import Routing
+from proxy.planning.prefixes import PrefixReuse
 from proxy.recordings.capture.credentials import Blanker, kept_headers, rules_json
 from proxy.recordings.capture.format import VERSION, Attempt, Call, Header, Rules
-from proxy.recordings.capture.hooks import Notes, Sending
+from proxy.recordings.capture.hooks import Inputs
 from proxy.recordings.capture.parts import Packer
 from proxy.recordings.capture.replies import whole_reply
 from proxy.recordings.capture.retention import day_of
@@ -30,7 +30,7 @@ class Served(NamedTuple):
     at: float
     headers: Headers
     body: bytes
-    notes: Notes
+    inputs: Inputs
     status: int = 0
     streamed: bool = False
     reply: bytes = b""
@@ -69,10 +69,10 @@ class Writer:
                 was_open[0].close()
 
     def _call(self, packer: Packer, served: Served) -> Call:
-        notes, blank = served.notes, Blanker(served.headers, served.body)
+        inputs, blank = served.inputs, Blanker(served.headers, served.body)
         body, reply = blank(served.body), whole_reply(served.reply, served.streamed)
-        rules = notes.ruleset.rules if notes.ruleset else None
-        record = notes.sendings[-1].call.account.record if notes.sendings else None
+        rules = inputs.ruleset.rules if inputs.ruleset else None
+        record = inputs.attempts[-1].account.record if inputs.attempts else None
         return Call(
             at=served.at,
             status=served.status,
@@ -81,9 +81,9 @@ class Writer:
             reply=packer.part(blank(reply)) if reply else None,
             conversation=record.conversation if record else "",
             role=record.role if record else "main",
-            attempts=[_attempt(packer, sending, blank) for sending in notes.sendings],
-            rules=self._rules_of(packer, notes.ruleset) if notes.ruleset else None,
-            state=Raw(msgspec.json.encode(notes.checkpoint)),
+            attempts=[_attempt(packer, each, blank) for each in inputs.attempts],
+            rules=self._rules_of(packer, inputs.ruleset) if inputs.ruleset else None,
+            state=inputs.checkpoint_json(),
             blanked=body != served.body,
         )
 
@@ -113,18 +113,19 @@ def _is_spent(file: BinaryIO, packer: Packer) -> bool:
     return len(packer) > _MAX_PARTS_PER_FILE or not os.fstat(file.fileno()).st_nlink
 
 
-def _attempt(packer: Packer, sending: Sending, blank: Blanker) -> Attempt:
-    call, account, request = sending.call, sending.call.account, sending.request
+def _attempt(packer: Packer, attempt: AnyAttempt, blank: Blanker) -> Attempt:
+    account, request = attempt.account, attempt.request
+    context = account.plan.context if isinstance(account, PlannedAccount) else None
+    reuse = context.reuse if context else PrefixReuse()
     assert isinstance(request.body, bytes)
     return Attempt(
         id=account.record.id,
         at=account.record.at,
-        status=call.status,
+        status=attempt.status,
         sent=packer.body(blank(request.body)),
         betas=blank.text(",".join(request.headers.getall("anthropic-beta", ()))),
-        error=blank(call.error_text).decode(errors="replace")[:_MAX_ERROR_CHARACTERS],
-        routing_barred=isinstance(account, PlannedAccount)
-        and "routing" in account.plan.context.barred,
-        shared_end=sending.shared_end,
-        reuse_chance=sending.reuse_chance,
+        error=blank(attempt.error_text).decode(errors="replace")[:_MAX_ERROR_CHARACTERS],
+        routing_barred=context is not None and Routing.name in context.withdrawn,
+        shared_end=reuse.shared_end,
+        reuse_chance=reuse.chance,
     )

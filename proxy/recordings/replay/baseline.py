@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from proxy.accounting.receipt import Receipt
-from proxy.ledger.record import LEVERS, CallRecord, Lever, MissCause
+from proxy.ledger.record import LEVERS, CallRecord, MissCause
 from proxy.planning.lifetime import write_price
 from proxy.prompt.blocks import FIVE_MINUTES, ONE_HOUR
 from proxy.recordings.replay.models import CURRENT, list_prices_of
@@ -136,6 +136,6 @@ def _set_baseline(record: CallRecord, usd: float) -> None:
         record.baseline_usd, record.reread_usd = record.baseline_usd + record.reread_usd, 0.0
     if error := usd - record.baseline_usd:
         used = (lever for lever in reversed(LEVERS) if record.savings.get(lever))
-        lever: Lever = next(used, "cache_lifetime")
+        lever = next(used, "cache_lifetime")
         record.savings[lever] = record.savings.get(lever, 0.0) + error
         record.baseline_usd = usd

@@ -14,6 +14,7 @@ from proxy.gateway import Gateway
 from proxy.gateway.hooks import CaptureHooks
 from proxy.http import Headers, Request, Transport
 from proxy.ledger.record import CallRecord, Usage
+from proxy.planning import updates
 from proxy.planning.context import RequestContext
 from proxy.planning.state import Tenant
 from proxy.recordings.replay import billing, blocks
@@ -204,11 +205,12 @@ class _Run(CaptureHooks):
     def book(self, record: CallRecord) -> None:
         self._records.append(record)
 
-    def arrives(self, context: RequestContext) -> RequestContext:
+    def on_request(self, context: RequestContext) -> RequestContext:
         """A bundle starts from what its tenant had learned."""
         if learned := copy.deepcopy(self._learned):
-            for name in set(Tenant.__struct_fields__) - {"id"}:
-                setattr(context.tenant, name, getattr(learned, name))
+            updates.overwrite(
+                context.tenant, msgspec.structs.replace(learned, id=context.tenant.id)
+            )
         return context
 
     async def idle(self, gateway: Gateway, until: float) -> None:

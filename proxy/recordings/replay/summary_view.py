@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from proxy.ledger.period import timestamp
-from proxy.ledger.record import LEVERS
+from proxy.ledger.totals import Totals
 from proxy.recordings.replay.baseline import Baseline, Recorded
 from proxy.recordings.replay.recording import Recording
 from proxy.recordings.replay.summary import Summary
@@ -68,8 +68,8 @@ def _bills(summaries: Sequence[Summary]) -> Table:
     bills.add_row("With it", *[dollars(each.actual_usd, places) for each in sums])
     bills.add_row("Saved", *[saving(each.saved_usd, places) for each in sums], style="bold")
     bills.add_row("", *[share(each.saved_usd, each.baseline_usd) for each in sums], style="bold")
-    for lever in LEVERS:
-        parts = [saving(each.by_lever[lever], places) for each in sums]
+    for lever in Totals.sum(sums).by_lever:
+        parts = [saving(each.by_lever.get(lever, 0.0), places) for each in sums]
         bills.add_row(f"  {lever.replace('_', ' ')}", *parts)
     bills.add_row("Keep-alives", *[f"{each.keepalives:,}" for each in sums])
     bills.add_row("  their cost", *[dollars(each.keepalive_usd, places) for each in sums])

@@ -8,13 +8,13 @@ from typing import Literal, get_args
 import prometheus_client
 from prometheus_client import CollectorRegistry, Gauge, Histogram
 
-from proxy.ledger.record import LEVERS, CallRecord, Lever, MissCause, Usage
+from proxy.ledger.record import LEVERS, CallRecord, MissCause, Usage
 from proxy.reporting.metrics.context import ContextMetrics
 from proxy.reporting.metrics.limits import LimitMetrics
 from proxy.reporting.metrics.series import NONE, OTHER, Names, SignedDollars, Tally
 from routing_rules.vocabulary import BUILT_IN_RULES, CLASS_RULES, TASK_CLASSES, TIERS
 
-RestCause = Literal["refusal", "loss"]
+CooldownCause = Literal["refusal", "loss"]
 
 MAX_PROJECTS = 100
 MAX_UNDECLARED_RULES = 100
@@ -139,7 +139,7 @@ class Metrics:
     def storage_failed(self) -> None:
         self._storage_failures.add(1)
 
-    def lever_rested(self, lever: Lever, cause: RestCause) -> None:
+    def lever_rested(self, lever: str, cause: CooldownCause) -> None:
         self._rests.add(1, lever, cause)
 
     def render(self) -> tuple[bytes, str]:
@@ -198,7 +198,7 @@ class Metrics:
         )
         self._passed_through = tally(
             "passthrough_requests",
-            "Requests relayed without being booked.",
+            "Requests relayed with no ledger record.",
             status=("2xx", "3xx", "4xx", "5xx", NONE),
         )
 
@@ -227,7 +227,10 @@ class Metrics:
         self._retries = tally("retries", "Refused calls that the gateway sent again.")
         self._withdrawals = tally("withdrawals", "Changes blamed for a refusal.", lever=LEVERS)
         self._rests = tally(
-            "lever_rests", "Times a lever was rested.", lever=LEVERS, cause=get_args(RestCause)
+            "lever_rests",
+            "Cooldowns that levers have started.",
+            lever=LEVERS,
+            cause=get_args(CooldownCause),
         )
         self._dropped_thinking = tally(
             "dropped_thinking_requests", "Requests sent with leave to drop earlier thinking."

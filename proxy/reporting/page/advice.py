@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from proxy.ledger.books import MissTotal
-from proxy.ledger.record import Lever
 from proxy.ledger.totals import Totals
+from proxy.levers import REGISTERED
 from proxy.reporting.display import counted, dollars
 from routing_rules.vocabulary import BUILT_IN_RULES
 
@@ -58,26 +58,6 @@ _MISSES = {
     ),
 }
 _PLACE_MATTERS = ("system_changed", "history_changed", "settings_changed")
-
-_LEVERS: dict[Lever, tuple[str, str]] = {
-    "cache_markers": (
-        "Cache markers",
-        "Prompts were written to the cache and not read again. If this traffic is one-off"
-        " requests, set `cache.markers: false`.",
-    ),
-    "cache_lifetime": (
-        "Longer cache lifetimes",
-        "They are paid for first, and pay back when a conversation returns. If few do, set"
-        " `cache.keepalive.enabled: false` and `cache.ttl: client`.",
-    ),
-    "formats": ("Shorter formats", "To stop re-encoding, set `formats.enabled: false`."),
-    "trimming": ("Trimming", "To stop it, set `trim.enabled: false`."),
-    "routing": (
-        "Routing",
-        "Switches cost more in cache writes than the cheaper models saved. Raise"
-        " `routing.confidence.haiku`, or use the `lossless` preset.",
-    ),
-}
 
 # What a record's `rule` says when no line of a rules file chose the model.
 _NOT_EDITABLE = ("", *BUILT_IN_RULES)
@@ -159,11 +139,10 @@ def _misses(evidence: Evidence) -> Iterator[Advice]:
 
 
 def _losing_levers(evidence: Evidence) -> Iterator[Advice]:
-    for lever, saved in evidence.totals.by_lever.items():
-        if evidence.matters(-saved):
-            subject, remedy = _LEVERS[lever]
-            finding = f"{subject} lost {dollars(-saved, 2)} {evidence.when}"
-            yield Advice(lever, "loss", finding, remedy, -saved)
+    for lever in REGISTERED:
+        if evidence.matters(lost := -evidence.totals.by_lever.get(lever.name, 0.0)):
+            finding = f"{lever.title} lost {dollars(lost, 2)} {evidence.when}"
+            yield Advice(lever.name, "loss", finding, lever.remedy, lost)
 
 
 def _other_presets(evidence: Evidence) -> Iterator[Advice]:

@@ -9,7 +9,7 @@ from proxy.ledger.holdout import Comparison
 from proxy.ledger.period import Period
 from proxy.ledger.project_map import ProjectMap
 from proxy.ledger.record import CallRecord
-from proxy.ledger.totals import Totals
+from proxy.ledger.totals import FIGURES, Totals
 from proxy.reporting.context import MAX_FILES, MAX_PROJECTS, ContextReport, read_holdout
 from proxy.reporting.page.address import Address
 from proxy.reporting.page.advice import Advice, Evidence, advise
@@ -30,9 +30,7 @@ class TopRows:
     def of(cls, groups: Mapping[str, Totals], whole: Totals) -> Self:
         rows = dict(list(groups.items())[:_ROWS])
         shown = Totals.sum(rows.values())
-        rest = {
-            name: getattr(whole, name) - getattr(shown, name) for name in whole.__struct_fields__
-        }
+        rest = {name: getattr(whole, name) - getattr(shown, name) for name in FIGURES}
         return cls(rows, Totals(**rest))
 
 

@@ -20,8 +20,8 @@ def for_request(context: RequestContext) -> float:
     if prompt.model.lower() == AUTO:
         names += ruleset.rules.tiers.values()
     tokens = round(context.prompt_tokens * _SIZE_MARGIN)
-    if prompt.thread == "continue" and context.conversation.outline:
-        tokens += context.conversation.outline.billed_tokens
+    if prompt.thread == "continue" and context.conversation.last_prompt:
+        tokens += context.conversation.last_prompt.billed_tokens
     asked = prompt.setting("max_tokens")
     costs = []
     for model in (_priced(name, ruleset) for name in names):

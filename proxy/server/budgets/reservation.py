@@ -107,7 +107,7 @@ class BudgetReservation(Reservation):
         began, poll = loop.time(), _FIRST_POLL_SECONDS
         while True:
             verdict = await self._decide(self._application(conversation, most_usd, prompt))
-            left = began + self._retrying(verdict) - loop.time()
+            left = began + self._wait_seconds(verdict) - loop.time()
             if left <= 0:
                 break
             await asyncio.sleep(min(poll, left))
@@ -124,7 +124,7 @@ class BudgetReservation(Reservation):
         self._is_open = verdict.admits
         return verdict
 
-    def _retrying(self, verdict: Verdict) -> float:
+    def _wait_seconds(self, verdict: Verdict) -> float:
         if verdict.paused:
             return min(self._limits.gates[pause.gate].wait_seconds for pause in verdict.paused)
         return ROOM_WAIT_SECONDS if verdict.crowded else 0.0

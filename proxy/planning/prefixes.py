@@ -1,5 +1,7 @@
 """Which prefixes come again, for requests that do not simply extend the one before."""
 
+from typing import NamedTuple
+
 from lru import LRU
 
 from proxy.planning.state import Tenant
@@ -7,31 +9,35 @@ from proxy.planning.traffic_stats import Mean
 from proxy.prompt.blocks import FIVE_MINUTES
 from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM, Prompt
 
-BREAK_EVEN = 0.25 / (0.25 + 0.9)
-"""The chance of one read at which a write pays: it costs a quarter more, and a read 90% less."""
-
 _TENANT_WEIGHT = 3
 _LEADING_BLOCKS, _TRAILING_BLOCKS = 24, 40
 
 
-class Sharing:
+class PrefixReuse(NamedTuple):
+    """What a tenant's other requests say of one request's prefixes."""
+
+    shared_end: int | None = None
+    """The last block of the longest prefix that a recent request also had."""
+    chance: float = 0.0
+    """That a later request extends this one, going by others with its tools and system prompt."""
+
+
+class PrefixTracker:
+    """The prefixes of recent requests, and how often each kind of request has been extended."""
+
     def __init__(self) -> None:
         self._seen: LRU[tuple[str, bytes], float] = LRU(30_000)
         self._ends_reused: LRU[tuple[str, bytes], Mean] = LRU(5_000)
 
-    def shared_end(self, tenant: Tenant, prompt: Prompt, now: float) -> int | None:
-        """The last block of the longest prefix that a recent request also had."""
+    def reuse_of(self, tenant: Tenant, prompt: Prompt, now: float) -> PrefixReuse:
+        own = self._ends_reused.get((tenant.id, _kind(prompt))) or Mean(0, 0)
+        usual = tenant.ends_reused.value
+        chance = (own.total + _TENANT_WEIGHT * usual) / (own.count + _TENANT_WEIGHT)
         for block in reversed(_watched(prompt)):
             seen_at = self._seen.get((tenant.id, prompt.prefix_key(block)))
             if seen_at is not None and now - seen_at < FIVE_MINUTES:
-                return prompt.markable_at_or_before(block)
-        return None
-
-    def reuse_chance(self, tenant: Tenant, prompt: Prompt) -> float:
-        """That a later request extends this one, going by others with its tools and system."""
-        own = self._ends_reused.get((tenant.id, _kind(prompt))) or Mean(0, 0)
-        usual = tenant.ends_reused.value
-        return (own.total + _TENANT_WEIGHT * usual) / (own.count + _TENANT_WEIGHT)
+                return PrefixReuse(prompt.markable_at_or_before(block), chance)
+        return PrefixReuse(None, chance)
 
     def offer(self, tenant: Tenant, prompt: Prompt, now: float) -> bytes:
         """Note a request's prefixes. Its end counts as unused until `reused` is told its kind."""

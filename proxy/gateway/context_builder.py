@@ -1,0 +1,109 @@
+"""The request phase: from a request's bytes to the context in which it is planned."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from proxy.gateway.admission import Reservation
+from proxy.gateway.conversations import ConversationStore, Recalled
+from proxy.gateway.hooks import CaptureHooks
+from proxy.gateway.rewriter import Rewriter
+from proxy.gateway.sender import with_drop_block_beta
+from proxy.gateway.trim_log import TrimLog
+from proxy.http import Clock, Request
+from proxy.offload import offload_if
+from proxy.planning import updates
+from proxy.planning.context import RequestContext
+from proxy.prompt.clients import Caller, identify_purpose
+from proxy.prompt.prompt import Prompt
+from proxy.prompt.reader import LongReadError, PromptReader
+from proxy.prompt.render import can_drop_block, drop_block_parameter
+from proxy.prompt.spans import UnreadableError
+from proxy.prompt.trims import Trimmed
+from proxy.prompt.variant import Content, Variant
+from routing_rules.loader import RuleSet
+
+
+class ContextBuilder:
+    """Reads a request, and looks up all that the planner may need to know about it."""
+
+    def __init__(
+        self,
+        reader: PromptReader,
+        conversations: ConversationStore,
+        rewriter: Rewriter,
+        trims: TrimLog,
+        hooks: CaptureHooks,
+        clock: Clock,
+    ) -> None:
+        self._reader, self._conversations = reader, conversations
+        self._rewriter, self._trims = rewriter, trims
+        self._hooks, self._clock = hooks, clock
+
+    async def read(self, body: bytes, caller: Caller) -> Prompt | None:
+        """None for a body that the gateway does not understand."""
+        tenant, lane = caller.tenant, caller.session + caller.agent
+        try:
+            with suppress(LongReadError):
+                return self._reader.read(body, tenant, lane, only_if_quick=True)
+            return await asyncio.to_thread(self._reader.read, body, tenant, lane)
+        except (UnreadableError, RecursionError):
+            return None
+
+    async def build(
+        self,
+        prompt: Prompt,
+        caller: Caller,
+        ruleset: RuleSet,
+        reservation: Reservation,
+        arrived: float,
+    ) -> RequestContext:
+        """Raises `NotAdmittedError` if a budget or a gate stops the request."""
+        conversations = self._conversations
+        tenant = await conversations.tenants.get(caller.tenant)
+        conversation, answered_by, purpose = await self._recall(prompt, caller)
+        context = RequestContext(
+            prompt=prompt,
+            caller=caller,
+            purpose=purpose,
+            conversation=conversation,
+            answered_by=answered_by,
+            tenant=tenant,
+            shadow=conversations.shadow,
+            prefixes=conversations.prefixes,
+            ruleset=ruleset,
+            arrived=arrived,
+            now=self._clock(),
+        )
+        if ceiling := await reservation.admit(context):
+            context = replace(context, ceiling=ceiling)
+        await conversations.learn_of_shared_prefix(context)
+        context = self._hooks.on_request(context)
+        updates.note_arrival(context)
+        rewrites = await self._rewriter.decide(context)
+        return replace(
+            context, rewrites=rewrites, trims=await self._trims.read(prompt, context.now)
+        )
+
+    async def with_recorded_edits(
+        self, request: Request, body: bytes, caller: Caller, ruleset: RuleSet
+    ) -> Request:
+        """The request with the edits that earlier ones committed to, and nothing new."""
+        prompt = await self.read(body, caller)
+        if prompt is None:
+            return request
+        rewrites = await self._rewriter.recorded(prompt, self._clock())
+        conversation = (await self._recall(prompt, caller)).conversation
+        trimmed = Trimmed(prompt, await self._trims.read(prompt, self._clock()))
+        model, headers = ruleset.rules.baseline_model(prompt.model), request.headers
+        variant = Variant(Content(prompt, rewrites, trimmed), model, prompt.client_markers)
+        is_unbound = conversation.drop_block or trimmed.drop_block
+        if is_unbound and can_drop_block(prompt, ruleset.catalogue.get(model)):
+            variant = variant._replace(parameters=(drop_block_parameter(prompt),))
+            headers = with_drop_block_beta(headers.copy())
+        return replace(request, headers=headers, body=variant.body())
+
+    async def _recall(self, prompt: Prompt, caller: Caller) -> Recalled:
+        purpose = await offload_if(prompt.is_large, partial(identify_purpose, caller, prompt))
+        return await self._conversations.recall(caller, purpose, prompt)

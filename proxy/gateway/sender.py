@@ -1,0 +1,109 @@
+"""Sending one plan upstream, and what the gateway keeps from each phase of that attempt."""
+
+from dataclasses import dataclass, field
+
+from proxy.accounting.account import PlannedAccount
+from proxy.delivery import SKIP_HEADER
+from proxy.gateway.admission import Reservation
+from proxy.gateway.attempt import Attempt, Link, Phases, without_controls
+from proxy.gateway.context_tracker import ContextTracker
+from proxy.gateway.conversations import ConversationStore
+from proxy.gateway.dry_run import DryRun
+from proxy.gateway.hooks import CaptureHooks
+from proxy.gateway.keepalives import KeepaliveScheduler
+from proxy.gateway.write_lock import CacheWriteLock
+from proxy.http import Headers, Request
+from proxy.levers.routing import Routing
+from proxy.offload import offload_if
+from proxy.planning.plan import Plan
+from proxy.prompt.render import DROP_BLOCK_BETA
+
+PlannedAttempt = Attempt[PlannedAccount]
+
+
+@dataclass(frozen=True, slots=True)
+class Flow:
+    """One client request, and the attempts that have been made to serve it."""
+
+    request: Request
+    reservation: Reservation
+    attempts: list[PlannedAttempt] = field(default_factory=list)
+
+
+def with_drop_block_beta(headers: Headers) -> Headers:
+    betas = headers.getall("anthropic-beta", [])
+    if not any(DROP_BLOCK_BETA in value for value in betas):
+        headers["anthropic-beta"] = ",".join([*betas, DROP_BLOCK_BETA])
+    return headers
+
+
+class PlanSender(Phases[PlannedAccount]):
+    """Makes an attempt of a plan, and follows it through its phases."""
+
+    def __init__(
+        self,
+        link: Link,
+        conversations: ConversationStore,
+        context_tracker: ContextTracker,
+        keepalives: KeepaliveScheduler,
+        write_lock: CacheWriteLock,
+        hooks: CaptureHooks,
+    ) -> None:
+        self._link, self._conversations = link, conversations
+        self._context_tracker, self._keepalives = context_tracker, keepalives
+        self._write_lock, self._hooks = write_lock, hooks
+        self._dry_run = DryRun()
+
+    async def send(self, flow: Flow, plan: Plan) -> PlannedAttempt:
+        # Before anything is awaited, or parallel requests would all find the lock free.
+        self._write_lock.acquire(plan)
+        try:
+            attempt = await self._attempt(flow, plan)
+        except BaseException:
+            self._write_lock.release(plan)
+            raise
+        if not attempt.succeeded:
+            self._write_lock.release(plan)
+        return attempt
+
+    def on_response_start(self, attempt: PlannedAttempt) -> None:
+        plan, receipt = attempt.account.plan, attempt.account.receipt
+        attempt.states |= self._conversations.remember(plan.context, receipt.message_id)
+        if plan.context.purpose.role != "fork":
+            attempt.states |= self._context_tracker.remember(plan.context)
+        self._write_lock.release(plan)
+
+    async def on_completion(self, attempt: PlannedAttempt) -> None:
+        plan, first_call = attempt.account.plan, attempt.account.receipt.first_call
+        context, was_answered = plan.context, bool(attempt.states)
+        own = None if context.purpose.role == "fork" else context.conversation
+        self._write_lock.release(plan)
+        if was_answered and first_call:
+            attempt.states |= self._conversations.remember_call(context, first_call)
+        if was_answered and plan.model:
+            if own:
+                self._keepalives.follow(context, plan.model.id, attempt.request)
+            await self._dry_run.add_estimates(attempt.account)
+        attempt.states |= self._conversations.snapshot(context.tenant, own)
+
+    async def _attempt(self, flow: Flow, plan: Plan) -> PlannedAttempt:
+        context, prompt = plan.context, plan.context.prompt
+        body = await offload_if(prompt.is_large, plan.body)
+        headers = without_controls(flow.request.headers)
+        if plan.drops_thinking:
+            headers = with_drop_block_beta(headers)
+        # So that a retry does not go down the whole list of fallbacks again.
+        if failed := [f for each in flow.attempts if each.delivery for f in each.delivery.failures]:
+            headers[SKIP_HEADER] = ",".join(failure.upstream.provider for failure in failed)
+        request = Request("POST", flow.request.target, headers, body)
+
+        is_fork = context.purpose.role == "fork"
+        observer = None if is_fork else await self._context_tracker.observer_for(context)
+        account = PlannedAccount(plan, observer)
+        attempt = Attempt(self._link, self, request, account, flow.reservation)
+        flow.attempts.append(attempt)
+        self._hooks.on_attempt(attempt)
+        keeps_name = context.rules.routing.reply_model == "requested"
+        name = prompt.model if keeps_name and plan.variant.model != prompt.model else None
+        await attempt.start(name, peek=Routing.name in plan.new_changes)
+        return attempt
