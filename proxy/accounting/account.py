@@ -121,7 +121,7 @@ class PlannedAccount(CallAccount):
             rule=plan.route.rule,
             requested_model=context.prompt.model[:_MAX_MODEL_NAME],
             escalation=plan.route.escalation,
-            dropped_thinking=plan.recovers_thinking and plan.drops_thinking,
+            dropped_thinking=plan.needs_drop_block and plan.drops_thinking,
             decisions=tuple(plan.decisions),
             added_seconds=context.now - context.arrived,
         )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple
 
-from proxy.accounting.sizes import Form, Sizes
+from proxy.accounting.sizes import PromptBeforeEdits, Sizes
 from proxy.ledger.record import Usage
 from proxy.planning.plan import Plan
 from proxy.planning.planner import Lever
@@ -91,7 +91,7 @@ class Baseline:
         at = context.now if view == "kept" else context.arrived
         return _Lookup(cache, cache.forecast(context.prompt, variant.markers, at, raised))
 
-    def _usage(self, forecast: CacheForecast, form: Form) -> Usage:
+    def _usage(self, forecast: CacheForecast, form: PromptBeforeEdits) -> Usage:
         actual = self._plan.forecast
         same_model = forecast.model == actual.model or self._in_thread
         if same_model and forecast.shape[1:] == actual.shape[1:]:
@@ -101,7 +101,7 @@ class Baseline:
             usage = split(forecast, sizes, self._requested.min_cacheable)
         return _less(usage, form.compacted)
 
-    def _block_sizes(self, forecast: CacheForecast, form: Form) -> BlockSizes:
+    def _block_sizes(self, forecast: CacheForecast, form: PromptBeforeEdits) -> BlockSizes:
         actual, reported, size_at = self._plan.forecast, self._reported, form.size_at
         total, hit = self.sizes.sent + form.removed.total, forecast.hit
         is_comparable = forecast.markers and forecast.model == actual.model
@@ -116,7 +116,7 @@ class Baseline:
         read += form.removed.through(hit)
         return BlockSizes(size_at, self._last, hit, min(max(read, 0), total), total)
 
-    def _reported_with_edits_undone(self, form: Form) -> Usage:
+    def _reported_with_edits_undone(self, form: PromptBeforeEdits) -> Usage:
         """What an edit removed goes back into the price class in which its block fell."""
         reported, sizes = self._opening, self._reported
         uncached, read, short, long, _ = astuple(reported)

@@ -18,7 +18,7 @@ _Removals = list[tuple[int, int]]
 """Blocks, each with the billed tokens that were taken out of it."""
 
 
-class Form(NamedTuple):
+class PromptBeforeEdits(NamedTuple):
     """The prompt before some of the edits, by how it differs from the one that was billed."""
 
     removals: _Removals
@@ -72,15 +72,17 @@ class Sizes:
         unread = [self._thinking(t) for t in sent_thoughts if is_ours and not t.is_read]
         whole = self.sent + sum(self.saved_by_format.values()) + self.trimmed
         excess = whole + sum(n for _, n in unread) - compaction_window(context.caller, requested)
-        form = Form(unread, Removed(unread), content.size_at)
-        self.before: list[Form] = []
+        form = PromptBeforeEdits(unread, Removed(unread), content.size_at)
+        self.before: list[PromptBeforeEdits] = []
         """The prompt's form before each of `edits`."""
         for edit in reversed(edits):
             own = [(r.block, self._billed(r.tokens_saved)) for r in edit.rewrites]
             if own := own + (trims if edit.trimmed else []):
                 removals = own + form.removals
                 compacted = max(0, min(excess, self.trimmed)) if edit.trimmed else form.compacted
-                form = Form(removals, Removed(removals), prompt.sizes.__getitem__, compacted)
+                form = PromptBeforeEdits(
+                    removals, Removed(removals), prompt.sizes.__getitem__, compacted
+                )
             self.before.insert(0, form)
 
     def _trim_removals(self, plan: Plan) -> _Removals:

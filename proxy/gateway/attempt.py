@@ -43,15 +43,15 @@ def unreachable(error: TransportError) -> WholeResponse:
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
-    """The way upstream, with the ledger that books what goes along it."""
+class MeteredUpstream:
+    """The upstream, with the ledger and the clock that meter each call to it."""
 
     upstream: Transport
     ledger: LedgerWriter
     clock: Clock
 
 
-class Phases(Generic[_Account]):
+class AttemptCallbacks(Generic[_Account]):
     """What the gateway does in an attempt's later phases, besides its account. Here, nothing."""
 
     def on_response_start(self, attempt: "Attempt[_Account]") -> None:
@@ -69,8 +69,8 @@ class Attempt(Generic[_Account]):
 
     def __init__(
         self,
-        link: Link,
-        phases: Phases[_Account],
+        metered: MeteredUpstream,
+        callbacks: AttemptCallbacks[_Account],
         request: Request,
         account: _Account,
         reservation: Reservation,
@@ -81,9 +81,9 @@ class Attempt(Generic[_Account]):
         """What is to be stored in one commit with its record."""
         self.status = 0
         self.error_text = b""
-        self.is_overloaded = False
+        self.is_overloaded = self.has_started_response = False
         self.delivery: Delivery | None = None
-        self._link, self._phases, self._reservation = link, phases, reservation
+        self._metered, self._callbacks, self._reservation = metered, callbacks, reservation
         self._is_complete = False
         self._response: Response = error_response(502, "api_error", "the call was not made")
 
@@ -94,11 +94,11 @@ class Attempt(Generic[_Account]):
         """
         try:
             self.account.on_attempt()
-            await self._link.ledger.note(self.account)
-            self._response = response = await self._link.upstream.send(self.request)
+            await self._metered.ledger.record_unsettled(self.account)
+            self._response = response = await self._metered.upstream.send(self.request)
             self.status = response.status
             if isinstance(response, Delivered):
-                self._note(response.delivery)
+                self._set_delivery(response.delivery)
             receipt = self.account.receipt
             if response.status == 200 and response.is_event_stream:
                 self._response = stream = MeteredStream(
@@ -117,7 +117,7 @@ class Attempt(Generic[_Account]):
             self._response = WholeResponse(response.status, response.headers, body)
         except TransportError as error:
             if isinstance(error, UndeliveredError):
-                self._note(error.delivery)
+                self._set_delivery(error.delivery)
             self._response = unreachable(error)
         except BaseException:
             await self.abandon()
@@ -145,27 +145,28 @@ class Attempt(Generic[_Account]):
         return response
 
     async def discard(self) -> None:
-        """Another attempt takes this one's place."""
+        """Closes and books an attempt that another is to replace."""
         self.status = 529 if self.status == 200 else self.status
         self.account.record.trims = ()  # That one books them, if it carries them.
         await self._complete("retried")
         await self._response.aclose()
 
     async def abandon(self) -> None:
-        """The client has left."""
+        """Closes and books an attempt whose client has left."""
         await self._response.aclose()
         await self._complete("incomplete" if self.status in (0, 200) else "error")
 
-    def _note(self, delivery: Delivery) -> None:
+    def _set_delivery(self, delivery: Delivery) -> None:
         self.delivery = delivery
         self.account.served_by(delivery)
 
     def _start_response(self) -> None:
         try:
-            self.account.on_response_start(self._link.clock())
+            self.account.on_response_start(self._metered.clock())
         except Exception:
             log.exception("call %s is booked without a baseline", self.account.record.id)
-        self._phases.on_response_start(self)
+        self.has_started_response = True
+        self._callbacks.on_response_start(self)
 
     async def _end_stream(self, is_whole: bool) -> None:
         await self._complete("ok" if is_whole else "incomplete")
@@ -175,12 +176,12 @@ class Attempt(Generic[_Account]):
             return
         self._is_complete = True
         try:
-            self.account.on_completion(outcome, self.status, self._link.clock())
+            self.account.on_completion(outcome, self.status, self._metered.clock())
         except Exception:
             log.exception("call %s is booked without its savings", self.account.record.id)
-        await self._phases.on_completion(self)
+        await self._callbacks.on_completion(self)
         self._reservation.settle(self.account.record)
-        await self._link.ledger.book(self.account, self.states)
+        await self._metered.ledger.book(self.account, self.states)
 
 
 AnyAttempt = Attempt[Any]

@@ -9,7 +9,7 @@ from lru import LRU
 from proxy.accounting.context.advice import advice_document
 from proxy.accounting.context.observer import Background, ContextObserver
 from proxy.accounting.context.origins import session_of, stand_in_for_project
-from proxy.gateway.conversations import ConversationStore, Trace
+from proxy.gateway.conversations import ConversationPointer, ConversationStore
 from proxy.gateway.states import encode
 from proxy.http import Headers, Response, WholeResponse, error_response
 from proxy.offload import offload_if
@@ -54,7 +54,7 @@ class ContextTracker:
             key = self._session_key(caller.tenant, caller.session, caller.agent)
             if self._latest.get(key) != conversation.id:
                 self._latest[key] = conversation.id
-                states[key] = State(encode(Trace(conversation.id, "")))
+                states[key] = State(encode(ConversationPointer(conversation.id, "")))
         project = self._projects.get(key := _project_key(context))
         if project and project.changed and context.now - project.saved_at >= _SAVE_PROJECT_EVERY:
             project.changed, project.saved_at = False, context.now
@@ -92,8 +92,10 @@ class ContextTracker:
         return Background(project, history, self._listed, self._salt, self._keeps_paths)
 
     async def _latest_in(self, session_key: bytes) -> Conversation | None:
-        trace = await self._conversations.load(session_key, Trace)
-        return await self._conversations.stored_conversation(trace.conversation) if trace else None
+        pointer = await self._conversations.load(session_key, ConversationPointer)
+        return (
+            await self._conversations.stored_conversation(pointer.conversation) if pointer else None
+        )
 
     def _session_key(self, *parts: str) -> bytes:
         return b"session:" + salted_hash(self._salt, "\0".join(parts))

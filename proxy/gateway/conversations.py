@@ -1,6 +1,6 @@
 """Finding the conversation that a request belongs to, in memory or in the store.
 
-Every answered request leaves a `Trace` under the hash of its messages. The next request holds
+Every answered request leaves a pointer under the hash of its messages. The next request holds
 those same messages before its last answer, and so finds it. A process that has the store to
 itself trusts its memory. Otherwise it asks the store each time, and takes the later copy.
 """
@@ -30,20 +30,20 @@ from proxy.storage.base import State, StorageError
 from proxy.storage.store import SqlStore
 
 REMEMBERED_CONVERSATIONS = 5_000
-REMEMBERED_TRACES = 20_000
+REMEMBERED_POINTERS = 20_000
 
 _Kind = TypeVar("_Kind")
 
 
-class Trace(msgspec.Struct, array_like=True, gc=False):
-    """A pointer from a request's messages to its conversation, and the model that answered."""
+class ConversationPointer(msgspec.Struct, array_like=True, gc=False):
+    """What is stored under a request's messages: its conversation, and the model that answered."""
 
     conversation: str
     model: str
     is_fork: bool = False
 
 
-class Succession(msgspec.Struct, array_like=True, gc=False):
+class Supersession(msgspec.Struct, array_like=True, gc=False):
     """The news that a session has compacted or started anew, and so left a conversation behind."""
 
     lane: str
@@ -52,7 +52,7 @@ class Succession(msgspec.Struct, array_like=True, gc=False):
     tools: bytes
 
     @classmethod
-    def of(cls, context: RequestContext) -> "Succession | None":
+    def of(cls, context: RequestContext) -> "Supersession | None":
         role, current = context.purpose.role, context.conversation
         if current.lane and (role == "compaction" or (role == "main" and current.requests == 1)):
             return cls(current.lane, current.last_at, role == "compaction", current.tools)
@@ -90,7 +90,7 @@ class ConversationStore:
         self._monitor = monitor
         self.tenants = Tenants(store, monitor)
         self._conversations: LRU[str, Conversation] = LRU(REMEMBERED_CONVERSATIONS)
-        self._traces: LRU[bytes, Trace] = LRU(REMEMBERED_TRACES)
+        self._pointers: LRU[bytes, ConversationPointer] = LRU(REMEMBERED_POINTERS)
 
     async def recall(self, caller: Caller, purpose: Purpose, prompt: Prompt) -> Recalled:
         lane = (
@@ -126,7 +126,7 @@ class ConversationStore:
         found = await self._by_first_call(caller, prompt, parent)
         if found := found or await self._follow(caller, parent):
             own = self._history_key(caller, purpose, prompt, len(prompt.sections))
-            is_branch = not caller.session and found.conversation.tip not in (parent, own)
+            is_branch = not caller.session and found.conversation.messages_key not in (parent, own)
             return found._replace(is_branch=is_branch)
 
         # The client has edited its history, or has only its opening in common with another.
@@ -148,31 +148,33 @@ class ConversationStore:
         """Note that a request was answered. Returns what to store."""
         caller, purpose, prompt = context.caller, context.purpose, context.prompt
         conversation = context.conversation
-        tip = self._history_key(caller, purpose, prompt, len(prompt.sections))
+        messages_key = self._history_key(caller, purpose, prompt, len(prompt.sections))
         if purpose.role == "fork":
             # One that repeats its parent's last request must not take that request's place.
-            keys = [] if tip == conversation.tip else [tip]
-            return self._trace(keys, Trace(conversation.id, conversation.model, is_fork=True))
-        updates.note_tip(conversation, tip)
+            keys = [] if messages_key == conversation.messages_key else [messages_key]
+            return self._point_to(
+                keys, ConversationPointer(conversation.id, conversation.model, is_fork=True)
+            )
+        updates.note_messages_key(conversation, messages_key)
         keys = [self._reply_key(caller, reply_id)] if prompt.thread else []
         if prompt.thread != "continue":
-            keys.append(conversation.tip)
+            keys.append(conversation.messages_key)
             if conversation.requests == 1 or purpose.parent:
                 keys.append(self._opening_key(caller, purpose, prompt))
         self._conversations[conversation.id] = conversation
-        traces = self._trace(keys, Trace(conversation.id, conversation.model))
-        return traces | self._news_for_others(context) if self._store.shared else traces
+        pointers = self._point_to(keys, ConversationPointer(conversation.id, conversation.model))
+        return pointers | self._news_for_others(context) if self._store.shared else pointers
 
     def remember_call(self, context: RequestContext, call_id: str) -> dict[bytes, State]:
-        """Conversations that open alike share a trace, and differ first in their tool calls."""
+        """Conversations that open alike share a pointer, and differ first in their tool calls."""
         conversation = context.conversation
-        key = self._key(conversation.tip.hex(), call_id)
-        return self._trace([key], Trace(conversation.id, conversation.model))
+        key = self._key(conversation.messages_key.hex(), call_id)
+        return self._point_to([key], ConversationPointer(conversation.id, conversation.model))
 
-    def _trace(self, keys: list[bytes], trace: Trace) -> dict[bytes, State]:
+    def _point_to(self, keys: list[bytes], pointer: ConversationPointer) -> dict[bytes, State]:
         for key in keys:
-            self._traces[key] = trace
-        return dict.fromkeys(keys, State(states.encode(trace)))
+            self._pointers[key] = pointer
+        return dict.fromkeys(keys, State(states.encode(pointer)))
 
     def snapshot(self, tenant: Tenant, conversation: Conversation | None) -> dict[bytes, State]:
         saved = self.tenants.snapshot(tenant)
@@ -207,7 +209,7 @@ class ConversationStore:
             target.caller, conversation, states.decode(found.get(key), Conversation)
         )
         await self.tenants.get(target.caller.tenant)
-        next_one = states.decode(found.get(lane_key), Succession)
+        next_one = states.decode(found.get(lane_key), Supersession)
         if next_one and next_one.at > conversation.last_at and next_one.leaves_behind(conversation):
             return False
         return target.due is not None
@@ -220,21 +222,25 @@ class ConversationStore:
         """As the last node to serve it left it."""
         return await self.load(_conversation_key(conversation_id), Conversation)
 
-    async def _by_first_call(self, caller: Caller, prompt: Prompt, tip: bytes) -> _Found | None:
+    async def _by_first_call(
+        self, caller: Caller, prompt: Prompt, messages_key: bytes
+    ) -> _Found | None:
         answer = prompt.sections[prompt.newest_turn - 1].blocks if prompt.answers == 1 else ()
         call_id = next((block.tool_id for block in answer if block.call), "")
-        return await self._follow(caller, self._key(tip.hex(), call_id)) if call_id else None
+        return (
+            await self._follow(caller, self._key(messages_key.hex(), call_id)) if call_id else None
+        )
 
     async def _follow(self, caller: Caller, key: bytes) -> _Found | None:
-        is_shared, trace = self._store.shared, self._traces.get(key)
-        if trace is None or is_shared:
-            trace = await self.load(key, Trace) or trace
-        if trace is None:
+        is_shared, pointer = self._store.shared, self._pointers.get(key)
+        if pointer is None or is_shared:
+            pointer = await self.load(key, ConversationPointer) or pointer
+        if pointer is None:
             return None
-        conversation = self._conversations.get(trace.conversation)
+        conversation = self._conversations.get(pointer.conversation)
         if conversation is None or is_shared:
-            stored = await self.load(_conversation_key(trace.conversation), Conversation)
-            if conversation := self._conversations.get(trace.conversation):
+            stored = await self.load(_conversation_key(pointer.conversation), Conversation)
+            if conversation := self._conversations.get(pointer.conversation):
                 self._take_if_later(caller, conversation, stored)
             elif conversation := stored:
                 self._conversations[conversation.id] = conversation
@@ -242,7 +248,7 @@ class ConversationStore:
             return None
         # Also for one in memory, since others' entries may have pushed its own out.
         self.shadow.restore(caller.tenant, conversation)
-        return _Found(conversation, trace.model, trace.is_fork)
+        return _Found(conversation, pointer.model, pointer.is_fork)
 
     def _take_if_later(
         self, caller: Caller, ours: Conversation, stored: Conversation | None
@@ -253,8 +259,8 @@ class ConversationStore:
 
     def _news_for_others(self, context: RequestContext) -> dict[bytes, State]:
         news = {}
-        if succession := Succession.of(context):
-            news[_lane_key(succession.lane)] = State(states.encode(succession))
+        if supersession := Supersession.of(context):
+            news[_lane_key(supersession.lane)] = State(states.encode(supersession))
         if key := self._head_key(context):
             end = context.prompt.starts[FIRST_MESSAGE]
             kept: dict[View, dict[str, list[Entry]]] = {}

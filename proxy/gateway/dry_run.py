@@ -101,7 +101,7 @@ def _presets() -> list[RuleSet]:
 
 def _saving(context: RequestContext, real: PlannedAccount) -> tuple[float, Sequence[Trim]]:
     """Keep-alives are charged in full when planned, and refunded if the conversation returns."""
-    saved = _planned_upkeep(context) - _keep_alive_until_now(context)
+    saved = _planned_keepalives_usd(context) - _keep_alive_until_now(context)
     updates.note_arrival(context)
     dry = plan(context.at(context.now), REGISTERED)
     removed = (real.plan.variant.content.tokens - dry.variant.content.tokens) * dry.context.scale
@@ -111,7 +111,7 @@ def _saving(context: RequestContext, real: PlannedAccount) -> tuple[float, Seque
     account.on_attempt()
     account.on_response_start(context.now)
     record = account.on_completion("ok", 200, context.now + real.record.duration_seconds)
-    saved += record.baseline_usd - record.actual_usd - _planned_upkeep(context)
+    saved += record.baseline_usd - record.actual_usd - _planned_keepalives_usd(context)
     return saved, (*context.trims, dry.new_trim) if dry.new_trim else context.trims
 
 
@@ -123,7 +123,7 @@ def _resized(predicted: Usage, total: int) -> Usage:
     return Usage(total - read - short - long, read, short, long)
 
 
-def _planned_upkeep(context: RequestContext) -> float:
+def _planned_keepalives_usd(context: RequestContext) -> float:
     return sum(
         lease.planned * keepalive_usd(model, lease)
         for model_id, lease in context.conversation.leases.items()

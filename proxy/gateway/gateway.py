@@ -7,7 +7,13 @@ from urllib.parse import unquote
 
 from proxy.accounting.account import CallAccount
 from proxy.gateway.admission import Admission, NotAdmittedError, Reservation
-from proxy.gateway.attempt import Attempt, Link, Phases, unreachable, without_controls
+from proxy.gateway.attempt import (
+    Attempt,
+    AttemptCallbacks,
+    MeteredUpstream,
+    unreachable,
+    without_controls,
+)
 from proxy.gateway.context_builder import ContextBuilder
 from proxy.gateway.context_tracker import ContextTracker
 from proxy.gateway.conversations import ConversationStore
@@ -18,7 +24,7 @@ from proxy.gateway.keepalives import KeepaliveScheduler
 from proxy.gateway.ledger_writer import LedgerWriter
 from proxy.gateway.monitor import Monitor, Unmonitored
 from proxy.gateway.rewriter import Rewriter
-from proxy.gateway.sender import Flow, PlanSender
+from proxy.gateway.sender import ClientRequest, PlanSender
 from proxy.gateway.trim_log import TrimLog
 from proxy.gateway.write_lock import CacheWriteLock
 from proxy.http import Clock, Request, Response, Transport, TransportError, error_response
@@ -56,16 +62,20 @@ class Gateway:
         self._admission = admission = admission or Admission()
         self._monitor = monitor = monitor or Unmonitored()
         self._hooks = hooks = witness or CaptureHooks()
-        self._link = link = Link(upstream, LedgerWriter(store, clock, on_record, monitor), clock)
+        self._metered = metered = MeteredUpstream(
+            upstream, LedgerWriter(store, clock, on_record, monitor), clock
+        )
         self._conversations = conversations = ConversationStore(store, monitor)
         self._context_tracker = tracker = ContextTracker(conversations, store.salt, keeps_paths)
-        self._keepalives = keepalives = KeepaliveScheduler(link, conversations, rules, admission)
+        self._keepalives = keepalives = KeepaliveScheduler(metered, conversations, rules, admission)
         rewriter, trims, lock = Rewriter(store, monitor), TrimLog(store, monitor), CacheWriteLock()
         reader = PromptReader(store.salt)
         self._builder = ContextBuilder(reader, conversations, rewriter, trims, hooks, clock)
-        sender = PlanSender(link, conversations, tracker, keepalives, lock, hooks)
+        sender = PlanSender(metered, conversations, tracker, keepalives, lock, hooks)
         self._handler = RequestHandler(sender, rewriter, trims, lock, hooks, monitor, clock)
-        self.housekeeping = Housekeeping(store, link.ledger, conversations.tenants, clock, monitor)
+        self.housekeeping = Housekeeping(
+            store, metered.ledger, conversations.tenants, clock, monitor
+        )
 
     async def send(self, request: Request) -> Response:
         body = request.body
@@ -135,7 +145,7 @@ class Gateway:
             log.exception("planning failed, so the request goes with no new changes")
             request = await self._with_recorded_edits(request, body, caller)
             return await self._send_unplanned(request, caller, reservation)
-        return await self._handler.serve(Flow(request, reservation), plan)
+        return await self._handler.serve(ClientRequest(request, reservation), plan)
 
     async def _with_recorded_edits(self, request: Request, body: bytes, caller: Caller) -> Request:
         return await self._builder.with_recorded_edits(
@@ -150,7 +160,7 @@ class Gateway:
         model = model_named_in(request.body)
         account = CallAccount(caller, self._rules_of(caller), model, self._clock())
         request = replace(request, headers=without_controls(request.headers))
-        attempt = Attempt(self._link, Phases(), request, account, reservation)
+        attempt = Attempt(self._metered, AttemptCallbacks(), request, account, reservation)
         self._hooks.on_attempt(attempt)
         await attempt.start()
         return await attempt.deliver()
@@ -158,7 +168,7 @@ class Gateway:
     async def _pass_through(self, request: Request) -> Response:
         try:
             request = replace(request, headers=without_controls(request.headers))
-            response = await self._link.upstream.send(request)
+            response = await self._metered.upstream.send(request)
         except TransportError as error:
             self._monitor.passed_through(0)
             return unreachable(error)

@@ -10,7 +10,7 @@ from proxy.gateway.hooks import CaptureHooks
 from proxy.gateway.monitor import Monitor
 from proxy.gateway.overload_tracker import OverloadTracker
 from proxy.gateway.rewriter import Rewriter
-from proxy.gateway.sender import Flow, PlannedAttempt, PlanSender
+from proxy.gateway.sender import ClientRequest, PlannedAttempt, PlanSender
 from proxy.gateway.trim_log import TrimLog
 from proxy.gateway.write_lock import CacheWriteLock
 from proxy.http import Clock, Headers, Response, WholeResponse, error_body
@@ -55,20 +55,20 @@ class RequestHandler:
         is_out_of_date = await self._write_lock.wait_for_writer(first)
         return await self._plan(context) if is_out_of_date else first
 
-    async def serve(self, flow: Flow, first: Plan) -> Response:
-        if first.recovers_thinking:
+    async def serve(self, client: ClientRequest, first: Plan) -> Response:
+        if first.needs_drop_block:
             updates.note_drop_block(first.context.conversation)
         if problem := overflow(first):
             headers = Headers({"content-type": "application/json"})
             body = error_body("invalid_request_error", problem)
             raise NotAdmittedError(WholeResponse(400, headers, body))
         try:
-            attempt = await self._send_with_retries(flow, await self._with_trim_committed(first))
+            attempt = await self._send_with_retries(client, await self._with_trim_committed(first))
             if not attempt.succeeded:
                 self._rewriter.went_unanswered(first.context.rewrites.new)
             return await attempt.deliver()
         except BaseException:
-            for attempt in flow.attempts:
+            for attempt in client.attempts:
                 await attempt.abandon()
             raise
 
@@ -79,7 +79,7 @@ class RequestHandler:
         )
 
     async def _with_trim_committed(self, first: Plan) -> Plan:
-        """If its new trim cannot be recorded, another plan without it."""
+        """Records the plan's new trim, or plans again without it if that fails."""
         context, trim = first.context, first.new_trim
         if trim is None or await self._trims.append(context.prompt, trim, context.now):
             return first
@@ -88,22 +88,22 @@ class RequestHandler:
             replace(context, trims=standing, withdrawn=frozenset({Trimming.name}))
         )
 
-    async def _send_with_retries(self, flow: Flow, first: Plan) -> PlannedAttempt:
+    async def _send_with_retries(self, client: ClientRequest, first: Plan) -> PlannedAttempt:
         is_routed = Routing.name in first.new_changes
         if is_routed and self._overloads.rule_out(first):
             first, is_routed = await self._unrouted(first), False
-        attempt = await self._send(flow, first)
+        attempt = await self._send(client, first)
         if is_routed:
             self._overloads.note(first, attempt.is_overloaded)
         if is_routed and attempt.is_overloaded:
             await attempt.discard()
-            attempt = await self._send(flow, await self._unrouted(first))
+            attempt = await self._send(client, await self._unrouted(first))
             attempt.account.record.escalation = "overloaded"
         elif suspects := _suspects(attempt):
             await attempt.discard()
             every_lever = frozenset(lever.name for lever in REGISTERED)
             unchanged = await self._plan(replace(first.context, withdrawn=every_lever))
-            attempt = await self._send(flow, unchanged)
+            attempt = await self._send(client, unchanged)
             if attempt.succeeded:
                 await self._withdraw(first, suspects, attempt)
         else:
@@ -114,17 +114,19 @@ class RequestHandler:
 
     async def _unrouted(self, routed: Plan) -> Plan:
         context = replace(routed.context, withdrawn=frozenset({Routing.name}))
-        return await self._plan(context, [change for change in routed.changes if change.persists])
+        # The reasons for a trim were priced on the model that is now being left.
+        kept = [c._replace(reasons=()) if c.lever == Trimming.name else c for c in routed.changes]
+        return await self._plan(context, [change for change in kept if change.persists])
 
-    async def _send(self, flow: Flow, planned: Plan) -> PlannedAttempt:
+    async def _send(self, client: ClientRequest, planned: Plan) -> PlannedAttempt:
         """Sends a plan, and again with `drop_block` if its thinking is bound to another history."""
-        attempt, context = await self._sender.send(flow, planned), planned.context
+        attempt, context = await self._sender.send(client, planned), planned.context
         is_unbound = attempt.status == 400 and _BINDING_ERROR in attempt.error_text
-        if not is_unbound or planned.recovers_thinking:
+        if not is_unbound or planned.needs_drop_block:
             return attempt
         if not can_drop_block(context.prompt, planned.model):
             return attempt
-        second = await self._sender.send(flow, planned._replace(recovers_thinking=True))
+        second = await self._sender.send(client, planned._replace(needs_drop_block=True))
         if second.status == 400:
             # The client may know how to recover from the first error, and cannot from ours.
             await second.discard()

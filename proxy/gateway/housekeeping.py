@@ -17,6 +17,8 @@ _TICKS_PER_ROUND = 25
 
 
 class Housekeeping:
+    """The background task that keeps this process in step with the store."""
+
     def __init__(
         self,
         store: SqlStore,

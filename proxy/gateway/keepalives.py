@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from proxy.accounting.keepalive import KeepaliveAccount, KeepaliveTarget
 from proxy.gateway.admission import Admission
-from proxy.gateway.attempt import Attempt, Link, Phases
-from proxy.gateway.conversations import ConversationStore, Succession
+from proxy.gateway.attempt import Attempt, AttemptCallbacks, MeteredUpstream
+from proxy.gateway.conversations import ConversationStore, Supersession
 from proxy.http import Request
 from proxy.levers.cache_lifetime import CacheLifetime
 from proxy.offload import offload_if
@@ -35,17 +35,17 @@ class _Held(NamedTuple):
     size: int
 
 
-class KeepaliveScheduler(Phases[KeepaliveAccount]):
+class KeepaliveScheduler(AttemptCallbacks[KeepaliveAccount]):
     """Holds the requests whose cache entries are to be refreshed, and sends each when it is due."""
 
     def __init__(
         self,
-        link: Link,
+        metered: MeteredUpstream,
         conversations: ConversationStore,
         rules: Callable[[], RuleSet],
         admission: Admission,
     ) -> None:
-        self._link, self._conversations = link, conversations
+        self._metered, self._conversations = metered, conversations
         self._rules, self._admission = rules, admission
         self._held: dict[str, dict[str, _Held]] = {}
         """By conversation, least recently active first, and then by model."""
@@ -56,8 +56,8 @@ class KeepaliveScheduler(Phases[KeepaliveAccount]):
     def follow(self, context: RequestContext, model: str, sent: Request) -> None:
         """Take over the plan that an answered request has left on its conversation's leases."""
         conversation = context.conversation
-        if succession := Succession.of(context):
-            self._drop_superseded(succession)
+        if supersession := Supersession.of(context):
+            self._drop_superseded(supersession)
         candidates = list(self._release(conversation.id).values())
         if (lease := conversation.leases.get(model)) and isinstance(sent.body, bytes):
             target = KeepaliveTarget(
@@ -83,7 +83,7 @@ class KeepaliveScheduler(Phases[KeepaliveAccount]):
 
     async def send_due(self) -> None:
         batch: list[_Held] = []
-        while (due := self.next_due()) is not None and due <= self._link.clock():
+        while (due := self.next_due()) is not None and due <= self._metered.clock():
             _, conversation, model = heapq.heappop(self._queue)
             held = self._held[conversation][model]
             if not any(held is other for other in batch):
@@ -95,7 +95,7 @@ class KeepaliveScheduler(Phases[KeepaliveAccount]):
             target, request = held.target, held.request
             assert isinstance(request.body, bytes)
             body = await offload_if(held.size > _INLINE_BYTES, partial(as_keepalive, request.body))
-            is_ours, now = await self._conversations.is_still_ours(target), self._link.clock()
+            is_ours, now = await self._conversations.is_still_ours(target), self._metered.clock()
             if not is_ours:
                 self._forget(target)
                 return
@@ -112,7 +112,7 @@ class KeepaliveScheduler(Phases[KeepaliveAccount]):
                 return
             request = Request("POST", request.target, request.headers, body)
             account = KeepaliveAccount(target, ruleset, now)
-            attempt = Attempt(self._link, self, request, account, reservation)
+            attempt = Attempt(self._metered, self, request, account, reservation)
             # One that times out is booked as incomplete, which stops those after it.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_TIMEOUT_SECONDS):
@@ -150,10 +150,10 @@ class KeepaliveScheduler(Phases[KeepaliveAccount]):
         self._held_bytes -= sum(held.size for held in by_model.values())
         return by_model
 
-    def _drop_superseded(self, succession: Succession) -> None:
+    def _drop_superseded(self, supersession: Supersession) -> None:
         for by_model in list(self._held.values()):
             other = next(iter(by_model.values())).target.conversation
-            if succession.leaves_behind(other):
+            if supersession.leaves_behind(other):
                 self._release(other.id)
 
 

@@ -52,7 +52,7 @@ class LedgerWriter:
         self._writer: asyncio.Task[None] | None = None
         self._is_behind = self._has_spooled = self._is_closing = False
 
-    async def note(self, account: CallAccount) -> None:
+    async def record_unsettled(self, account: CallAccount) -> None:
         """Before a call is sent, so that it leaves a trace even if this process is killed."""
         if self._store.spool is not None:
             record = account.record

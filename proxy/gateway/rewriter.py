@@ -1,4 +1,4 @@
-"""What was sent stays sent: each payload's form is committed before it first goes upstream."""
+"""Recording each payload's encoding before it is first sent, and repeating it afterwards."""
 
 import logging
 from collections.abc import Collection

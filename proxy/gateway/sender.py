@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from proxy.accounting.account import PlannedAccount
 from proxy.delivery import SKIP_HEADER
 from proxy.gateway.admission import Reservation
-from proxy.gateway.attempt import Attempt, Link, Phases, without_controls
+from proxy.gateway.attempt import Attempt, AttemptCallbacks, MeteredUpstream, without_controls
 from proxy.gateway.context_tracker import ContextTracker
 from proxy.gateway.conversations import ConversationStore
 from proxy.gateway.dry_run import DryRun
@@ -22,7 +22,7 @@ PlannedAttempt = Attempt[PlannedAccount]
 
 
 @dataclass(frozen=True, slots=True)
-class Flow:
+class ClientRequest:
     """One client request, and the attempts that have been made to serve it."""
 
     request: Request
@@ -37,28 +37,28 @@ def with_drop_block_beta(headers: Headers) -> Headers:
     return headers
 
 
-class PlanSender(Phases[PlannedAccount]):
+class PlanSender(AttemptCallbacks[PlannedAccount]):
     """Makes an attempt of a plan, and follows it through its phases."""
 
     def __init__(
         self,
-        link: Link,
+        metered: MeteredUpstream,
         conversations: ConversationStore,
         context_tracker: ContextTracker,
         keepalives: KeepaliveScheduler,
         write_lock: CacheWriteLock,
         hooks: CaptureHooks,
     ) -> None:
-        self._link, self._conversations = link, conversations
+        self._metered, self._conversations = metered, conversations
         self._context_tracker, self._keepalives = context_tracker, keepalives
         self._write_lock, self._hooks = write_lock, hooks
         self._dry_run = DryRun()
 
-    async def send(self, flow: Flow, plan: Plan) -> PlannedAttempt:
+    async def send(self, client: ClientRequest, plan: Plan) -> PlannedAttempt:
         # Before anything is awaited, or parallel requests would all find the lock free.
         self._write_lock.acquire(plan)
         try:
-            attempt = await self._attempt(flow, plan)
+            attempt = await self._attempt(client, plan)
         except BaseException:
             self._write_lock.release(plan)
             raise
@@ -75,7 +75,7 @@ class PlanSender(Phases[PlannedAccount]):
 
     async def on_completion(self, attempt: PlannedAttempt) -> None:
         plan, first_call = attempt.account.plan, attempt.account.receipt.first_call
-        context, was_answered = plan.context, bool(attempt.states)
+        context, was_answered = plan.context, attempt.has_started_response
         own = None if context.purpose.role == "fork" else context.conversation
         self._write_lock.release(plan)
         if was_answered and first_call:
@@ -86,22 +86,24 @@ class PlanSender(Phases[PlannedAccount]):
             await self._dry_run.add_estimates(attempt.account)
         attempt.states |= self._conversations.snapshot(context.tenant, own)
 
-    async def _attempt(self, flow: Flow, plan: Plan) -> PlannedAttempt:
+    async def _attempt(self, client: ClientRequest, plan: Plan) -> PlannedAttempt:
         context, prompt = plan.context, plan.context.prompt
         body = await offload_if(prompt.is_large, plan.body)
-        headers = without_controls(flow.request.headers)
+        headers = without_controls(client.request.headers)
         if plan.drops_thinking:
             headers = with_drop_block_beta(headers)
         # So that a retry does not go down the whole list of fallbacks again.
-        if failed := [f for each in flow.attempts if each.delivery for f in each.delivery.failures]:
+        if failed := [
+            f for each in client.attempts if each.delivery for f in each.delivery.failures
+        ]:
             headers[SKIP_HEADER] = ",".join(failure.upstream.provider for failure in failed)
-        request = Request("POST", flow.request.target, headers, body)
+        request = Request("POST", client.request.target, headers, body)
 
         is_fork = context.purpose.role == "fork"
         observer = None if is_fork else await self._context_tracker.observer_for(context)
         account = PlannedAccount(plan, observer)
-        attempt = Attempt(self._link, self, request, account, flow.reservation)
-        flow.attempts.append(attempt)
+        attempt = Attempt(self._metered, self, request, account, client.reservation)
+        client.attempts.append(attempt)
         self._hooks.on_attempt(attempt)
         keeps_name = context.rules.routing.reply_model == "requested"
         name = prompt.model if keeps_name and plan.variant.model != prompt.model else None

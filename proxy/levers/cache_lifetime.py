@@ -38,10 +38,10 @@ class CacheLifetime(Lever):
         hour = Edit(markers=markers, raises_ttl=True)
         if context.rules.cache.ttl == "1h":
             return Change(self.name, hour, (Decision(self.name, "1h", "the rules fix it"),))
-        if not (raised := search.outcome(hour)).is_cold:
+        if not (raised := search.plan_with(hour)).is_cold:
             reason = "the conversation's entries already live for an hour"
             return Change(self.name, hour, (Decision(self.name, "1h", reason),))
-        plain = search.outcome()
+        plain = search.plan_with()
         if context.purpose.role != "main" or (not plain.is_cold and in_tool_loop(context.prompt)):
             return None  # Weighed again at the next user turn, or when the cache is cold.
         options = (_option(plain, model, "5m"), _option(raised, model, "1h"))

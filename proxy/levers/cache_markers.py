@@ -32,7 +32,7 @@ class CacheMarkers(Lever):
     def propose(self, context: RequestContext, request: Variant, search: Search) -> Change | None:
         return self._mark(context, request) if context.rules.cache.markers else None
 
-    def carry_on(
+    def when_restricted(
         self, context: RequestContext, request: Variant, search: Search, why: Restrictions
     ) -> Change | None:
         """Under `observe`, a conversation that lives on our markers keeps them, or it goes cold."""

@@ -34,7 +34,7 @@ class Formats(Lever):
         )
         return Change(self.name, Edit(rewrites=context.rewrites.all), (reason,), persists=True)
 
-    def carry_on(
+    def when_restricted(
         self, context: RequestContext, request: Variant, search: Search, why: Restrictions
     ) -> Change | None:
         """What is on record is sent, unless upstream has just refused it."""

@@ -35,9 +35,9 @@ class Routing(Lever):
     cache_view = "actual"
 
     def propose(self, context: RequestContext, request: Variant, search: Search) -> Change:
-        return self.carry_on(context, request, search, ())
+        return self.when_restricted(context, request, search, ())
 
-    def carry_on(
+    def when_restricted(
         self, context: RequestContext, request: Variant, search: Search, why: Restrictions
     ) -> Change:
         """A thread and a tool loop keep their model, and a budget's cap holds, even so."""
@@ -117,7 +117,7 @@ class _Router:
         return self._context.requested if model is self._requested else model.id
 
     def _plan_on(self, model: Model) -> Plan:
-        return self._search.outcome(Edit(model=self._name(model)))
+        return self._search.plan_with(Edit(model=self._name(model)))
 
     def _not_routed_because(self) -> tuple[str, str] | None:
         context, why, is_new_turn = self._context, self._why, self._search.demand.is_new_turn
@@ -132,7 +132,7 @@ class _Router:
         if not context.rules.routing.enabled:
             return "routing-off", "the rules do not route"
         if context.prompt.thread:
-            return "thread", "a server-held thread could never move up again"
+            return "thread", "a server-held thread cannot change its model later"
         if is_new_turn and context.prompt.setting("max_tokens") == 0:
             return "pre-warm", "the client is warming this model's cache"
         if _has_unread_blocks(context):

@@ -44,7 +44,7 @@ class Trimming(Lever):
         may_trim = not context.recorded.trimmed.orphans and _is_allowed(context, search.demand)
         anchor = anchor_of(prompt, prompt.answers) if may_trim else None
         if anchor is None:
-            return self.carry_on(context, request, search, ())
+            return self.when_restricted(context, request, search, ())
         trim, best = Trim(prompt.answers, anchor), _standing(context, search)
         wants_batch = search.demand.is_new_turn or best.plan.is_cold or _is_full(best.plan)
         has_large_result = any(
@@ -63,7 +63,7 @@ class Trimming(Lever):
         strategy = "budget" if _is_full(best.plan) else strategy
         return _better(search, best, _with_trim(search, best, batch, strategy, len(stale)))
 
-    def carry_on(
+    def when_restricted(
         self, context: RequestContext, request: Variant, search: Search, why: Restrictions
     ) -> Change:
         """Recorded trims stand, and a reference whose target has gone is sent in full again."""
@@ -77,7 +77,7 @@ class Trimming(Lever):
         return _with_trim(search, standing, trim, "restore", len(orphans)).change
 
     def is_suspect(self, status: int, error: bytes) -> bool:
-        return b"thinking" in error and b"cache_control" not in error
+        return b"thinking" in error
 
 
 def overflow(plan: Plan) -> str | None:
@@ -107,7 +107,7 @@ class _Candidate(NamedTuple):
 def _standing(context: RequestContext, search: Search) -> _Candidate:
     edit = Edit(trimmed=context.recorded.trimmed) if context.trims else NO_EDIT
     change = Change(Trimming.name, edit, is_new=False, persists=True)
-    return _Candidate(change, search.outcome(edit))
+    return _Candidate(change, search.plan_with(edit))
 
 
 def _with_trim(
@@ -115,7 +115,7 @@ def _with_trim(
 ) -> _Candidate:
     context = before.plan.context
     edit = Edit(trimmed=Trimmed(context.prompt, (*context.trims, trim)))
-    after = search.outcome(edit)
+    after = search.plan_with(edit)
     tokens = before.plan.usage.prompt - after.usage.prompt
     events = (
         *before.change.trims,

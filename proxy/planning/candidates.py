@@ -15,6 +15,8 @@ _ROOM_TO_THINK = 1024
 
 
 class Candidates(NamedTuple):
+    """The models that would accept a request, and why the others would not."""
+
     usable: list[Model]
     """Weakest first. The requested model is always among them."""
     ruled_out: list[Option]

@@ -16,6 +16,8 @@ Escalation = Literal["", "failing_tools", "blind_retry", "user_complaint"]
 
 
 class Demand(NamedTuple):
+    """A request's task, and what it requires of the model."""
+
     task: Task
     is_new_turn: bool
     exact: bool = False

@@ -39,7 +39,7 @@ def never_kept_because(context: RequestContext) -> str | None:
     if context.purpose.role not in ("main", "subagent"):
         return "a call that nothing follows"
     if why:
-        return "bypassed, or in a cooldown"
+        return f"the lever is off ({why[0]})"
     return keepalive_obstacle(context.prompt)
 
 
@@ -84,7 +84,7 @@ def plan_keepalives(context: RequestContext, current: Model, wait: Wait) -> Keep
     context = replace(context, is_answered=True)
     for model_id, lease in context.conversation.leases.items():
         model, is_current = context.known(model_id), model_id == current.id
-        is_live = lease.renewed_at + lease.ttl > context.now
+        is_live = not lease.is_ended and lease.renewed_at + lease.ttl > context.now
         if model and is_live and (is_current or _may_return_to(context, model, current)):
             schedule.counts[model_id], decision = _plan_one(context, model, lease, wait, is_current)
             if schedule.counts[model_id]:

@@ -22,7 +22,7 @@ class Change(NamedTuple):
     is_new: bool = True
     """False if it only repeats what was sent before. Only a new change can be withdrawn."""
     persists: bool = False
-    """Later requests must carry it too, so it is recorded before it is sent, and decided once."""
+    """Later requests must carry it too. It is on record, so a change of model does not undo it."""
     rule: str = ""
     escalation: Escalation = ""
     """With `rule`, from the lever that chooses the model."""
@@ -30,6 +30,8 @@ class Change(NamedTuple):
 
 
 class Plan(NamedTuple):
+    """The request as it will be sent, with each change to it and its expected usage."""
+
     context: RequestContext
     demand: Demand
     variant: Variant
@@ -41,7 +43,7 @@ class Plan(NamedTuple):
     """How the prompt is expected to be billed."""
     changes: tuple[Change, ...] = ()
     """In the order in which they were decided."""
-    recovers_thinking: bool = False
+    needs_drop_block: bool = False
     """Upstream has found earlier thinking bound to another history, and is told to drop it."""
 
     @property
@@ -72,14 +74,15 @@ class Plan(NamedTuple):
 
     @property
     def drops_thinking(self) -> bool:
-        is_wanted = self.recovers_thinking or self.variant.trimmed.drop_block
+        is_wanted = self.needs_drop_block or self.variant.trimmed.drop_block
         return is_wanted and can_drop_block(self.context.prompt, self.model)
 
     @property
     def decisions(self) -> list[Decision]:
         decisions = [self.demand.decision] if self.demand.decision else []
-        decisions += [reason for change in self.changes for reason in change.reasons]
-        if self.recovers_thinking and self.drops_thinking:
+        route_first = sorted(self.changes, key=lambda change: not change.rule)
+        decisions += [reason for change in route_first for reason in change.reasons]
+        if self.needs_drop_block and self.drops_thinking:
             reason = "earlier thinking is bound to a different history"
             decisions.append(Decision("recovery", "drop_block", reason))
         return decisions

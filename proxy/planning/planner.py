@@ -31,7 +31,7 @@ class Lever:
     def propose(self, context: RequestContext, request: Variant, search: "Search") -> Change | None:
         raise NotImplementedError
 
-    def carry_on(
+    def when_restricted(
         self, context: RequestContext, request: Variant, search: "Search", why: Restrictions
     ) -> Change | None:
         """Asked in place of `propose` when it may start nothing new: what must go on anyway."""
@@ -54,10 +54,10 @@ def plan(
     """`decided` are changes that stand, whose levers are not asked again."""
     in_order = sorted(levers, key=lambda lever: lever.decides_last)
     original = Variant.of(context.prompt, context.requested)
-    found = Search(context, demand_of(context), original, in_order, decided).outcome()
+    found = Search(context, demand_of(context), original, in_order, decided).plan_with()
     # A thread's later requests will not show its trim, and may not change a parameter.
     is_for_good = bool(context.prompt.thread) and found.variant.trimmed.drop_block
-    return found._replace(recovers_thinking=context.conversation.drop_block or is_for_good)
+    return found._replace(needs_drop_block=context.conversation.drop_block or is_for_good)
 
 
 class Search:
@@ -78,7 +78,7 @@ class Search:
         self._decided = decided
         self._outcomes: list[tuple[Edit, Plan]] = []
 
-    def outcome(self, edit: Edit = NO_EDIT) -> Plan:
+    def plan_with(self, edit: Edit = NO_EDIT) -> Plan:
         for tried, found in self._outcomes:
             if tried == edit:
                 return found
@@ -97,8 +97,8 @@ class Search:
         later = Search(self._context, self.demand, variant, levers[1:], self._decided)
         change = self._ask(levers[0], variant, later)
         if change is None:
-            return later.outcome()
-        found = later.outcome(change.edit)
+            return later.plan_with()
+        found = later.plan_with(change.edit)
         return found._replace(changes=(change, *found.changes))
 
     def _ask(self, lever: Lever, variant: Variant, later: "Search") -> Change | None:
@@ -106,7 +106,7 @@ class Search:
             if change.lever == lever.name:
                 return change
         if why := self._context.restrictions(lever.name):
-            return lever.carry_on(self._context, variant, later, why)
+            return lever.when_restricted(self._context, variant, later, why)
         return lever.propose(self._context, variant, later)
 
 

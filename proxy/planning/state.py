@@ -47,6 +47,8 @@ class Lease(Struct):
     spent_usd: float = 0.0
     is_clients_hour: bool = False
     """The client asked for the hour itself."""
+    is_ended: bool = False
+    """The next request has been sent. The lease is kept only to say what its keep-alives spared."""
 
 
 class PromptSummary(Struct):
@@ -81,7 +83,7 @@ class Task(Struct):
     """How many answers came before it. "Go on" continues a task, and starts none."""
 
 
-class TurnStart(Struct):
+class TurnStart(Struct, rename={"last_prompt": "outline"}):
     """A conversation as it stood before its latest user turn, in case that turn was a fork."""
 
     last_prompt: PromptSummary
@@ -108,7 +110,7 @@ class Conversation(Struct):
     """The prefix has changed on two requests running."""
     attended: bool = False
     arm: Literal["", "holdout", "treated"] = ""
-    tip: bytes = b""
+    messages_key: bytes = field(default=b"", name="tip")
     """The key of its last request's messages."""
     last_at: float = 0.0
     waiting: Wait | None = None
@@ -147,7 +149,7 @@ class Conversation(Struct):
         return self.cache_entries.get(view, {}).get(model, [])
 
 
-class HourlyUpkeep(Struct):
+class HourlyKeepaliveTotals(Struct):
     """Running totals for the conversations whose client itself caches for an hour."""
 
     baseline_usd: float = 0.0
@@ -167,7 +169,7 @@ class Tenant(Struct):
     """By model: billed tokens per estimated token."""
     ends_reused: Mean = field(default_factory=lambda: Mean(4.0, 4.0))
     breaker: CircuitBreaker = field(default_factory=CircuitBreaker, name="guard")
-    hourly_upkeep: HourlyUpkeep = field(default_factory=HourlyUpkeep)
+    hourly_upkeep: HourlyKeepaliveTotals = field(default_factory=HourlyKeepaliveTotals)
 
     def stats(self, conversation: Conversation) -> TrafficStats:
         return self.attended if conversation.attended else self.unattended

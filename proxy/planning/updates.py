@@ -85,10 +85,6 @@ def _undo_turn_if_dropped(context: RequestContext) -> None:
             del counts[next(iter(counts))]
 
 
-def note_history(conversation: Conversation, history: ContextHistory) -> None:
-    conversation.history = history
-
-
 # Attempt
 
 
@@ -99,7 +95,7 @@ def note_attempt(plan: Plan) -> None:
         conversation.reuse_guess = guess
     # The lease itself stays until a reply begins, since this attempt may yet fail.
     if lease := conversation.leases.get(plan.model.id if plan.model else ""):
-        stop_keepalives(lease)
+        lease.planned, lease.is_ended = 0, True
 
 
 def note_drop_block(conversation: Conversation) -> None:
@@ -176,8 +172,12 @@ def note_response_start(plan: Plan, usage: Usage) -> None:
     conversation.client_ever_marked |= bool(prompt.client_markers)
 
 
-def note_tip(conversation: Conversation, tip: bytes) -> None:
-    conversation.tip = tip
+def note_history(conversation: Conversation, history: ContextHistory) -> None:
+    conversation.history = history
+
+
+def note_messages_key(conversation: Conversation, messages_key: bytes) -> None:
+    conversation.messages_key = messages_key
 
 
 def _summary(context: RequestContext, estimated_tokens: int, usage: Usage) -> PromptSummary:

@@ -233,7 +233,7 @@ class Metrics:
             cause=get_args(CooldownCause),
         )
         self._dropped_thinking = tally(
-            "dropped_thinking_requests", "Requests sent with leave to drop earlier thinking."
+            "dropped_thinking_requests", "Requests sent with drop_block, to drop earlier thinking."
         )
         self._storage_failures = tally("storage_failures", "Failed uses of the database.")
         self._rule_loads = tally("rules_loads", "Loads of the rules.", result=("ok", "failed"))
