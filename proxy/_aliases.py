@@ -10,6 +10,7 @@ MOVED = {
     "budgets": "server.budgets",
     "budgets.ticket": "server.budgets.reservation",
     "bundles": "recordings.bundles",
+    "bundles.reading": "recordings.bundles.files",
     "capture": "recordings.capture",
     "cli.doctor.bench": "cli.doctor.live_client",
     "cli.launch.front": "cli.launch.run_proxy",
@@ -33,6 +34,7 @@ MOVED = {
     "replay": "recordings.replay",
     "reports": "reporting",
     "storage.patience": "storage.retrying",
+    "upstream.eventstream": "upstream.bedrock",
 }
 """Under `proxy`. A package's entry covers the modules in it."""
 

@@ -19,8 +19,8 @@ from proxy.ledger.record import CallRecord
 from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
 from proxy.prompt.clients import CLIENTS
 from proxy.recordings.capture import DEFAULT_DAYS, FOLDER, MAX_DAYS
+from proxy.recordings.capture.archive import keep_sweeping
 from proxy.recordings.capture.hooks import RecordingHooks
-from proxy.recordings.capture.retention import keep_sweeping
 from proxy.recordings.capture.transport import Capture
 from proxy.reporting.metrics.calls import Metrics
 from proxy.reporting.page import add_routes

@@ -1,10 +1,11 @@
-"""Claude on Amazon Bedrock, through InvokeModel."""
+"""Claude on Amazon Bedrock, through InvokeModel. Its binary stream becomes server-sent events."""
 
 import asyncio
 import base64
 import json
 import logging
-from collections.abc import Mapping
+import struct
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -12,10 +13,10 @@ from urllib.parse import quote
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
+from botocore.eventstream import EventStreamBuffer, ParserError
 
 from proxy.http import Headers, Response, TransportError, WholeResponse
-from proxy.upstream.errors import in_anthropic_shape
-from proxy.upstream.eventstream import EventStreamAsSse
+from proxy.upstream.errors import error_event, in_anthropic_shape, message_in, redacted
 from proxy.upstream.outgoing import FIRST_VERSION, OutgoingRequest, Target, json_headers
 from proxy.upstream.relay import ConnectionPools
 
@@ -23,6 +24,14 @@ _CLOUD_VERSION = "bedrock-2023-05-31"
 _INLINE_BYTES = 2**20
 
 logging.getLogger("botocore.auth").setLevel(logging.INFO)  # Its debug lines hold the session token.
+
+_STATUS_OF = {
+    "validationexception": 400,
+    "throttlingexception": 429,
+    "serviceunavailableexception": 503,
+    "modeltimeoutexception": 504,
+}
+_DAMAGE = (ParserError, struct.error, ValueError, KeyError, TypeError, RecursionError)
 
 
 class Bedrock:
@@ -89,3 +98,56 @@ def _count(body: bytes) -> bytes:
         return b'{"input_tokens":%d}' % json.loads(body)["inputTokens"]
     except (ValueError, KeyError, TypeError):
         raise TransportError("its reply is not a token count") from None
+
+
+class EventStreamAsSse(Response):
+    def __init__(self, reply: Response, secrets: Collection[str]) -> None:
+        super().__init__(reply.status, reply.headers)
+        self.headers["content-type"] = "text/event-stream"
+        self._reply = reply
+        self._secrets = secrets
+        self._frames = EventStreamBuffer()
+        self._undecoded = 0
+        self._is_damaged = False
+
+    async def read_chunk(self) -> bytes:
+        while not self._is_damaged:
+            chunk = await self._reply.read_chunk()
+            if not chunk and self._undecoded:
+                raise TransportError("the event stream ends inside a frame")
+            if not chunk:
+                return b""
+            if events := self._decode(chunk):
+                return events
+        raise TransportError("the event stream has a damaged frame")
+
+    async def aclose(self) -> None:
+        await self._reply.aclose()
+
+    def _decode(self, chunk: bytes) -> bytes:
+        """The events that this chunk completes, up to any damaged frame."""
+        self._frames.add_data(chunk)
+        self._undecoded += len(chunk)
+        events = []
+        try:
+            frame: Any  # botocore's stubs have the wrong types for a frame's parts.
+            for frame in self._frames:
+                self._undecoded -= frame.prelude.total_length
+                events.append(self._event(frame))
+        except _DAMAGE:
+            self._is_damaged = True
+        return b"".join(events)
+
+    def _event(self, frame: Any) -> bytes:
+        headers = frame.headers
+        if headers.get(":message-type") != "event":
+            name = str(headers.get(":exception-type") or headers.get(":error-code"))
+            message = str(headers.get(":error-message") or message_in(frame.payload) or name)
+            return error_event(_STATUS_OF.get(name.lower(), 500), redacted(message, self._secrets))
+        if headers.get(":event-type") != "chunk":
+            return b""
+        data = base64.b64decode(json.loads(frame.payload)["bytes"])
+        event = b"event: %s" % str(json.loads(data)["type"]).encode()
+        # In JSON, a line break can only be layout.
+        lines = (line.translate(None, b"\r\n") for line in (event, b"data: " + data))
+        return b"\n".join(lines) + b"\n\n"

@@ -1,24 +1,41 @@
 """Sending each Messages request, by its model, to the provider that serves it."""
 
+import asyncio
+import importlib
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
+from typing import Protocol
 
 from proxy.delivery import SKIP_HEADER
-from proxy.http import Request, Response, error_response
+from proxy.http import Request, Response, TransportError, error_response
 from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
 from proxy.offload import offload_if
 from proxy.prompt.spans import UnreadableError
+from proxy.upstream.errors import in_anthropic_shape
 from proxy.upstream.fallback import first_to_answer
-from proxy.upstream.outgoing import COUNT_TOKENS, MESSAGES, OutgoingRequest
-from proxy.upstream.providers import Providers
-from proxy.upstream.relay import HttpUpstream
+from proxy.upstream.outgoing import COUNT_TOKENS, MESSAGES, OutgoingRequest, Target, json_headers
+from proxy.upstream.relay import ConnectionPools, HttpUpstream
+from proxy.upstream.translated.process import Translator
+from proxy.upstream.vertex import Vertex
 from routing_rules.catalogue import Catalogue
 from routing_rules.loader import RuleSet
-from routing_rules.providers import DEFAULT_PROVIDER
+from routing_rules.providers import (
+    ANTHROPIC,
+    BEDROCK,
+    DEFAULT_PROVIDER,
+    VERTEX,
+    CredentialError,
+    Provider,
+    read_credentials,
+)
 from routing_rules.upstreams import Upstream
 
 _INLINE_BYTES = 2**20
+
+# A name can come from the client, and goes into a URL that the gateway's credential opens.
+_MODEL_NAME = re.compile(r"\w[\w.:@/+-]{0,255}", re.ASCII)
 
 
 class Dispatcher:
@@ -105,3 +122,55 @@ def _uses_default(catalogue: Catalogue) -> bool:
 def _belongs_to_one_upstream(call: OutgoingRequest) -> bool:
     """Whether this is a keep-alive or a thread, which only its usual upstream can serve."""
     return call.setting("max_tokens") == 0 or call.setting("thread") is not None
+
+
+class _Adapter(Protocol):
+    async def send(self, call: OutgoingRequest, target: Target) -> Response: ...
+
+
+class Providers:
+    def __init__(self, timeouts: Timeouts) -> None:
+        self._connections = ConnectionPools(timeouts)
+        self._translator = Translator(self._connections)
+        self._adapters: dict[str, _Adapter] = {
+            ANTHROPIC: AnthropicCompatible(self._connections),
+            VERTEX: Vertex(self._connections),
+        }
+
+    async def send(self, call: OutgoingRequest, upstream: Upstream, provider: Provider) -> Response:
+        if not _MODEL_NAME.fullmatch(upstream.model) or ".." in upstream.model:
+            return error_response(404, "not_found_error", "`model` is not a model's name")
+        try:
+            credentials = read_credentials(provider)
+        except CredentialError as error:
+            raise TransportError(str(error)) from None
+        target = Target(upstream.provider, provider, provider.name_of(upstream.model), credentials)
+        if not provider.speaks_messages(upstream.model):
+            return await self._translator.send(call, target)
+        if provider.type == BEDROCK and BEDROCK not in self._adapters:
+            # botocore takes a fifth of a second to import, which other requests must not wait for.
+            module = await asyncio.to_thread(importlib.import_module, "proxy.upstream.bedrock")
+            self._adapters[BEDROCK] = module.Bedrock(self._connections)
+        return await self._adapters[provider.type].send(call, target)
+
+    async def aclose(self) -> None:
+        await self._connections.aclose()
+        await self._translator.aclose()
+
+
+class AnthropicCompatible:
+    """Sends to another server that speaks Anthropic's API, with the gateway's own key."""
+
+    def __init__(self, pools: ConnectionPools) -> None:
+        self._connections = pools
+
+    async def send(self, call: OutgoingRequest, target: Target) -> Response:
+        provider, headers = target.provider, json_headers()
+        headers["anthropic-version"] = call.version
+        if betas := call.betas_for(provider):
+            headers["anthropic-beta"] = ",".join(betas)
+        if key := target.credentials.get("api_key"):
+            headers["x-api-key"] = key
+        body = call.body_with({"model": target.model}, provider.drop_fields)
+        reply = await self._connections.post(provider.url or "", call.request.path, headers, body)
+        return await in_anthropic_shape(reply, target.name, target.credentials.values())

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from proxy.recordings.bundles.reading import read_bundle
+from proxy.recordings.bundles.files import read_bundle
 from proxy.simulator import Fault
 from routing_rules.classifier.weights import shipped_weights
 from tests.support.agent import CLAUDE_CODE, CODE, DESIGN, LOOKUP, Agent, rules, table

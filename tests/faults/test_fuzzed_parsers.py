@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from proxy.http import Headers, TransportError, WholeResponse
 from proxy.prompt import irregular_json
 from proxy.prompt.spans import UnreadableError, readable
-from proxy.upstream.eventstream import EventStreamAsSse
+from proxy.upstream.bedrock import EventStreamAsSse
 from serializers import Policy, choose, reencode
 from tests.support.agent import LOOKUP, TOOLS, table
 from tests.support.gateway import OPUS, running

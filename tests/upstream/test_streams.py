@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.http import Headers, Response, TransportError
-from proxy.upstream.eventstream import EventStreamAsSse
+from proxy.upstream.bedrock import EventStreamAsSse
 from proxy.upstream.fallback import first_to_answer
 from proxy.upstream.translated.reply import ChatRequest, ReplyWriter
 from routing_rules.catalogue import Catalogue

@@ -25,7 +25,7 @@ def command(conversation: str, output: Path | None, data_dir: Path, database: st
     CONVERSATION is a conversation's ID, a call's ID or a session, or enough of its start to tell
     it from the others. The bundle holds prompts. It needs `serve --capture`.
     """
-    from proxy.recordings.bundles.writing import write_bundle
+    from proxy.recordings.bundles.files import write_bundle
     from proxy.reporting.display import counted
 
     with opened_archive(data_dir) as archive:

@@ -58,7 +58,7 @@ def command(
     from proxy.recordings.handoff.extraction import extract
     from proxy.recordings.handoff.history import events_of, main_line
     from proxy.recordings.handoff.markdown import fitted, to_markdown
-    from proxy.recordings.handoff.store import save_handoff
+    from proxy.recordings.handoff.recall import save_handoff
     from proxy.reporting.display import json_text
 
     if model and not refine:

@@ -18,7 +18,7 @@ from proxy.ledger.period import Period
 from routing_rules.errors import did_you_mean, printable, quote
 
 if TYPE_CHECKING:
-    from proxy.recordings.bundles.reading import Bundle
+    from proxy.recordings.bundles.files import Bundle
     from proxy.recordings.replay.reading import Library
     from proxy.recordings.replay.recording import ClientCache
     from routing_rules.loader import RuleSet
@@ -172,7 +172,7 @@ def _emit_file(path: Path | None) -> Iterator[BinaryIO | None]:
 
 
 def _sole_bundle(paths: Sequence[Path]) -> "Bundle | None":
-    from proxy.recordings.bundles.reading import BundleError, is_bundle, read_bundle
+    from proxy.recordings.bundles.files import BundleError, is_bundle, read_bundle
 
     with user_errors(BundleError):
         return read_bundle(paths[0]) if len(paths) == 1 and is_bundle(paths[0]) else None
@@ -181,9 +181,8 @@ def _sole_bundle(paths: Sequence[Path]) -> "Bundle | None":
 def _reproduce_bundle(bundle: "Bundle", as_json: bool) -> None:
     from rich.console import Console
 
-    from proxy.recordings.bundles.reading import BundleError
-    from proxy.recordings.bundles.reproduction import reproduce
-    from proxy.recordings.bundles.view import render
+    from proxy.recordings.bundles.files import BundleError
+    from proxy.recordings.bundles.reproduction import render, reproduce
     from proxy.reporting.display import json_text
 
     with user_errors(BundleError):

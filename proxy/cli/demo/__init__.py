@@ -5,8 +5,13 @@ async with running_demo(data_dir, clock=DemoClock(steps[0].at)) as demo:
     await demo.play(steps)
 """
 
-from proxy.cli.demo.environment import DemoClock, DemoSetup, cost_without_gateway, running_demo
-from proxy.cli.demo.player import DemoError
+from proxy.cli.demo.environment import (
+    DemoClock,
+    DemoError,
+    DemoSetup,
+    cost_without_gateway,
+    running_demo,
+)
 from proxy.cli.demo.script import DemoRequest
 from proxy.cli.demo.workload import workload
 

@@ -9,7 +9,7 @@ from contextlib import aclosing, asynccontextmanager
 from aiohttp import web
 
 from proxy.http import Request, Response, Transport, TransportError
-from proxy.server.access.browsers import is_own_host
+from proxy.server.access.middleware import is_own_host
 from proxy.server.dialects import error_for
 from proxy.server.loopback import on_loopback
 from proxy.server.relay import refuse, relay

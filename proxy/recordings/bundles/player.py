@@ -17,9 +17,8 @@ from proxy.planning.shadow import ShadowCache
 from proxy.planning.state import Conversation, Tenant
 from proxy.prompt.prompt import Prompt
 from proxy.prompt.render import Rewrite
-from proxy.recordings.capture.checkpoint import Checkpoint, Encoded
-from proxy.recordings.capture.format import Attempt
-from proxy.recordings.capture.reading import Captured
+from proxy.recordings.capture.archive import Captured
+from proxy.recordings.capture.format import Attempt, Checkpoint, Encoded
 from routing_rules.loader import RuleSet
 from serializers import reencode
 

@@ -8,17 +8,21 @@ from itertools import zip_longest
 
 import msgspec
 from msgspec import Struct
+from rich.console import Group, RenderableType
 
 from proxy.gateway import Gateway
 from proxy.http import Request
 from proxy.ledger.record import CallRecord
+from proxy.recordings.bundles.files import Bundle, BundleError
 from proxy.recordings.bundles.player import BundlePlayer
-from proxy.recordings.bundles.reading import Bundle, BundleError
-from proxy.recordings.capture.checkpoint import Checkpoint
-from proxy.recordings.capture.reading import Captured
+from proxy.recordings.capture.archive import Captured
+from proxy.recordings.capture.format import Checkpoint
+from proxy.reporting.display import counted, dollars, plain, table
 from proxy.storage.opening import memory_store
 
 _EXCERPT_BYTES = 40
+
+_DIFFERENCES_SHOWN = 20
 
 
 class Difference(Struct):
@@ -139,3 +143,27 @@ def _notes(bundle: Bundle, result: Reproduction) -> Iterator[str]:
             f"Exported by version {bundle.header.tokenthrift}. This is {own}, whose planner, prices"
             " and classifier may differ."
         )
+
+
+def render(result: Reproduction) -> RenderableType:
+    traffic = f"{counted(result.requests, 'request')}, {counted(result.keepalives, 'keep-alive')}"
+    bill = f"{dollars(result.actual_usd)}, against a baseline of {dollars(result.baseline_usd)}"
+    lines: list[RenderableType] = [
+        plain(f"Conversation  {', '.join(result.conversations)}"),
+        plain(f"Rules         {', '.join(result.rules)}"),
+        plain(f"Booked        {traffic}: {bill}"),
+    ]
+    tally = f"{result.matched} of {counted(result.checked, 'request')}"
+    if result.matches:
+        lines.append(plain(f"The decisions match: {tally} reproduced.", "green"))
+    elif result.checked:
+        lines.append(plain(f"The decisions differ: {tally} reproduced.", "red"))
+        rows = table("Request", "Call", "What", "Recorded", "Replayed", figures=())
+        for d in result.differences[:_DIFFERENCES_SHOWN]:
+            rows.add_row(*map(plain, (str(d.request), d.call, d.what, d.recorded, d.replayed)))
+        lines.append(rows)
+        if (more := len(result.differences) - _DIFFERENCES_SHOWN) > 0:
+            lines.append(plain(f"--json lists the other {more}."))
+    else:
+        lines.append(plain("No request could be checked.", "red"))
+    return Group(*lines, *(plain(note, "dim") for note in result.notes))

@@ -4,9 +4,13 @@ Text is kept in numbered parts, each written once to a file and before any line 
 every file can be read, or deleted, on its own.
 """
 
+from typing import NamedTuple
+
 from msgspec import Raw, Struct
 
-from proxy.prompt.clients import SESSION_HEADERS
+from proxy.planning.state import Entry, View
+from proxy.prompt.clients import SESSION_HEADERS, Purpose
+from proxy.prompt.trims import Trim
 
 VERSION = 1
 
@@ -89,3 +93,36 @@ class Call(Struct, tag="call", omit_defaults=True):
 class Record(Struct, tag="record"):
     record: Raw
     """A `CallRecord`."""
+
+
+class Cached(NamedTuple):
+    view: View
+    model: str
+    entry: Entry
+
+
+class Encoded(NamedTuple):
+    """A payload that an earlier request had re-encoded."""
+
+    block: int
+    span: tuple[int, int]
+    encoder: str
+    tokens_saved: int
+
+
+class Checkpoint(Struct, omit_defaults=True):
+    """What the planner knew of one request, beyond the request and the rules. It holds no text."""
+
+    arrived: float
+    tenant: Raw
+    conversation: Raw
+    """Both as they stood on arrival, and so already in JSON."""
+    answered_by: str
+    subscription: bool
+    ceiling: tuple[int, str] | None
+    cached: list[Cached] = []
+    """The shadow cache's entries that were looked at, as they were found."""
+    encoded: list[Encoded] = []
+    trims: list[Trim] = []
+    purpose: Purpose | None = None
+    """Given for a fork, which only its conversation shows to be one."""

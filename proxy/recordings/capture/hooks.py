@@ -11,7 +11,7 @@ from proxy.gateway.hooks import CaptureHooks
 from proxy.planning.context import RequestContext
 from proxy.planning.context_history import ContextHistory
 from proxy.planning.shadow import Lookups
-from proxy.recordings.capture.checkpoint import Cached, Checkpoint, Encoded
+from proxy.recordings.capture.format import Cached, Checkpoint, Encoded
 from routing_rules.loader import RuleSet
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from proxy.exact import loads_or_none
-from proxy.recordings.capture.reading import Captured
+from proxy.recordings.capture.archive import Captured
 
 _MARKUP_CALL = re.compile(r"(?m)^<function=([\w-]+)>")
 _MARKUP_ARGUMENT = re.compile(r"<parameter=(\w+)>(.*?)(?:</parameter>|\Z)", re.DOTALL)

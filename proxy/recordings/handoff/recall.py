@@ -1,25 +1,29 @@
-"""Searching handoffs and captured conversations.
+"""Storing handoffs beside the captures, with which they expire, and searching both.
 
 There is no index, which would be a second copy of the prompts for retention to chase. Words are
 matched anywhere in a passage, so scripts that leave no spaces between words need no segmenter.
 """
 
 import json
+import os
 import re
+import tempfile
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from proxy.exact import loads_or_none
-from proxy.recordings.capture.archive import Archive
+from proxy.jsonl import Skipped
+from proxy.recordings.capture.archive import Archive, day_of
 from proxy.recordings.capture.parts import Parts
 from proxy.recordings.handoff.history import blocks_of, text_of
 from proxy.recordings.handoff.markdown import to_markdown
-from proxy.recordings.handoff.state import line
-from proxy.recordings.handoff.store import stored_handoffs
+from proxy.recordings.handoff.state import VERSION, Handoff, line
 from routing_rules.classifier.typed import typed_text
 
 _WEIGHTS = {"handoff": 4.0, "user": 3.0, "assistant": 2.0, "tool call": 1.0, "tool result": 0.5}
@@ -27,6 +31,35 @@ _PHRASE_BONUS = 3
 _EXCERPTS = 3
 _BEFORE, _LONGEST_EXCERPT = 60, 200
 _ACCENTS = re.compile("[\u0300-\u036f]")
+
+
+class _StoredHandoff(msgspec.Struct):
+    days: int
+    handoff: Handoff
+
+
+def save_handoff(archive: Archive, handoff: Handoff) -> None:
+    """Stores a handoff, replacing that day's for the same conversation. Raises `OSError`."""
+    name = re.sub(r"\W", "", handoff.conversation)
+    descriptor, partial = tempfile.mkstemp(".part", ".", archive.folder)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(msgspec.json.encode(_StoredHandoff(archive.days, handoff)) + b"\n")
+        Path(partial).replace(archive.folder / f"{day_of(handoff.at)}-handoff-{name}.json")
+    finally:
+        Path(partial).unlink(missing_ok=True)
+
+
+def stored_handoffs(archive: Archive) -> Iterator[Handoff]:
+    for path, _ in archive.files:
+        if path.suffix == ".json":
+            try:
+                handoff = msgspec.json.decode(path.read_bytes(), type=_StoredHandoff).handoff
+                if handoff.version != VERSION:
+                    raise ValueError(f"handoff version {handoff.version} is not known")
+                yield handoff
+            except (OSError, ValueError) as error:
+                archive.skipped.setdefault(Skipped(str(path), 1, str(error)))
 
 
 class Excerpt(Struct, frozen=True):

@@ -11,9 +11,8 @@ from proxy.ledger.record import LEVERS, CallRecord, MissCause
 from proxy.planning.lifetime import write_price
 from proxy.prompt.blocks import FIVE_MINUTES, ONE_HOUR
 from proxy.recordings.replay.models import CURRENT, list_prices_of
-from proxy.recordings.replay.recording import CallKind, Recording
+from proxy.recordings.replay.recording import CallKind, Recording, Turn
 from proxy.recordings.replay.runner import Client, Result, replay
-from proxy.recordings.replay.timeline import Turn
 from routing_rules.catalogue import Catalogue, Model
 
 

@@ -1,5 +1,6 @@
-"""What every reader produces, whatever format it reads."""
+"""What every reader produces, whatever format it reads, and the order in which it is played."""
 
+import heapq
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -22,6 +23,10 @@ PROJECT_HEADER = "x-tokenthrift-project"
 MAX_TOKENS = b',"max_tokens":64000'
 ASSUMED_GAP_SECONDS = 10.0
 """Between two requests whose times were not recorded."""
+
+SECONDS_BETWEEN_UNDATED = 2 * 24 * 3600.0
+"""Long enough for the last keep-alive to be sent and for the cache to go cold."""
+_UNDATED_START = 946_684_800.0  # 2000-01-01, which nobody will take for a real date.
 
 
 class Message:
@@ -126,3 +131,44 @@ class Recording:
     @property
     def dated(self) -> bool:
         return self.format in ("transcript", "codex", "capture")
+
+
+class Turn(NamedTuple):
+    at: float
+    recording: Recording
+    number: int
+    exchange: Exchange
+
+
+def timeline(recordings: Sequence[Recording]) -> Iterator[Turn]:
+    """Dated recordings interleave as they did. The others follow, one at a time."""
+    end = _UNDATED_START
+    for turn in _interleave([recording for recording in recordings if recording.dated]):
+        end = turn.at
+        yield turn
+    for recording in recordings:
+        if not recording.dated:
+            shift = end // 1 + SECONDS_BETWEEN_UNDATED - recording.times[0]
+            for turn in _turns(recording, shift):
+                end = turn.at
+                yield turn
+
+
+def _turns(recording: Recording, shift: float = 0.0) -> Iterator[Turn]:
+    for number, exchange in enumerate(recording.exchanges()):
+        yield Turn(exchange.at + shift, recording, number, exchange)
+
+
+def _interleave(recordings: Sequence[Recording]) -> Iterator[Turn]:
+    """Like `heapq.merge`, but a recording is opened only when the clock reaches it."""
+    heap: list[tuple[float, int, Turn | None, Iterator[Turn]]] = [
+        (recording.times[0], order, None, _turns(recording))
+        for order, recording in enumerate(recordings)
+    ]
+    heapq.heapify(heap)
+    while heap:
+        _, order, turn, rest = heapq.heappop(heap)
+        if turn:
+            yield turn
+        if following := next(rest, None):
+            heapq.heappush(heap, (following.at, order, following, rest))

@@ -23,8 +23,15 @@ from proxy.recordings.replay.bodies import request_body
 from proxy.recordings.replay.formats.usage import RecordedUsage, usage_of
 from proxy.recordings.replay.models import described, replayed_as
 from proxy.recordings.replay.models import in_catalogue as in_catalogue
-from proxy.recordings.replay.recording import Calibration, ClientCache, Exchange, Message, Recording
-from proxy.recordings.replay.timeline import Turn, timeline
+from proxy.recordings.replay.recording import (
+    Calibration,
+    ClientCache,
+    Exchange,
+    Message,
+    Recording,
+    Turn,
+    timeline,
+)
 from proxy.simulator import (
     Adjustment,
     Assumptions,

@@ -11,9 +11,9 @@ from proxy.ledger.totals import Totals
 from proxy.recordings.replay.baseline import Baseline, Recorded
 from proxy.recordings.replay.recording import Recording
 from proxy.recordings.replay.summary import Summary
-from proxy.reporting.context_view import context_blocks
 from proxy.reporting.display import counted, dollars, plain, saving, share, table
 from proxy.reporting.report import ASSUMPTION
+from proxy.reporting.report_view import context_blocks
 
 _PROBLEMS_SHOWN = 10
 _ALTERNATIVES = {"one_hour_ttl": "The client's 1-hour TTL", "always_sonnet": "Always Sonnet"}

@@ -2,15 +2,16 @@
 
 import base64
 import hmac
-from collections.abc import Awaitable, Callable
+import ipaddress
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
+from functools import lru_cache
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from proxy.http import Headers
 from proxy.reporting.metrics.limits import Denial
-from proxy.server.access.browsers import is_from_a_page, is_from_another_site, is_own_host
 from proxy.server.access.keyring import PREFIX, Keyring
 from proxy.server.access.settings import ADMIN_TOKEN, PROVIDERS_EXPOSED, Access, is_loopback
 from proxy.server.dialects import error_for
@@ -29,6 +30,10 @@ _IDENTITY_HEADERS = (
     "anthropic-organization-id",
     "x-tokenthrift-project",
 )
+
+# Nobody outside the machine can give these names an address.
+_LOCAL_NAMES = ("localhost", "host.docker.internal", "host.containers.internal")
+_WEB_ORIGINS = ("http:", "https:", "null")
 
 
 class _DeniedError(Exception):
@@ -151,3 +156,40 @@ def _refusal(request: web.Request, denial: _DeniedError) -> web.Response:
     if (denial.reason, denial.status) == ("admin_token", 401):
         error.headers["www-authenticate"] = 'Basic realm="tokenthrift"'  # A browser then asks.
     return web.Response(status=error.status, headers=error.headers, body=error.body)
+
+
+def host_name(host: str) -> str:
+    """A Host header without its port."""
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    return name.lower().removesuffix(".")
+
+
+def is_own_host(host: str, allowed: Collection[str]) -> bool:
+    """Whether a Host header names this gateway. A DNS-rebinding page sends its own name."""
+    name = host_name(host)
+    return not name or name in allowed or _cannot_be_rebound(name)
+
+
+def is_from_a_page(headers: Mapping[str, str]) -> bool:
+    """Whether a web page made the request. Desktop apps' origins have other schemes."""
+    if (origin := headers.get("origin")) is not None:
+        return origin.lower().startswith(_WEB_ORIGINS)
+    return headers.get("sec-fetch-site", "none") != "none"
+
+
+def is_from_another_site(method: str, headers: Mapping[str, str]) -> bool:
+    """Whether another site made the request, other than by a link to the built-in page."""
+    if not is_from_a_page(headers) or headers.get("sec-fetch-site") == "same-origin":
+        return False
+    if (origin := headers.get("origin")) is not None:
+        return origin.lower().partition("://")[2] != headers.get("host", "-").lower()
+    return not (method == "GET" and headers.get("sec-fetch-dest") == "document")
+
+
+@lru_cache(maxsize=64)
+def _cannot_be_rebound(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return name in _LOCAL_NAMES or name.endswith(".localhost")
+    return True

@@ -12,8 +12,7 @@ from lru import LRU
 
 from proxy.http import Clock
 from proxy.ledger.period import HOUR
-from proxy.server.budgets.claims import CONVERSATION_MEMORY, Application, Claim
-from proxy.server.budgets.gates import tripped_by_spend
+from proxy.server.budgets.claims import CONVERSATION_MEMORY, Application, Claim, tripped_by_spend
 from proxy.server.budgets.verdict import Readings, Verdict, judge
 from proxy.storage import meters, pauses
 from proxy.storage.base import StorageError

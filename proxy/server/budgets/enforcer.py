@@ -15,9 +15,8 @@ from proxy.reporting.metrics.calls import Metrics
 from proxy.reporting.metrics.limits import TOP_SUBJECTS, BudgetSpend
 from proxy.server.budgets.claims import Limits, budget_meter
 from proxy.server.budgets.counter import Counter
-from proxy.server.budgets.refusals import describe
 from proxy.server.budgets.reservation import BudgetReservation
-from proxy.server.budgets.verdict import Verdict
+from proxy.server.budgets.verdict import Verdict, describe
 from proxy.storage import meters, pauses
 from proxy.storage.base import StorageError
 from proxy.storage.database import Database, Sql

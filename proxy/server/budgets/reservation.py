@@ -1,4 +1,4 @@
-"""One request's way through the limits: asking, waiting, and paying."""
+"""One request's way through the limits: reserving the most it may cost, waiting, and paying."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,24 +8,27 @@ from proxy.accounting.account import new_id
 from proxy.accounting.keepalive import KeepaliveTarget
 from proxy.gateway.admission import NotAdmittedError, Reservation, thread_not_found
 from proxy.http import Clock, Response
-from proxy.ledger.record import Approval, CallRecord, Decision
+from proxy.ledger.record import Approval, CallRecord, Decision, Usage
 from proxy.planning.context import Ceiling, RequestContext
+from proxy.planning.prices import usage_usd
 from proxy.prompt.clients import Caller
 from proxy.prompt.prompt import Prompt
-from proxy.server.budgets import estimate
-from proxy.server.budgets.claims import Application, Limits, Subjects
+from proxy.prompt.spans import model_named_in
+from proxy.server.budgets.claims import Application, Limits, Subjects, needs_history, tripped_by
 from proxy.server.budgets.counter import Counter
-from proxy.server.budgets.gates import needs_history, tripped_by
-from proxy.server.budgets.refusals import describe, refusal
-from proxy.server.budgets.verdict import Verdict
+from proxy.server.budgets.verdict import Verdict, describe, refusal
 from proxy.storage.pauses import Pause
+from routing_rules.catalogue import Model
 from routing_rules.loader import RuleSet
-from routing_rules.vocabulary import TIERS
+from routing_rules.vocabulary import AUTO, TIERS
 
 ROOM_WAIT_SECONDS = 60.0
 """How long a request waits for those in flight to give back what they reserved and did not use."""
 
 _FIRST_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.02, 1.0
+
+_SIZE_MARGIN = 1.25
+_BYTES_PER_TOKEN = 2
 
 
 class BudgetReservation(Reservation):
@@ -54,7 +57,7 @@ class BudgetReservation(Reservation):
         if needs_history(context.prompt, self._limits.gates.values()):
             # The client then sends the whole history, in which a gate can see the calls.
             raise NotAdmittedError(thread_not_found())
-        most_usd = estimate.for_request(context)
+        most_usd = _most_usd_for_request(context)
         await self._enter(context.conversation.id, most_usd, context.prompt)
         caps = [
             Ceiling(TIERS.index(crossing.claim.limit.cap_tier), crossing.claim.name)
@@ -65,11 +68,11 @@ class BudgetReservation(Reservation):
 
     async def admit_unread(self, body: bytes) -> None:
         if not self._is_open:
-            await self._enter(self._id, estimate.for_unread(body, self._ruleset), None)
+            await self._enter(self._id, _most_usd_for_unread(body, self._ruleset), None)
 
     async def admit_keepalive(self, target: KeepaliveTarget) -> bool:
         """It spends like a request, but is no step of the conversation and never waits."""
-        most_usd = estimate.for_keepalive(target, self._ruleset)
+        most_usd = _most_usd_for_keepalive(target, self._ruleset)
         application = self._application(target.conversation.id, most_usd, None)
         verdict = await self._decide(replace(application, rates=(), blank=None))
         return verdict.admits
@@ -82,7 +85,7 @@ class BudgetReservation(Reservation):
         return response
 
     def settle(self, record: CallRecord) -> None:
-        self._usd += estimate.counted_usd(record, self._ruleset)
+        self._usd += _counted_usd(record, self._ruleset)
         if record.outcome == "retried":
             return
         verdict = self._verdict
@@ -143,3 +146,55 @@ class BudgetReservation(Reservation):
         tripped = tuple(tripped_by(prompt, caller.tenant, limits.gates, blank)) if prompt else ()
         gates = tuple(subjects.gates(limits))
         return Application(self._id, now, most_usd, budgets, rates, gates, blank, tripped)
+
+
+def _most_usd_for_request(context: RequestContext) -> float:
+    """On the requested model, since a routed request can fall back to it."""
+    prompt, ruleset = context.prompt, context.ruleset
+    names = [context.requested]
+    if prompt.model.lower() == AUTO:
+        names += ruleset.rules.tiers.values()
+    tokens = round(context.prompt_tokens * _SIZE_MARGIN)
+    if prompt.thread == "continue" and context.conversation.last_prompt:
+        tokens += context.conversation.last_prompt.billed_tokens
+    asked = prompt.setting("max_tokens")
+    costs = []
+    for model in (_priced(name, ruleset) for name in names):
+        output = min(asked, model.max_output) if isinstance(asked, int) else model.max_output
+        factor = model.fast_multiplier if prompt.setting("speed") == "fast" else 1.0
+        costs.append(factor * _uncached_usd(model, tokens, max(output, 0)))
+    return max(costs) * ruleset.catalogue.geo_multiplier(str(prompt.setting("inference_geo")))
+
+
+def _most_usd_for_unread(body: bytes, ruleset: RuleSet) -> float:
+    model = _priced(model_named_in(body), ruleset)
+    return _uncached_usd(model, len(body) // _BYTES_PER_TOKEN, model.max_output)
+
+
+def _most_usd_for_keepalive(target: KeepaliveTarget, ruleset: RuleSet) -> float:
+    tokens = target.lease.tokens + target.lease.uncached_tokens
+    return _uncached_usd(_priced(target.model, ruleset), tokens, 0)
+
+
+def _counted_usd(record: CallRecord, ruleset: RuleSet) -> float:
+    if record.subscription:
+        return 0.0
+    return record.actual_usd if record.priced else usage_usd(_top_tier(ruleset), record.usage)
+
+
+def _uncached_usd(model: Model, prompt_tokens: int, output_tokens: int) -> float:
+    return max(
+        usage_usd(model, Usage(cache_write_1h=prompt_tokens, output=output_tokens)),
+        usage_usd(model, Usage(input=prompt_tokens, output=output_tokens)),
+    )
+
+
+def _priced(name: str, ruleset: RuleSet) -> Model:
+    return ruleset.catalogue.get(name) or _top_tier(ruleset)
+
+
+def _top_tier(ruleset: RuleSet) -> Model:
+    """It stands in for a model without a price, which would otherwise be a way round a budget."""
+    model = ruleset.catalogue.get(ruleset.rules.tiers["opus"])
+    assert model is not None
+    return model

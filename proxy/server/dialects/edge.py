@@ -8,8 +8,7 @@ from proxy import exact
 from proxy.http import Clock, Request, Response, Transport, TransportError, WholeResponse
 from proxy.limits import MAX_BODY_BYTES
 from proxy.offload import offload_if
-from proxy.server.dialects.chat_reply import ChatWriter
-from proxy.server.dialects.chat_request import read_chat
+from proxy.server.dialects.chat import ChatWriter, read_chat
 from proxy.server.dialects.errors import (
     CHAT_PATH,
     RESPONSES_PATH,
@@ -23,11 +22,9 @@ from proxy.server.dialects.errors import (
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.headers import reply_headers, request_headers
 from proxy.server.dialects.models import MODELS_PATH, answer_on_models
-from proxy.server.dialects.reply import MALFORMED, ReplyReader, TranslatedStream
-from proxy.server.dialects.responses_reply import ResponsesWriter
-from proxy.server.dialects.responses_request import read_responses
+from proxy.server.dialects.reply import MALFORMED, DialectWriter, ReplyReader, TranslatedStream
+from proxy.server.dialects.responses import ResponsesWriter, read_responses
 from proxy.server.dialects.translation import OpenAIRequest, offered_models, support_for, translate
-from proxy.server.dialects.writer import DialectWriter
 from routing_rules.loader import RuleSet
 
 _LARGE_BODY = 256 * 1024

@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import json
 import os
 import sys
 from collections.abc import AsyncGenerator
@@ -11,13 +12,21 @@ from typing import Any
 import litellm
 import msgspec
 from aiohttp import web
+from litellm.llms.anthropic.messages.adapters.transformation import LiteLLMAnthropicMessagesAdapter
 
+from proxy import exact
 from proxy.limits import DEFAULT_TIMEOUTS
 from proxy.upstream.errors import error_event, error_json, redacted
 from proxy.upstream.outgoing import MESSAGES
 from proxy.upstream.translated.process import OPTIONS_HEADER
 from proxy.upstream.translated.reply import ChatRequest, ReplyWriter
-from proxy.upstream.translated.request import to_chat
+
+# litellm takes any other field as one of its own options, `api_base` among them.
+_TRANSLATED = (
+    *("model", "max_tokens", "system", "messages", "tools", "tool_choice", "stop_sequences"),
+    *("temperature", "top_p", "thinking", "output_config", "output_format"),
+)
+_SIGNED = ("thinking", "redacted_thinking")
 
 _PASSWORD = web.AppKey("password", str)
 _MAX_BODY_BYTES = 256 * 2**20
@@ -30,6 +39,40 @@ _EVERY_CALL = {
     "drop_params": True,
     "timeout": DEFAULT_TIMEOUTS.upstream,
 }
+
+
+def to_chat(body: bytes, provider_type: str) -> ChatRequest:
+    """A Messages request as Chat Completions: litellm's translation, mended where inexact."""
+    request = json.loads(body)
+    wanted: Any = {name: request[name] for name in _TRANSLATED if name in request}
+    wanted["messages"] = [m for m in map(_without_thinking, request["messages"]) if m["content"]]
+    translated, tool_names = LiteLLMAnthropicMessagesAdapter().translate_anthropic_to_openai(
+        wanted, custom_llm_provider=provider_type
+    )
+    arguments: dict[str, Any] = dict(translated)
+    inputs = _exact_inputs(body)
+    for message in arguments["messages"]:
+        for call in message.get("tool_calls") or ():
+            call["function"]["arguments"] = inputs.get(call["id"], call["function"]["arguments"])
+    return ChatRequest(arguments, request.get("stream") is True, tool_names, frozenset(inputs))
+
+
+def _without_thinking(message: dict[str, Any]) -> dict[str, Any]:
+    """The message without thinking blocks, which only Claude can read."""
+    if isinstance(message["content"], str):
+        return message
+    return message | {"content": [b for b in message["content"] if b["type"] not in _SIGNED]}
+
+
+def _exact_inputs(body: bytes) -> dict[str, str]:
+    """Each tool call's input, with its numbers as they were written."""
+    return {
+        block["id"]: exact.encode(block["input"]).decode()
+        for message in exact.decode(body)["messages"]
+        if isinstance(message["content"], list)
+        for block in message["content"]
+        if block["type"] == "tool_use"
+    }
 
 
 async def _messages(incoming: web.Request) -> web.StreamResponse:

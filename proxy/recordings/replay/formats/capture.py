@@ -13,9 +13,9 @@ from msgspec import Raw, Struct
 from proxy.jsonl import LINE_ERRORS, Skip, Skipped, parse_line
 from proxy.planning.state import Tenant
 from proxy.prompt.clients import SESSION_HEADERS
+from proxy.recordings.capture.archive import Captured, read_file
 from proxy.recordings.capture.format import BundleHeader
 from proxy.recordings.capture.parts import Parts
-from proxy.recordings.capture.reading import Captured, read_file
 from proxy.recordings.replay import blocks
 from proxy.recordings.replay.bodies import members
 from proxy.recordings.replay.formats.usage import RecordedUsage, usage_of

@@ -10,8 +10,7 @@ from functools import cache
 
 from proxy.ledger.record import Usage
 from proxy.recordings.replay import blocks
-from proxy.recordings.replay.formats.cache_history import event_of, miss_of
-from proxy.recordings.replay.formats.logged_call import Head, LoggedCall
+from proxy.recordings.replay.formats.logged_call import Head, LoggedCall, event_of, miss_of
 from proxy.recordings.replay.formats.usage import client_caching, own_usage
 from proxy.recordings.replay.recording import (
     MAX_TOKENS,

@@ -1,16 +1,20 @@
-"""Reading a bundle, and the rules that it carries."""
+"""Reading and writing a bundle, with the rules that it carries."""
 
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
 
 from proxy.jsonl import Skipped, ignore, read_lines
 from proxy.ledger.record import CallRecord
-from proxy.recordings.capture.format import BundleHeader, Rules
-from proxy.recordings.capture.parts import Parts
-from proxy.recordings.capture.reading import Captured, read_file
+from proxy.recordings.capture.archive import Captured, Found, read_file
+from proxy.recordings.capture.format import VERSION, Body, BundleHeader, Call, Record, Rules
+from proxy.recordings.capture.parts import Packer, Parts
 from routing_rules import schema
 from routing_rules.catalogue import Catalogue
 from routing_rules.classifier import Weights, load_weights
@@ -84,3 +88,44 @@ def _weights(json: bytes) -> Weights:
         path = Path(folder, "weights.json")
         path.write_bytes(json)
         return load_weights(path)
+
+
+def write_bundle(found: Found, write: Callable[[bytes], object]) -> None:
+    """It holds no text of any other conversation."""
+    packer = Packer(write)
+    conversations = list(dict.fromkeys(each.call.conversation for each in found.requests))
+    counts = len(found.requests), len(found.records)
+    packer.line(BundleHeader(VERSION, version("tokenthrift"), conversations, *counts))
+    copiers: dict[Parts, _Copier] = {}
+    for call, parts in found.requests:
+        packer.line(copiers.setdefault(parts, _Copier(parts, packer)).call(call))
+    for record in found.records:
+        packer.line(Record(Raw(msgspec.json.encode(record))))
+
+
+class _Copier:
+    def __init__(self, parts: Parts, packer: Packer) -> None:
+        self._parts = parts
+        self._packer = packer
+        self._numbers: dict[int, int] = {}
+
+    def call(self, call: Call) -> Call:
+        if rules := call.rules:
+            classifier = None if rules.classifier is None else self._part(rules.classifier)
+            rules = replace(rules, effective=self._part(rules.effective), classifier=classifier)
+        return replace(
+            call,
+            rules=rules,
+            received=self._body(call.received),
+            attempts=[replace(each, sent=self._body(each.sent)) for each in call.attempts],
+            reply=None if call.reply is None else self._part(call.reply),
+        )
+
+    def _body(self, body: Body) -> Body:
+        runs = body.before, body.messages, body.after
+        return Body(*([self._part(number) for number in run] for run in runs))
+
+    def _part(self, number: int) -> int:
+        if number not in self._numbers:
+            self._numbers[number] = self._packer.part(self._parts.text(number))
+        return self._numbers[number]
