@@ -10,7 +10,6 @@ import msgspec
 
 from benchmarks.speed.systems import MODEL
 from benchmarks.speed.upstream import WORDS
-from proxy.recordings.replay.bodies import request_body
 from proxy.recordings.replay.recording import (
     Answer,
     ClientCache,
@@ -19,6 +18,7 @@ from proxy.recordings.replay.recording import (
     Prompt,
     Recording,
 )
+from proxy.recordings.replay.sending import request_body
 from proxy.simulator import Reply
 
 SIZES = {"1 KB": (0, 0, 0), "200 KB": (20, 60, 3_000), "2 MB": (20, 200, 9_400)}

@@ -14,9 +14,8 @@ from proxy.ledger.project_map import FileStats, ProjectMap, ToolStats
 from proxy.ledger.totals import Totals
 from proxy.ledger.unsettled import Unsettled
 from proxy.reporting import wording
-from proxy.reporting.context import ContextReport
 from proxy.reporting.display import counted, dollars, plain, saving, share, table
-from proxy.reporting.report import ASSUMPTION, Account, Report
+from proxy.reporting.report import ASSUMPTION, Account, ContextReport, Report
 from proxy.reporting.wording import LABELS, figure
 
 _MISSES_SHOWN = 8

@@ -7,8 +7,8 @@ from msgspec.structs import asdict
 from proxy.accounting.context.advice import FULL, SAME_ERRORS
 from proxy.ledger.holdout import MIN_SESSIONS, Comparison, Conclusion, Measure
 from proxy.planning.context_history import COMPARED_ROUNDS
-from proxy.reporting.context import ContextReport
 from proxy.reporting.display import counted, dollars, share
+from proxy.reporting.report import ContextReport
 
 LABELS = {
     "system": "System prompt",

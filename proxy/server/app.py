@@ -76,7 +76,6 @@ async def serving(
 
     Raises `AccessError`, `RulesError`, `StorageError`, or `OSError` for an unusable address.
     """
-    worker = seat
     rules = LiveRules(settings.rules)
     metrics = Metrics(rules().catalogue.ids, CLIENTS)
     rules.announce(metrics)
@@ -119,9 +118,8 @@ async def serving(
         await asyncio.to_thread(rules().catalogue.warm)
         await asyncio.to_thread(shipped_weights)
 
-        app = _application(
-            protection.edge(inner, gateway), metrics, store, worker, settings.timeouts
-        )
+        edge = protection.edge(inner, gateway)
+        app = _application(edge, metrics, store, seat, settings.timeouts)
         app.middlewares.append(protection.auth.check)
         add_routes(app, settings.data_dir, clock, settings.database)
         # Started first and so ended last: streams that drain still hold their reservations.
@@ -133,9 +131,9 @@ async def serving(
         await runner.setup()
         await stack.enter_async_context(_in_background(connections.watch()))
         stack.push_async_callback(connections.drain)
-        for listener in worker.sockets if worker else ():
+        for listener in seat.sockets if seat else ():
             await web.SockSite(runner, listener, backlog=BACKLOG).start()
-        if worker is None:
+        if seat is None:
             await web.TCPSite(runner, settings.host, settings.port).start()
         await stack.enter_async_context(_in_background(rules.watch(metrics)))
         await stack.enter_async_context(_in_background(_keep_caches_alive(gateway)))

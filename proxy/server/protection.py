@@ -11,8 +11,7 @@ from proxy.gateway import Gateway
 from proxy.gateway.admission import Admission
 from proxy.http import Clock, Request, Response, Transport
 from proxy.reporting.metrics.calls import Metrics
-from proxy.server.access.confinement import Confinement
-from proxy.server.access.issued_keys import KeyAdmission, ProviderKeySwap
+from proxy.server.access.issued_keys import Confinement, KeyAdmission, ProviderKeySwap
 from proxy.server.access.keyring import Keyring
 from proxy.server.access.middleware import AuthMiddleware
 from proxy.server.access.settings import PROVIDERS_EXPOSED, Access, AccessError, is_loopback

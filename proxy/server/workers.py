@@ -7,14 +7,12 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any, ClassVar
-
-from proxy.server.summed_series import summed
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +26,9 @@ _STOP_SECONDS = 30.0
 """After the drain, for the last writes to the ledger."""
 
 _processes = multiprocessing.get_context("spawn")
+
+_LOWEST_STANDS = (b"tokenthrift_rules_last_load_successful", b"tokenthrift_start_time_seconds")
+_OUTLIVES_ITS_WORKER = b"tokenthrift_start_time_seconds"
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,3 +223,31 @@ def _listen(host: str, port: int) -> list[socket.socket]:
         where = (address[0], port, *address[2:])
         sockets.append(socket.create_server(where, family=family, backlog=BACKLOG))
     return sockets
+
+
+def summed(living: Iterable[bytes], departed: Iterable[bytes] = ()) -> bytes:
+    """Adds up counters and histograms, dead workers' too, so that none ever falls.
+
+    Gauges describe what all the workers share, so the highest is used.
+    """
+    headings: dict[bytes, bytes] = {}
+    samples: dict[bytes, dict[bytes, float]] = {}
+    for is_living, texts in ((True, living), (False, departed)):
+        for family in (family for text in texts for family in (b"\n" + text).split(b"\n# HELP ")):
+            if not family.strip():
+                continue
+            meaning, kind, *lines = family.strip().split(b"\n")
+            name, is_gauge = meaning.partition(b" ")[0], kind.endswith(b" gauge")
+            if is_gauge and not is_living and name != _OUTLIVES_ITS_WORKER:
+                continue
+            headings[name] = b"# HELP %s\n%s\n" % (meaning, kind)
+            combine = sum if not is_gauge else min if name in _LOWEST_STANDS else max
+            known = samples.setdefault(name, {})
+            for line in lines:
+                series, _, text = line.rpartition(b" ")
+                value = float(text)
+                known[series] = combine((known[series], value)) if series in known else value
+    return b"".join(
+        heading + b"".join(b"%s %r\n" % sample for sample in samples[name].items())
+        for name, heading in headings.items()
+    )

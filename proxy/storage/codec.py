@@ -16,7 +16,8 @@ MAX_MAGNITUDE = 10**10
 
 _CLIENT_CHOSEN = ("project", "requested_model", "model")
 _UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
-_decoder = msgspec.msgpack.Decoder(CallRecord)
+
+decode = msgspec.msgpack.Decoder(CallRecord).decode
 
 
 def encode(record: CallRecord) -> bytes:
@@ -30,14 +31,10 @@ def encode(record: CallRecord) -> bytes:
             encoded = msgspec.msgpack.encode(record)
         except UnicodeEncodeError:
             encoded = msgspec.msgpack.encode(_without_surrogates(msgspec.to_builtins(record)))
-        _check_figures(_decoder.decode(encoded))
+        _check_figures(decode(encoded))
     except (ValueError, TypeError, OverflowError) as error:
         raise UnbookableError(given, error) from error
     return encoded
-
-
-def decode(encoded: bytes) -> CallRecord:
-    return _decoder.decode(encoded)
 
 
 def storable(text: str) -> str:

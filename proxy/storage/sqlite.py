@@ -30,14 +30,32 @@ _APPLICATION_ID = int.from_bytes(b"tkth")
 TIMEOUT_SECONDS = 10.0
 
 
+@dataclass(slots=True)
+class _Job:
+    work: Callable[[sqlite3.Connection], Any]
+    writes: bool
+    future: asyncio.Future[Any]
+    result: Any = None
+    error: Exception | None = None
+    timer: asyncio.TimerHandle | None = None
+
+
 class SqliteDatabase:
-    """Implements `Database`. Several processes may open the same folder."""
+    """Implements `Database` with one thread, which owns the connection.
+
+    Writes that arrive together share one transaction, and a job is done even if its caller stops
+    waiting. Several processes may open the same folder.
+    """
 
     def __init__(self, db: sqlite3.Connection, path: Path | None, lock: "_GatewayLock | None"):
         self.place = str(path or _MEMORY)
         self._path = path
         self._lock = lock
-        self._thread = SqliteThread(db, self.place)
+        self._db = db
+        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._closing: _Job | None = None
+        self._busy = threading.Lock()
+        threading.Thread(target=self._serve, name="ledger", daemon=True).start()
 
     @classmethod
     def open(cls, data_dir: Path, *, as_gateway: bool) -> Self:
@@ -70,10 +88,10 @@ class SqliteDatabase:
         return self._lock.has_others() if self._lock else self._path is not None
 
     def read(self, work: Callable[[Sql], T]) -> Awaitable[T]:
-        return self._thread.read(work)
+        return self._submit(work, writes=False).future
 
     def write(self, work: Callable[[Sql], T], *, serial: bool = True) -> Awaitable[T]:
-        return self._thread.write(work)
+        return self._submit(work, writes=True).future
 
     @contextmanager
     def snapshot(self) -> Iterator[Sql]:
@@ -82,16 +100,82 @@ class SqliteDatabase:
                 yield db
         else:
             with _storage_errors(_MEMORY), closing(_connect(_MEMORY)) as copy:
-                self._thread.copy_to(copy)
+                with self._busy:
+                    self._db.backup(copy)
                 yield copy
 
     async def aclose(self) -> None:
         try:
-            await self._thread.aclose()
+            if self._closing is None:
+                self._closing = self._submit(sqlite3.Connection.close, writes=False)
+            await asyncio.shield(self._closing.future)
         finally:
             if lock := self._lock:
                 self._lock = None
                 lock.release()
+
+    def _submit(self, work: Callable[[sqlite3.Connection], Any], *, writes: bool) -> _Job:
+        if self._closing is not None:
+            raise StorageError(f"the ledger at {self.place} is closed")
+        job = _Job(work, writes, asyncio.get_running_loop().create_future())
+        job.timer = job.future.get_loop().call_later(TIMEOUT_SECONDS, self._give_up, job)
+        self._jobs.put(job)
+        return job
+
+    def _give_up(self, job: _Job) -> None:
+        if not job.future.done():
+            problem = f"the ledger at {self.place} did not answer in {TIMEOUT_SECONDS:g} s"
+            job.future.set_exception(StorageError(problem))
+
+    def _serve(self) -> None:
+        while True:
+            batch = [self._jobs.get()]
+            batch += [self._jobs.get() for _ in range(self._jobs.qsize())]
+            with self._busy:
+                # Writes go first, so that a read sees every write handed over before it.
+                if writes := [job for job in batch if job.writes]:
+                    self._transact(writes)
+                for job in batch:
+                    if not job.writes:
+                        self._run(job)
+            for job in batch:
+                with suppress(RuntimeError):  # its event loop has closed
+                    job.future.get_loop().call_soon_threadsafe(self._finish, job)
+            if batch[-1].work is sqlite3.Connection.close:
+                return
+
+    def _run(self, job: _Job) -> None:
+        try:
+            job.result = job.work(self._db)
+        except Exception as error:
+            job.error = error
+
+    def _transact(self, jobs: list[_Job]) -> None:
+        began = False
+        try:
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                began = True
+                for job in jobs:
+                    job.result = job.work(self._db)
+        except Exception as error:
+            for job in jobs:
+                if began and len(jobs) > 1:
+                    self._transact([job])  # so that one bad job fails alone
+                else:
+                    job.error = error
+
+    def _finish(self, job: _Job) -> None:
+        if job.timer:
+            job.timer.cancel()
+        if job.future.done():
+            return
+        if job.error is None:
+            job.future.set_result(job.result)
+        else:
+            failure = StorageError(f"cannot use the ledger at {self.place}: {job.error}")
+            failure.__cause__ = job.error
+            job.future.set_exception(failure)
 
 
 class _GatewayLock:
@@ -213,109 +297,3 @@ def _use_write_ahead_log(db: sqlite3.Connection) -> None:
     # A commit survives the death of the process without waiting for the disk.
     db.execute("PRAGMA synchronous = NORMAL")
     db.execute(f"PRAGMA journal_size_limit = {64 << 20}")
-
-
-@dataclass(slots=True)
-class _Job:
-    work: Callable[[sqlite3.Connection], Any]
-    writes: bool
-    future: asyncio.Future[Any]
-    result: Any = None
-    error: Exception | None = None
-    timer: asyncio.TimerHandle | None = None
-
-
-class SqliteThread:
-    """The thread that owns a connection. Writes that arrive together share one transaction.
-
-    A job is done even if its caller stops waiting.
-    """
-
-    def __init__(self, db: sqlite3.Connection, place: str) -> None:
-        self._db = db
-        self._place = place
-        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
-        self._closing: _Job | None = None
-        self._busy = threading.Lock()
-        threading.Thread(target=self._serve, name="ledger", daemon=True).start()
-
-    def read(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
-        """Runs outside any transaction, so it still works when the disk is full."""
-        return self._submit(work, writes=False).future
-
-    def write(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
-        """Runs `work` in a transaction. It may be run again after a rollback."""
-        return self._submit(work, writes=True).future
-
-    def copy_to(self, target: sqlite3.Connection) -> None:
-        with self._busy:
-            self._db.backup(target)
-
-    async def aclose(self) -> None:
-        """Finishes the jobs handed over so far."""
-        if self._closing is None:
-            self._closing = self._submit(sqlite3.Connection.close, writes=False)
-        await asyncio.shield(self._closing.future)
-
-    def _submit(self, work: Callable[[sqlite3.Connection], Any], *, writes: bool) -> _Job:
-        if self._closing is not None:
-            raise StorageError(f"the ledger at {self._place} is closed")
-        job = _Job(work, writes, asyncio.get_running_loop().create_future())
-        job.timer = job.future.get_loop().call_later(TIMEOUT_SECONDS, self._give_up, job)
-        self._jobs.put(job)
-        return job
-
-    def _give_up(self, job: _Job) -> None:
-        if not job.future.done():
-            problem = f"the ledger at {self._place} did not answer in {TIMEOUT_SECONDS:g} s"
-            job.future.set_exception(StorageError(problem))
-
-    def _serve(self) -> None:
-        while True:
-            batch = [self._jobs.get()]
-            batch += [self._jobs.get() for _ in range(self._jobs.qsize())]
-            with self._busy:
-                # Writes go first, so that a read sees every write handed over before it.
-                if writes := [job for job in batch if job.writes]:
-                    self._transact(writes)
-                for job in batch:
-                    if not job.writes:
-                        self._run(job)
-            for job in batch:
-                with suppress(RuntimeError):  # its event loop has closed
-                    job.future.get_loop().call_soon_threadsafe(self._finish, job)
-            if batch[-1].work is sqlite3.Connection.close:
-                return
-
-    def _run(self, job: _Job) -> None:
-        try:
-            job.result = job.work(self._db)
-        except Exception as error:
-            job.error = error
-
-    def _transact(self, jobs: list[_Job]) -> None:
-        began = False
-        try:
-            with self._db:
-                self._db.execute("BEGIN IMMEDIATE")
-                began = True
-                for job in jobs:
-                    job.result = job.work(self._db)
-        except Exception as error:
-            for job in jobs:
-                if began and len(jobs) > 1:
-                    self._transact([job])  # so that one bad job fails alone
-                else:
-                    job.error = error
-
-    def _finish(self, job: _Job) -> None:
-        if job.timer:
-            job.timer.cancel()
-        if job.future.done():
-            return
-        if job.error is None:
-            job.future.set_result(job.result)
-        else:
-            failure = StorageError(f"cannot use the ledger at {self._place}: {job.error}")
-            failure.__cause__ = job.error
-            job.future.set_exception(failure)

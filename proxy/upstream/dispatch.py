@@ -1,20 +1,21 @@
-"""Sending each Messages request, by its model, to the provider that serves it."""
+"""Sending each Messages request to its model's provider, or else to that model's fallbacks."""
 
 import asyncio
 import importlib
+import logging
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from proxy.delivery import SKIP_HEADER
-from proxy.http import Request, Response, TransportError, error_response
+from proxy import sse
+from proxy.delivery import SKIP_HEADER, Delivered, Delivery, UndeliveredError, UpstreamFailure
+from proxy.http import Request, Response, TransportError, WholeResponse, error_response
 from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
 from proxy.offload import offload_if
 from proxy.prompt.spans import UnreadableError
 from proxy.upstream.errors import in_anthropic_shape
-from proxy.upstream.fallback import first_to_answer
 from proxy.upstream.outgoing import COUNT_TOKENS, MESSAGES, OutgoingRequest, Target, json_headers
 from proxy.upstream.relay import ConnectionPools, HttpUpstream
 from proxy.upstream.translated.process import Translator
@@ -36,6 +37,13 @@ _INLINE_BYTES = 2**20
 
 # A name can come from the client, and goes into a URL that the gateway's credential opens.
 _MODEL_NAME = re.compile(r"\w[\w.:@/+-]{0,255}", re.ASCII)
+
+log = logging.getLogger(__name__)
+
+_BUSY = (408, 429)
+_NO_ACCESS = (401, 402, 403, 404)
+_OUTAGE = re.compile(rb'"type": ?"((?:overloaded|rate_limit|api|timeout)_error)"')
+_LONGEST_OPENING = 2**16
 
 
 class Dispatcher:
@@ -174,3 +182,79 @@ class AnthropicCompatible:
         body = call.body_with({"model": target.model}, provider.drop_fields)
         reply = await self._connections.post(provider.url or "", call.request.path, headers, body)
         return await in_anthropic_shape(reply, target.name, target.credentials.values())
+
+
+class _UpstreamResult(NamedTuple):
+    upstream: Upstream
+    reply: Response | None
+    """None if it never answered. One that failed is whole, and needs no closing."""
+    failure: str = ""
+    already_read: bytes = b""
+
+
+async def first_to_answer(
+    upstreams: Sequence[Upstream],
+    usual: Upstream,
+    send: Callable[[Upstream], Awaitable[Response]],
+    catalogue: Catalogue,
+) -> Delivered:
+    """Tries each upstream once. If all fail, returns the first failure that was a reply."""
+    attempts: list[_UpstreamResult] = []
+    for upstream in upstreams:
+        attempt = await _attempt(upstream, send, upstream == usual, len(upstreams) > 1)
+        attempts.append(attempt)
+        if not attempt.failure:
+            break
+        log.warning("upstream %a failed: %s", upstream.id[:200], attempt.failure)
+    else:
+        attempt = next((each for each in attempts if each.reply), attempts[0])
+    failures = tuple(UpstreamFailure(a.upstream, a.failure) for a in attempts if a is not attempt)
+    model = catalogue.at(attempt.upstream)
+    delivery = Delivery(attempt.upstream, model, attempt.upstream != usual, failures)
+    if attempt.reply is None:
+        problem = "; ".join(f"{each.upstream.provider}: {each.failure}" for each in attempts)
+        raise UndeliveredError(problem, delivery)
+    return Delivered(attempt.reply, delivery, attempt.already_read)
+
+
+async def _attempt(
+    upstream: Upstream,
+    send: Callable[[Upstream], Awaitable[Response]],
+    is_usual: bool,
+    has_others: bool,
+) -> _UpstreamResult:
+    try:
+        reply = await send(upstream)
+        if not has_others:
+            return _UpstreamResult(upstream, reply)
+        # A client whose own key is refused must not be served on the gateway's.
+        judges_client = is_usual and upstream.provider == DEFAULT_PROVIDER
+        status = reply.status
+        if status >= 500 or status in _BUSY or (status in _NO_ACCESS and not judges_client):
+            whole = WholeResponse(status, reply.headers, await reply.read())
+            return _UpstreamResult(upstream, whole, f"status {status}")
+        if status == 200 and reply.is_event_stream:
+            return await _first_event(upstream, reply)
+        return _UpstreamResult(upstream, reply)
+    except TransportError as error:
+        return _UpstreamResult(upstream, None, str(error))
+
+
+async def _first_event(upstream: Upstream, reply: Response) -> _UpstreamResult:
+    """Reads a stream's first event, which can report an outage before the client sees a byte."""
+    opening, buffer, event = b"", sse.EventBuffer(), None
+    try:
+        while event is None and len(opening) < _LONGEST_OPENING:
+            if not (chunk := await reply.read_chunk()):
+                raise TransportError("its stream ended before the first event")
+            opening += chunk
+            events = sse.parse(buffer.feed(chunk))
+            event = next((each for each in events if each.name not in (b"", b"ping")), None)
+    except BaseException:
+        await reply.aclose()
+        raise
+    if event and event.name == b"error" and (outage := _OUTAGE.search(event.data)):
+        await reply.aclose()
+        whole = WholeResponse(200, reply.headers, opening)
+        return _UpstreamResult(upstream, whole, f"its stream opened with {outage[1].decode()}")
+    return _UpstreamResult(upstream, reply, already_read=opening)

@@ -140,7 +140,7 @@ async def test_requests_wait_for_room_and_are_not_refused_by_reservations(start_
 
 
 async def test_a_reservation_ends_with_its_client_or_lapses_with_its_node(start_team, monkeypatch):
-    monkeypatch.setattr("proxy.server.budgets.reservation.ROOM_WAIT_SECONDS", 0.0)
+    monkeypatch.setattr("proxy.server.budgets.enforcer.ROOM_WAIT_SECONDS", 0.0)
     team = await start_team(budget(stop_usd=0.01), access=PASSING)
     rig, other = team.rig, await team.another_node()
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import aiohttp
 import pytest
 
-from proxy.server.summed_series import summed
+from proxy.server.workers import summed
 from proxy.simulator import Fault
 from tests.support.agent import DESIGN, Agent, table
 from tests.support.books import report

@@ -3,8 +3,14 @@ import json
 
 import pytest
 
-from proxy.cli.doctor.client import Variables, check_base_url, check_tool_search
-from proxy.cli.doctor.installation import check_data_folder, check_prices, check_upstream
+from proxy.cli.doctor.setup import (
+    Variables,
+    check_base_url,
+    check_data_folder,
+    check_prices,
+    check_tool_search,
+    check_upstream,
+)
 from proxy.cli.launch.addresses import free_port
 from proxy.storage import sqlite
 from routing_rules.catalogue import Catalogue

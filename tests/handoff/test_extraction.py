@@ -1,9 +1,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from proxy.recordings.handoff.document import fitted, to_markdown
 from proxy.recordings.handoff.extraction import extract
 from proxy.recordings.handoff.history import Said, Step, events_in
-from proxy.recordings.handoff.markdown import fitted, to_markdown
 
 GOAL = Said("user", "Move the invoices to the new tax tables.")
 

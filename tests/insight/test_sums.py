@@ -8,7 +8,7 @@ import pytest
 from proxy.ledger.books import Selection
 from proxy.ledger.observation import Debt, Observation, Parts, ToolUse, Work
 from proxy.ledger.period import DAY, HOUR, Period
-from proxy.reporting.context import ContextReport, read_holdout
+from proxy.reporting.report import ContextReport, read_holdout
 from proxy.storage import rollups
 from proxy.storage.opening import memory_store, open_store
 from tests.support.ledger import NOON, call

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from proxy.http import Headers, Response, TransportError
 from proxy.upstream.bedrock import EventStreamAsSse
-from proxy.upstream.fallback import first_to_answer
+from proxy.upstream.dispatch import first_to_answer
 from proxy.upstream.translated.reply import ChatRequest, ReplyWriter
 from routing_rules.catalogue import Catalogue
 from routing_rules.upstreams import Upstream

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from proxy.cli.commands.options import data_dir_option, database_option
+from proxy.cli.commands.options import ledger_options
 from proxy.cli.commands.shared import read_database, write_database
 from proxy.ledger.period import timestamp
 from routing_rules.errors import printable, quote
@@ -32,8 +32,7 @@ def _check_text(_context: click.Context, _option: click.Parameter, value: str | 
 )
 @click.option("--note", callback=_check_text, help="Kept in the ledger with the approval.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
-@data_dir_option
-@database_option
+@ledger_options
 def command(
     ids: tuple[str, ...], by: str, note: str, as_json: bool, data_dir: Path, database: str
 ) -> None:
@@ -74,13 +73,11 @@ def _login() -> str:
 
 
 def _as_json(pause: "Pause") -> dict[str, str]:
-
     names = ("id", "conversation", "key", "project", "gate", "reason")
     return {name: getattr(pause, name) for name in names} | {"paused": timestamp(int(pause.at))}
 
 
 def _line(pause: "Pause") -> str:
-
     shown = _as_json(pause)
     whose = [f"{name} {shown[name]}" for name in ("key", "project", "conversation") if shown[name]]
     return printable(

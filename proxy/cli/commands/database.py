@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from proxy.cli.commands.options import data_dir_option, database_option, env_option
+from proxy.cli.commands.options import env_option, ledger_options
 from proxy.cli.commands.shared import user_errors
 from proxy.ledger.period import DAY, timestamp
 
@@ -18,8 +18,7 @@ def command() -> None:
 
 
 @command.command()
-@data_dir_option
-@database_option
+@ledger_options
 @user_errors()
 def move(data_dir: Path, database: str) -> None:
     """Copy the data folder's ledger into an empty PostgreSQL database.
@@ -46,8 +45,7 @@ def move(data_dir: Path, database: str) -> None:
 
 
 @command.command()
-@data_dir_option
-@database_option
+@ledger_options
 @env_option(
     "--keep-days",
     type=click.IntRange(1, 36_500),

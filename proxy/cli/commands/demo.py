@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from proxy.cli.commands.options import DEFAULT_HOST, DEFAULT_PORT, rules_option
+from proxy.cli.commands.options import DEFAULT_HOST, DEFAULT_PORT, PORT, rules_option
 from proxy.cli.commands.shared import user_errors
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ or, for any other agent:
 )
 @click.option(
     "--port",
-    type=click.IntRange(0, 65535),
+    type=PORT,
     default=0,
     show_default="a free one",
     help="The gateway's loopback port.",
@@ -81,7 +81,7 @@ async def _demo(data_dir: Path, rules: str, port: int, as_json: bool, keep: bool
     from rich.console import Console
 
     from proxy.cli.demo import DemoClock, running_demo, workload
-    from proxy.cli.demo.result import compare
+    from proxy.cli.demo.environment import compare
     from proxy.reporting.display import json_text
 
     end = time.time()

@@ -1,9 +1,7 @@
 """`tokenthrift doctor`"""
 
 import asyncio
-import datetime
 import os
-import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import aclosing
@@ -14,12 +12,7 @@ import click
 from click.core import ParameterSource
 
 from proxy.cli.commands import serve
-from proxy.cli.commands.options import (
-    data_dir_option,
-    database_option,
-    rules_option,
-    upstream_option,
-)
+from proxy.cli.commands.options import ledger_options, rules_option, upstream_option
 from routing_rules.errors import printable
 
 if TYPE_CHECKING:
@@ -33,8 +26,7 @@ _MOST_USD = 5.0
 @click.command("doctor", params=[p for p in serve.command.params if p.name in ("host", "port")])
 @upstream_option
 @rules_option
-@data_dir_option
-@database_option
+@ledger_options
 @click.option("--live", is_flag=True, help="Also test the upstream, for a few cents of your key.")
 @click.option("--slow", is_flag=True, help="With --live, wait 10 minutes to test a keep-alive.")
 @click.option(
@@ -64,6 +56,7 @@ def command(
     It spends nothing without --live. The exit status is 1 if it finds a problem.
     """
     from proxy.cli.doctor import Finding
+    from proxy.cli.doctor.setup import setup_findings
     from proxy.cli.launch.addresses import url_of
     from proxy.reporting.display import counted
     from routing_rules.loader import RulesError, load_rules
@@ -81,9 +74,7 @@ def command(
         ruleset = None
         _show(("rules", Finding("problem", str(error))), seen)
     gateway_url = url_of(host, port)
-    asyncio.run(
-        _show_all(_set_up_findings(ruleset, data_dir, database, gateway_url, upstream), seen)
-    )
+    asyncio.run(_show_all(setup_findings(ruleset, data_dir, database, gateway_url, upstream), seen))
 
     if live:
         if ruleset is None or any((t, f.level) == ("upstream", "problem") for t, f in seen):
@@ -102,30 +93,6 @@ def command(
     problems, warnings = (counted(levels[level], level) for level in ("problem", "warning"))
     click.echo(f"\n{problems}, {warnings}{unsettled}.")
     context.exit(1 if levels["problem"] else 0)
-
-
-async def _set_up_findings(
-    ruleset: "RuleSet | None", data_dir: Path, database: str, gateway_url: str, upstream: str
-) -> AsyncIterator["Checked"]:
-    from proxy.cli.doctor import client, installation
-
-    if ruleset:
-        for finding in installation.check_rules(ruleset):
-            yield "rules", finding
-        yield "prices", installation.check_prices(ruleset.catalogue, datetime.date.today())
-    yield "data folder", installation.check_data_folder(data_dir)
-    if database:
-        yield "database", installation.check_database(data_dir, database)
-    yield "tokenizer", installation.check_tokenizer()
-    yield "gateway", await installation.check_gateway(gateway_url)
-    yield "upstream", await installation.check_upstream(upstream, gateway_url)
-    variables = client.Variables(os.environ, Path.home(), Path.cwd())
-    for finding in variables.unreadable:
-        yield "client settings", finding
-    yield "base URL", await client.check_base_url(variables, gateway_url, upstream)
-    yield "hint headers", client.check_hints(variables)
-    for finding in client.check_tool_search(variables, data_dir, database, time.time()):
-        yield "tool search", finding
 
 
 async def _test_live(
@@ -192,7 +159,6 @@ async def _show_all(findings: AsyncIterator["Checked"], seen: list["Checked"]) -
 
 
 def _show(checked: "Checked", seen: list["Checked"]) -> None:
-
     seen.append(checked)
     topic, finding = checked
     level = click.style(f"{finding.level:<8}", fg=_COLOURS[finding.level])

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from proxy.cli.commands.options import data_dir_option, database_option
+from proxy.cli.commands.options import ledger_options
 from proxy.cli.commands.shared import user_errors
 
 _MATCHES_SHOWN = 5
@@ -12,8 +12,7 @@ _MATCHES_SHOWN = 5
 
 @click.command()
 @click.argument("call_id", metavar="ID")
-@data_dir_option
-@database_option
+@ledger_options
 @click.option("--json", "as_json", is_flag=True, help="Print the whole record as JSON.")
 def command(call_id: str, data_dir: Path, database: str, as_json: bool) -> None:
     """Show what was decided for one request, and why.

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from proxy.cli.commands.options import data_dir_option, database_option
+from proxy.cli.commands.options import ledger_options
 from proxy.cli.commands.shared import find_captured, opened_archive, private_output
 from routing_rules.errors import printable
 
@@ -17,8 +17,7 @@ from routing_rules.errors import printable
     type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
     help="The file to write, or - for standard output.  [default: ID.bundle.jsonl]",
 )
-@data_dir_option
-@database_option
+@ledger_options
 def command(conversation: str, output: Path | None, data_dir: Path, database: str) -> None:
     """Write a captured conversation as one bundle, for `replay`.
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from proxy.cli.commands.options import data_dir_option, database_option, upstream_option
+from proxy.cli.commands.options import ledger_options, upstream_option
 from proxy.cli.commands.shared import find_captured, opened_archive, private_output
 from routing_rules.errors import printable
 
 if TYPE_CHECKING:
+    from proxy.recordings.handoff.document import Handoff
     from proxy.recordings.handoff.history import Event
-    from proxy.recordings.handoff.state import Handoff
 
 
 @click.command()
@@ -37,8 +37,7 @@ if TYPE_CHECKING:
 )
 @click.option("--model", help="The model for --refine.  [default: the balanced preset's Haiku]")
 @upstream_option
-@data_dir_option
-@database_option
+@ledger_options
 def command(
     conversation: str,
     output: Path,
@@ -55,9 +54,9 @@ def command(
     CONVERSATION is a conversation's ID, a call's ID or a session, or enough of its start to tell
     it from the others. It needs `serve --capture`, and no model unless --refine is given.
     """
+    from proxy.recordings.handoff.document import fitted, to_markdown
     from proxy.recordings.handoff.extraction import extract
     from proxy.recordings.handoff.history import events_of, main_line
-    from proxy.recordings.handoff.markdown import fitted, to_markdown
     from proxy.recordings.handoff.recall import save_handoff
     from proxy.reporting.display import json_text
 

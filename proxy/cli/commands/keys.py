@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from proxy.cli.commands.options import data_dir_option, database_option
+from proxy.cli.commands.options import ledger_options
 from proxy.cli.commands.shared import read_database, user_errors, write_database
 from proxy.ledger.period import timestamp
 from routing_rules.errors import printable
@@ -47,8 +47,7 @@ def command() -> None:
     callback=_check_resources,
     help="Let it use files, batches, containers or the like, which all keys share.",
 )
-@data_dir_option
-@database_option
+@ledger_options
 def create(
     name: str, team: str, project: str, rules: str | None, allow: str, data_dir: Path, database: str
 ) -> None:
@@ -71,8 +70,7 @@ def create(
 
 
 @command.command("list")
-@data_dir_option
-@database_option
+@ledger_options
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
 def list_keys(data_dir: Path, database: str, as_json: bool) -> None:
     """Show every key, revoked ones included."""
@@ -112,8 +110,7 @@ def list_keys(data_dir: Path, database: str, as_json: bool) -> None:
 
 @command.command()
 @click.argument("name", callback=_check_name)
-@data_dir_option
-@database_option
+@ledger_options
 def revoke(name: str, data_dir: Path, database: str) -> None:
     """Stop a key from working, on every node, within a second."""
     from proxy.storage.keys import keys_since, revoke_key

@@ -11,6 +11,7 @@ from proxy.upstream import DEFAULT_UPSTREAM
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8787
+PORT = click.IntRange(0, 65535)
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
@@ -42,6 +43,12 @@ database_option = env_option(
     callback=_check_database,
     help="A postgresql:// URL, to keep the ledger there instead of in the data folder.",
 )
+
+
+def ledger_options(command: _Command) -> _Command:
+    """The two options that say where the ledger is."""
+    return data_dir_option(database_option(command))
+
 
 rules_option = env_option(
     "--rules",

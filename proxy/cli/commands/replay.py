@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from proxy.recordings.bundles.files import Bundle
     from proxy.recordings.replay.reading import Library
     from proxy.recordings.replay.recording import ClientCache
-    from routing_rules.loader import RuleSet
 
 _COMPARED = ("lossless", "balanced", "aggressive")
 _CAUSES_SHOWN = 10
@@ -78,14 +77,14 @@ def command(
     Given a bundle from `export` and nothing else, it makes the recorded decisions again, and fails
     if they differ.
     """
-
     from rich.console import Console
 
-    from proxy.recordings.replay.comparison import compare, progress_bars
     from proxy.recordings.replay.reading import read_recordings
     from proxy.recordings.replay.runner import Client
+    from proxy.recordings.replay.summary import compare, progress_bars
     from proxy.recordings.replay.summary_view import render
     from proxy.reporting.display import json_text
+    from routing_rules.loader import load_rules
 
     bundle = _sole_bundle(paths)
     if bundle and not any((rules_sources, model, client_cache, since, until, maps, emit)):
@@ -98,9 +97,12 @@ def command(
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     model = _model_named(model) if model else None
-    rule_sets = _load(rules_sources or (("balanced",) if as_json or emit else _COMPARED))
+    usual = ("balanced",) if as_json or emit else _COMPARED
+    with user_errors():
+        rule_sets = [load_rules(source) for source in rules_sources or usual]
     if bundle and not (rules_sources and (as_json or emit)):
-        rule_sets = [*_recorded_rules(bundle), *(rule_sets if rules_sources else ())] or rule_sets
+        at_start = [replace(rules, name="recorded") for rules in bundle.rules.values()][:1]
+        rule_sets = [*at_start, *(rule_sets if rules_sources else ())] or rule_sets
     paths = paths or [_claude_code_folder()]
 
     with progress_bars() as progress:
@@ -130,13 +132,6 @@ def _model_named(name: str) -> str:
         fix = did_you_mean(model, Catalogue().ids)
         raise click.UsageError(printable(f"--model {quote(model)} is not in the catalogue: {fix}"))
     return model
-
-
-def _load(sources: Sequence[str]) -> "list[RuleSet]":
-    from routing_rules.loader import load_rules
-
-    with user_errors():
-        return [load_rules(source) for source in sources]
 
 
 def _claude_code_folder() -> Path:
@@ -193,8 +188,3 @@ def _reproduce_bundle(bundle: "Bundle", as_json: bool) -> None:
         Console().print(render(result))
     if not result.matches:
         raise click.exceptions.Exit(1)
-
-
-def _recorded_rules(bundle: "Bundle") -> "list[RuleSet]":
-    """The rules in force at the bundle's start, if it recorded any."""
-    return [replace(rules, name="recorded") for rules in bundle.rules.values()][:1]

@@ -5,12 +5,7 @@ from pathlib import Path
 
 import click
 
-from proxy.cli.commands.options import (
-    context_option,
-    data_dir_option,
-    database_option,
-    until_option,
-)
+from proxy.cli.commands.options import context_option, ledger_options, until_option
 from proxy.cli.commands.shared import user_errors
 from proxy.ledger.books import GROUPINGS, Grouping
 from proxy.ledger.period import Period
@@ -19,8 +14,7 @@ _GROUPS_IN_A_TABLE = 20
 
 
 @click.command()
-@data_dir_option
-@database_option
+@ledger_options
 @click.option(
     "--since",
     metavar="WHEN",

@@ -85,5 +85,4 @@ def _create(path: Path, text: str) -> bool:
 
 
 def _shown(path: Path) -> str:
-
     return printable(shlex.quote(str(path)))

@@ -119,6 +119,5 @@ def _is_given(context: click.Context, name: str) -> bool:
 
 
 def _say(line: str) -> None:
-
     with suppress(OSError):  # The terminal may be gone, and the exit status still counts.
         click.echo(f"tokenthrift: {printable(line)}", err=True)

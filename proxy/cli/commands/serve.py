@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial, wraps
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,9 +14,9 @@ import click
 from proxy.cli.commands.options import (
     DEFAULT_HOST,
     DEFAULT_PORT,
-    data_dir_option,
-    database_option,
+    PORT,
     env_option,
+    ledger_options,
     rules_option,
     upstream_option,
 )
@@ -26,7 +25,6 @@ from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
 from proxy.recordings.capture import DEFAULT_DAYS, MAX_DAYS
 
 if TYPE_CHECKING:
-    from proxy.server.access.settings import Access
     from proxy.server.app import Server, Settings
     from proxy.server.workers import WorkerSockets
 
@@ -130,13 +128,10 @@ def _check_timeout(_context: click.Context, _option: click.Parameter, seconds: f
 
 @click.command("serve")
 @env_option("--host", default=DEFAULT_HOST, help="The address to listen on.")
-@env_option(
-    "--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, help="0 picks a free one."
-)
+@env_option("--port", type=PORT, default=DEFAULT_PORT, help="0 picks a free one.")
 @upstream_option
 @rules_option
-@data_dir_option
-@database_option
+@ledger_options
 @env_option(
     "--workers",
     type=click.IntRange(1, 64),
@@ -164,37 +159,13 @@ def _check_timeout(_context: click.Context, _option: click.Parameter, seconds: f
 @timeout_options
 @access_options
 @user_errors()
-def command(
-    host: str,
-    port: int,
-    upstream: str,
-    rules_source: str,
-    data_dir: Path,
-    database: str,
-    workers: int,
-    capture: bool,
-    capture_days: int,
-    log_format: str,
-    access: "Access",
-    timeouts: Timeouts,
-) -> None:
+def command(rules_source: str, workers: int, log_format: str, **options: Any) -> None:
     """Run the gateway."""
     from proxy.server.app import Settings
     from proxy.server.logs import configure_logs
 
     configure_logs(log_format)
-    settings = Settings(
-        upstream,
-        data_dir,
-        rules_source,
-        host,
-        port,
-        capture,
-        database,
-        access,
-        timeouts,
-        capture_days=capture_days,
-    )
+    settings = Settings(rules=rules_source, **options)
     try:
         if workers == 1:
             _run(_serve(settings))
@@ -202,7 +173,8 @@ def command(
             _supervise(settings, workers, log_format)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        problem = f"cannot listen on {host}:{port} ({cause}). Fix: use another --host or --port"
+        address = f"{settings.host}:{settings.port}"
+        problem = f"cannot listen on {address} ({cause}). Fix: use another --host or --port"
         raise click.ClickException(problem) from None
 
 

@@ -4,18 +4,12 @@ import socket
 
 import click
 
-from proxy.cli.commands.options import DEFAULT_HOST
+from proxy.cli.commands.options import DEFAULT_HOST, PORT
 
 
 @click.command()
 @click.option("--host", default=DEFAULT_HOST, show_default=True, help="The address to listen on.")
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=8788,
-    show_default=True,
-    help="0 picks a free one.",
-)
+@click.option("--port", type=PORT, default=8788, show_default=True, help="0 picks a free one.")
 def command(host: str, port: int) -> None:
     """Run a simulated Anthropic API that needs no key and no network."""
     from aiohttp import web

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 from proxy.recordings.handoff import steps
+from proxy.recordings.handoff.document import Handoff, clipped, from_markdown, line
 from proxy.recordings.handoff.history import Event, Said, Step
-from proxy.recordings.handoff.markdown import from_markdown
-from proxy.recordings.handoff.state import Handoff, clipped, line
 from proxy.recordings.handoff.steps import IN_PROGRESS, Tasks
 from routing_rules.classifier.typed import typed_text
 

@@ -21,9 +21,8 @@ from proxy.exact import loads_or_none
 from proxy.jsonl import Skipped
 from proxy.recordings.capture.archive import Archive, day_of
 from proxy.recordings.capture.parts import Parts
+from proxy.recordings.handoff.document import VERSION, Handoff, line, to_markdown
 from proxy.recordings.handoff.history import blocks_of, text_of
-from proxy.recordings.handoff.markdown import to_markdown
-from proxy.recordings.handoff.state import VERSION, Handoff, line
 from routing_rules.classifier.typed import typed_text
 
 _WEIGHTS = {"handoff": 4.0, "user": 3.0, "assistant": 2.0, "tool call": 1.0, "tool result": 0.5}

@@ -10,8 +10,8 @@ import msgspec
 from proxy.accounting.receipt import Receipt
 from proxy.exact import loads_or_none
 from proxy.http import Headers, Request, TransportError
+from proxy.recordings.handoff.document import Handoff, clipped, line
 from proxy.recordings.handoff.history import Event, Said, blocks_of, text_of
-from proxy.recordings.handoff.state import Handoff, clipped, line
 from proxy.recordings.handoff.steps import describe
 from proxy.reporting.display import dollars
 from proxy.upstream.relay import HttpUpstream

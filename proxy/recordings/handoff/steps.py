@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from proxy.recordings.handoff.document import line
 from proxy.recordings.handoff.history import Step
-from proxy.recordings.handoff.state import line
 
 DECLINED = "The user doesn't want to"
 

@@ -29,24 +29,19 @@ SECONDS_BETWEEN_UNDATED = 2 * 24 * 3600.0
 _UNDATED_START = 946_684_800.0  # 2000-01-01, which nobody will take for a real date.
 
 
+@dataclass(eq=False)
 class Message:
     """A message whose blocks stay the JSON that was recorded. It is encoded once."""
 
-    def __init__(
-        self,
-        role: str,
-        blocks: Sequence[bytes],
-        extra_fields: bytes = b"",
-        answer_id: str = "",
-        thinking_tokens: int = 0,
-    ) -> None:
-        """Thinking is added when it is played, signed for the model that gave `answer_id`."""
-        self.role = role
-        self.blocks = blocks
-        self.extra_fields = extra_fields
-        self.answer_id = answer_id
-        self.thinking_tokens = thinking_tokens
-        self.json = self.json_with(blocks)
+    role: str
+    blocks: Sequence[bytes]
+    extra_fields: bytes = b""
+    answer_id: str = ""
+    thinking_tokens: int = 0
+    """Thinking is added when it is played, signed for the model that gave `answer_id`."""
+
+    def __post_init__(self) -> None:
+        self.json = self.json_with(self.blocks)
 
     def json_with(self, blocks: Sequence[bytes]) -> bytes:
         role = msgspec.json.encode(self.role)

@@ -17,9 +17,7 @@ from proxy.ledger.record import CallRecord, Usage
 from proxy.planning import updates
 from proxy.planning.context import RequestContext
 from proxy.planning.state import Tenant
-from proxy.recordings.replay import billing, blocks
-from proxy.recordings.replay.billing import Sending
-from proxy.recordings.replay.bodies import request_body
+from proxy.recordings.replay import blocks
 from proxy.recordings.replay.formats.usage import RecordedUsage, usage_of
 from proxy.recordings.replay.models import described, replayed_as
 from proxy.recordings.replay.models import in_catalogue as in_catalogue
@@ -31,6 +29,13 @@ from proxy.recordings.replay.recording import (
     Recording,
     Turn,
     timeline,
+)
+from proxy.recordings.replay.sending import (
+    Sending,
+    adjustment,
+    recorded_reply,
+    request_body,
+    token_scale,
 )
 from proxy.simulator import (
     Adjustment,
@@ -146,25 +151,16 @@ async def replay(
             on_exchange(turn)
             await run.request(run.simulator, turn)
         return run.result
-    async with (
-        aclosing(memory_store()) as store,
-        aclosing(
-            Gateway(
-                run.simulator,
-                store,
-                lambda: rules,
-                run.clock,
-                run.book,
-                keeps_paths=True,
-                witness=run,
-            )
-        ) as gateway,
-    ):
-        for turn in timeline(recordings):
-            on_exchange(turn)
-            await run.idle(gateway, until=turn.at)
-            await run.request(gateway, turn)
-        await run.idle(gateway, until=math.inf)
+    async with aclosing(memory_store()) as store:
+        gateway = Gateway(
+            run.simulator, store, lambda: rules, run.clock, run.book, keeps_paths=True, witness=run
+        )
+        async with aclosing(gateway):
+            for turn in timeline(recordings):
+                on_exchange(turn)
+                await run.idle(gateway, until=turn.at)
+                await run.request(gateway, turn)
+            await run.idle(gateway, until=math.inf)
     return run.result
 
 
@@ -299,10 +295,10 @@ class _Run(CaptureHooks):
 
     def _adjust(self, request: ParsedRequest) -> Adjustment:
         if self._sending:
-            return billing.adjustment(self._sending, request.model)
+            return adjustment(self._sending, request.model)
         kept = self._latest[int(request.headers[_RECORDING_HEADER])]
-        return Adjustment(billing.token_scale(kept.calibration, kept.requested, request.model))
+        return Adjustment(token_scale(kept.calibration, kept.requested, request.model))
 
     def _respond(self, _: ParsedRequest) -> Reply:
         assert self._sending is not None
-        return billing.reply(self._sending)
+        return recorded_reply(self._sending)

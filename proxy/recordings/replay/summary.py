@@ -1,25 +1,35 @@
-"""What a replay comes to: the ledger's own report, and what only a replay can add to it."""
+"""Replaying a library under several sets of rules, and what each replay comes to.
 
+A summary is the ledger's own report, and what only a replay can add to it.
+"""
+
+import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import aclosing
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from contextlib import aclosing, contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any, BinaryIO
 
-from msgspec.structs import replace
+import msgspec
+from msgspec import structs
+from rich.console import Console
+from rich.progress import Progress, TaskID, TextColumn
 
 from proxy.jsonl import Skipped
 from proxy.ledger.period import Period
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Totals
-from proxy.recordings.replay.baseline import Baseline
+from proxy.recordings.replay.baseline import RUNS, Baseline, measure
 from proxy.recordings.replay.models import replayed_as
 from proxy.recordings.replay.reading import Library
 from proxy.recordings.replay.recording import ASSUMED_GAP_SECONDS
-from proxy.recordings.replay.runner import Played, Refused, Result
+from proxy.recordings.replay.runner import Client, Played, Refused, Result, UpstreamCall, replay
 from proxy.reporting.display import counted
 from proxy.reporting.report import Report
 from proxy.storage.opening import memory_store
+from routing_rules.errors import printable
+from routing_rules.loader import RuleSet
 
 _DRIVING_SHARE = 0.5
 _DRIVING_SHIFT = 0.05
@@ -50,33 +60,6 @@ class Summary:
     notes: list[str]
     baseline: Baseline
     left_out: dict[str, int]
-
-    @classmethod
-    async def of(
-        cls,
-        rules: str,
-        result: Result,
-        baseline: Baseline,
-        library: Library,
-        period: Period,
-        maps: bool = False,
-    ) -> Self:
-        async with aclosing(memory_store()) as store:
-            await store.commit(list(_records(result)), {}, now=0)
-            with store.books() as books:
-                report = Report.read(books, maps=maps)
-        return cls(
-            rules=rules,
-            report=replace(report, period=period),
-            by_source={name: totals(played) for name, played in result.by_source().items()},
-            dominance=_dominance(result.played),
-            simulator_usd=result.billed_usd,
-            skipped=library.skipped,
-            refused=result.refused,
-            notes=[*_recorded_notes(baseline), *_notes(result, library, period, maps)],
-            baseline=baseline,
-            left_out=dict(library.left_out.most_common()),
-        )
 
     @property
     def model_share(self) -> dict[str, float]:
@@ -131,7 +114,8 @@ def _records(result: Result) -> Iterator[CallRecord]:
     """A timing trace's prompts are filler, which says nothing of context."""
     for played in result.played:
         is_filler = played.recording.format == "timing"
-        yield from (replace(each, context=None) if is_filler else each for each in played.records)
+        for record in played.records:
+            yield structs.replace(record, context=None) if is_filler else record
 
 
 def _dominance(played: Sequence[Played]) -> Dominance | None:
@@ -214,3 +198,73 @@ def _notes(result: Result, library: Library, period: Period, maps: bool) -> Iter
     if result.unknown_models:
         names = (f"{name or '(none)'} as {replayed_as(name)}" for name in result.unknown_models)
         yield f"Not in the catalogue, and so replayed: {', '.join(sorted(names))}."
+
+
+def progress_bars() -> Progress:
+    """On standard error, and only if that is a terminal."""
+    console = Console(stderr=True)
+    _, *columns = Progress.get_default_columns()
+    name = TextColumn("{task.description}", markup=False)
+    return Progress(
+        name, *columns, console=console, transient=True, disable=not console.file.isatty()
+    )
+
+
+async def compare(
+    library: Library,
+    rule_sets: Sequence[RuleSet],
+    client: Client,
+    period: Period,
+    progress: Progress,
+    emit: BinaryIO | None,
+    maps: bool,
+) -> list[Summary]:
+    def on_call(task: TaskID, call: UpstreamCall, body: bytes) -> None:
+        progress.advance(task, call.kind == "request")
+        if emit:
+            line = {"conversation": call.conversation, "t": call.t, "kind": call.kind}
+            emit.write(msgspec.json.encode(line | {"body": msgspec.Raw(body)}) + b"\n")
+
+    requests = sum(len(recording.times) for recording in library.recordings)
+    direct_task = progress.add_task("without the gateway", total=requests * RUNS)
+    tasks = [progress.add_task(printable(rules.name), total=requests) for rules in rule_sets]
+    baselines: dict[Client, Baseline] = {}
+    summaries = []
+    for rules, task in zip(rule_sets, tasks, strict=True):
+        # Only the gateway knows the model `auto`, and its rules say what that is compared with.
+        alone = replace(client, model=client.model and rules.rules.baseline_model(client.model))
+        if alone not in baselines:
+            advance = partial(progress.advance, direct_task)
+            baselines[alone] = await measure(library.recordings, alone, advance)
+        with _only_errors_logged():
+            result = await replay(library.recordings, rules, client, partial(on_call, task))
+        baseline = baselines[alone]
+        baseline.apply_to(result, rules.catalogue)
+        async with aclosing(memory_store()) as store:
+            await store.commit(list(_records(result)), {}, now=0)
+            with store.books() as books:
+                report = Report.read(books, maps=maps)
+        summary = Summary(
+            rules=rules.name,
+            report=structs.replace(report, period=period),
+            by_source={name: totals(played) for name, played in result.by_source().items()},
+            dominance=_dominance(result.played),
+            simulator_usd=result.billed_usd,
+            skipped=library.skipped,
+            refused=result.refused,
+            notes=[*_recorded_notes(baseline), *_notes(result, library, period, maps)],
+            baseline=baseline,
+            left_out=dict(library.left_out.most_common()),
+        )
+        summaries.append(summary)
+    return summaries
+
+
+@contextmanager
+def _only_errors_logged() -> Iterator[None]:
+    """The gateway's warnings are for whoever runs it on live traffic."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)

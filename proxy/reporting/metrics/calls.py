@@ -6,12 +6,11 @@ from itertools import product
 from typing import Literal, get_args
 
 import prometheus_client
-from prometheus_client import CollectorRegistry, Gauge, Histogram
 
 from proxy.ledger.record import LEVERS, CallRecord, MissCause, Usage
 from proxy.reporting.metrics.context import ContextMetrics
 from proxy.reporting.metrics.limits import LimitMetrics
-from proxy.reporting.metrics.series import NONE, OTHER, Names, SignedDollars, Tally
+from proxy.reporting.metrics.series import NONE, OTHER, Names, Registry, SignedDollars, Tally
 from routing_rules.vocabulary import BUILT_IN_RULES, CLASS_RULES, TASK_CLASSES, TIERS
 
 CooldownCause = Literal["refusal", "loss"]
@@ -35,9 +34,9 @@ _DURATION_BUCKETS = (0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640)
 class _Dollars:
     """Every series in dollars. Subscription traffic has its own set, so no sum can mix the two."""
 
-    def __init__(self, registry: CollectorRegistry, prefix: str, names: dict[str, Names]) -> None:
+    def __init__(self, registry: Registry, prefix: str, names: dict[str, Names]) -> None:
         def usd(name: str, meaning: str, **labels: Iterable[str]) -> Tally:
-            return Tally(registry, f"{prefix}{name}_usd", meaning, **labels)
+            return registry.tally(f"{prefix}{name}_usd", meaning, **labels)
 
         self._spend = usd("spend", "What upstream calls cost, keep-alives included.")
         self._baseline = usd("baseline", "What the requests would have cost if sent directly.")
@@ -74,7 +73,7 @@ class _Dollars:
 class Metrics:
     def __init__(self, known_models: Iterable[str], clients: Iterable[str]) -> None:
         prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._registry = CollectorRegistry()
+        self._registry = Registry()
         self._models = Names(known_models)
         self._rules = Names((*BUILT_IN_RULES, *CLASS_RULES.values()), MAX_UNDECLARED_RULES)
         self._names = {
@@ -180,7 +179,7 @@ class Metrics:
             self._prediction_error.add(abs(error), direction)
 
     def _declare_traffic(self) -> None:
-        tally = self._tally
+        tally = self._registry.tally
         self._requests = tally("requests", "Client requests.", billing=_BILLING, outcome=_OUTCOMES)
         self._tokens = tally(
             "tokens",
@@ -203,7 +202,7 @@ class Metrics:
         )
 
     def _declare_cache(self) -> None:
-        tally = self._tally
+        tally, histogram = self._registry.tally, self._registry.histogram
         self._misses = tally("cache_misses", "Cache misses.", cause=get_args(MissCause))
         self._keepalives = tally("keepalives", "Keep-alive calls.", result=("hit", "miss", "error"))
         self._saved_tokens = tally(
@@ -218,10 +217,14 @@ class Metrics:
             "The gap between predicted and reported cache reads.",
             direction=("over", "under"),
         )
-        self._prompt_size = self._histogram("prompt_size_tokens", "Prompt sizes.", _PROMPT_BUCKETS)
+        self._prompt_size = histogram("prompt_size_tokens", "Prompt sizes.", _PROMPT_BUCKETS)
 
     def _declare_health(self) -> None:
-        tally = self._tally
+        tally, gauge, histogram = (
+            self._registry.tally,
+            self._registry.gauge,
+            self._registry.histogram,
+        )
         statuses = (*map(str, _ERROR_STATUSES), NONE, OTHER)
         self._upstream_errors = tally("upstream_errors", "Calls that failed.", status=statuses)
         self._retries = tally("retries", "Refused calls that the gateway sent again.")
@@ -237,25 +240,16 @@ class Metrics:
         )
         self._storage_failures = tally("storage_failures", "Failed uses of the database.")
         self._rule_loads = tally("rules_loads", "Loads of the rules.", result=("ok", "failed"))
-        self._rules_ok = self._gauge("rules_last_load_successful", "0 while a bad edit stands.")
+        self._rules_ok = gauge("rules_last_load_successful", "0 while a bad edit stands.")
         self._rules_ok.set(1)
-        self._gauge("start_time_seconds", "When the counters were zero.").set_to_current_time()
-        self._gauge("build_info", "Always 1.", "version").labels(version("tokenthrift")).set(1)
-        self._added = self._histogram(
+        gauge("start_time_seconds", "When the counters were zero.").set_to_current_time()
+        gauge("build_info", "Always 1.", "version").labels(version("tokenthrift")).set(1)
+        self._added = histogram(
             "added_latency_seconds", "From a request's arrival until it was sent.", _ADDED_BUCKETS
         )
-        self._duration = self._histogram(
+        self._duration = histogram(
             "request_duration_seconds", "How long requests took.", _DURATION_BUCKETS
         )
-
-    def _tally(self, name: str, meaning: str, **labels: Iterable[str]) -> Tally:
-        return Tally(self._registry, name, meaning, **labels)
-
-    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(f"tokenthrift_{name}", meaning, labels, registry=self._registry)
-
-    def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
-        return Histogram(f"tokenthrift_{name}", meaning, buckets=buckets, registry=self._registry)
 
 
 def _error_status(status: int) -> str:

@@ -1,11 +1,9 @@
 """Context, rework, trims and the holdout as Prometheus series. docs/metrics.md lists them."""
 
 from collections import defaultdict
-from functools import partial
 from typing import get_args, get_type_hints
 
 from lru import LRU
-from prometheus_client import CollectorRegistry, Gauge, Histogram
 
 from proxy.ledger.holdout import Session
 from proxy.ledger.observation import Observation, Parts, Reason, Work
@@ -17,6 +15,7 @@ from proxy.reporting.metrics.series import (
     NONE,
     OTHER,
     Names,
+    Registry,
     SignedDollars,
     Tally,
 )
@@ -35,9 +34,9 @@ _TOOL_LABELS: dict[str, list[str]] = {"project": [OTHER], "server": [OTHER], "to
 
 
 class _Dollars:
-    def __init__(self, registry: CollectorRegistry, prefix: str) -> None:
+    def __init__(self, registry: Registry, prefix: str) -> None:
         def usd(name: str, meaning: str, **labels: list[str] | tuple[str, ...]) -> Tally:
-            return Tally(registry, f"{prefix}{name}_usd", meaning, **labels)
+            return registry.tally(f"{prefix}{name}_usd", meaning, **labels)
 
         self.debt = usd("context_debt", "Spent on what a project already had.", kind=_DEBTS)
         self.rereads = usd("trim_reread", "Spent on fetching cleared results again.")
@@ -50,14 +49,14 @@ class _Dollars:
 
 
 class ContextMetrics:
-    def __init__(self, registry: CollectorRegistry) -> None:
+    def __init__(self, registry: Registry) -> None:
         self._dollars = _Dollars(registry, ""), _Dollars(registry, "notional_")
         self._projects = Names((), _MAX_PROJECTS)
         self._tools: dict[tuple[str, str], tuple[str, str, str]] = {}
         self._toolsets: LRU[bytes, Schemas] = LRU(5_000)
         self._unspread: dict[tuple[bool, str, bytes], float] = defaultdict(float)
 
-        tally, events = partial(Tally, registry), Work.__struct_fields__
+        tally, events = registry.tally, Work.__struct_fields__
         parts = tally("context_tokens", "Prompt tokens by part.", part=Parts.__struct_fields__)
         work = tally("tool_events", "Tool rounds, and what happened in them.", event=events)
         sides = tally(
@@ -84,17 +83,13 @@ class ContextMetrics:
             "arm_events", "What each holdout arm did.", arm=_ARMS, event=Session._fields[1:]
         )
         self._calls = tally("tool_calls", "Calls of each tool.", **_TOOL_LABELS)
-        self._last_used = Gauge(
-            "tokenthrift_tool_last_used_timestamp_seconds",
-            "When each tool was last called.",
-            list(_TOOL_LABELS),
-            registry=registry,
+        self._last_used = registry.gauge(
+            "tool_last_used_timestamp_seconds", "When each tool was last called.", *_TOOL_LABELS
         )
-        self._fill = Histogram(
-            "tokenthrift_window_fill_ratio",
+        self._fill = registry.histogram(
+            "window_fill_ratio",
             "A prompt's untrimmed size, as a share of the window.",
-            buckets=_FILL_BUCKETS,
-            registry=registry,
+            _FILL_BUCKETS,
         )
 
     def observe(self, record: CallRecord) -> None:

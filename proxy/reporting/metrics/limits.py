@@ -3,9 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple, get_args
 
-from prometheus_client import CollectorRegistry, Gauge
-
-from proxy.reporting.metrics.series import Names, Tally
+from proxy.reporting.metrics.series import Names, Registry
 from routing_rules.budgets import Budget
 
 Denial = Literal["host", "origin", "key", "admin_token", "resource"]
@@ -22,16 +20,14 @@ class BudgetSpend(NamedTuple):
 
 
 class LimitMetrics:
-    def __init__(self, registry: CollectorRegistry) -> None:
-        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
-            return Gauge(f"tokenthrift_{name}", meaning, labels, registry=registry)
-
+    def __init__(self, registry: Registry) -> None:
+        tally, gauge = registry.tally, registry.gauge
         self._subjects = Names((), MAX_SUBJECTS)
-        self._actions = Tally(
-            registry, "limit_actions", "Requests that a limit acted on.", limit=(), action=()
+        self._actions = tally(
+            "limit_actions", "Requests that a limit acted on.", limit=(), action=()
         )
-        self._denials = Tally(
-            registry, "access_denials", "Requests refused for access.", reason=get_args(Denial)
+        self._denials = tally(
+            "access_denials", "Requests refused for access.", reason=get_args(Denial)
         )
         self._spent = gauge("budget_spent_usd", "Spend in this period.", "budget", "subject")
         self._thresholds = gauge("budget_threshold_usd", "Where a budget acts.", "budget", "action")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import product
 
-from prometheus_client import CollectorRegistry, Counter
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from routing_rules.errors import printable
 
@@ -29,6 +29,19 @@ class Tally:
             self._series[values] = series
         if amount > 0:
             series.inc(amount)
+
+
+class Registry(CollectorRegistry):
+    """A Prometheus registry that makes its own metrics, under the gateway's prefix."""
+
+    def tally(self, name: str, meaning: str, **labels: Iterable[str]) -> Tally:
+        return Tally(self, name, meaning, **labels)
+
+    def gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"tokenthrift_{name}", meaning, labels, registry=self)
+
+    def histogram(self, name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+        return Histogram(f"tokenthrift_{name}", meaning, buckets=buckets, registry=self)
 
 
 class Names:
@@ -61,10 +74,10 @@ class SignedDollars:
     """Dollars that go either way, as two counters."""
 
     def __init__(
-        self, registry: CollectorRegistry, name: str, meaning: str, **labels: Iterable[str]
+        self, registry: Registry, name: str, meaning: str, **labels: Iterable[str]
     ) -> None:
-        self._gains = Tally(registry, f"{name}_gains_usd", f"{meaning}: gains.", **labels)
-        self._losses = Tally(registry, f"{name}_losses_usd", f"{meaning}: losses.", **labels)
+        self._gains = registry.tally(f"{name}_gains_usd", f"{meaning}: gains.", **labels)
+        self._losses = registry.tally(f"{name}_losses_usd", f"{meaning}: losses.", **labels)
 
     def add(self, usd: float, *values: str) -> None:
         (self._gains if usd > 0 else self._losses).add(abs(usd), *values)

@@ -1,11 +1,13 @@
 """Reading the page's figures and rendering it. It blocks, so it runs off the event loop."""
 
+import math
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import groupby
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -18,20 +20,103 @@ from proxy.ledger.project_map import ProjectMap
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import FIGURES, Totals
 from proxy.reporting import wording
-from proxy.reporting.context import MAX_FILES, MAX_PROJECTS, ContextReport, read_holdout
 from proxy.reporting.display import counted, dollars, share
 from proxy.reporting.page.address import BREAKDOWNS, PERIODS, Address
 from proxy.reporting.page.advice import Advice, Evidence, advise
-from proxy.reporting.page.charts import SpendChart, fits_in_hours, lever_bars, percent, short_count
-from proxy.reporting.page.timeline import Timeline
-from proxy.reporting.report import ASSUMPTION
+from proxy.reporting.page.charts import (
+    Axis,
+    SpendChart,
+    fits_in_hours,
+    lever_bars,
+    percent,
+    short_count,
+)
+from proxy.reporting.report import ASSUMPTION, MAX_FILES, MAX_PROJECTS, ContextReport, read_holdout
 from proxy.storage.base import StorageError
 from proxy.storage.books import SqlBooks
 from proxy.storage.opening import open_books
 from routing_rules.errors import printable, quote
 
+CALLS_A_PAGE = 150
+
+_MIN_SLOTS = 12
+_NOTABLE_PAUSE_SECONDS = 240
+
 _ROWS = 8
 _GROUPS_WEIGHED = 200
+
+
+class TimelineRow(NamedTuple):
+    number: int
+    call: CallRecord
+    pause: str
+    """How long nothing was sent before it, if that is worth saying."""
+
+
+class ModelSpan(NamedTuple):
+    """Neighbouring calls on one model."""
+
+    first: int
+    calls: int
+    model: str
+    tier: str
+
+
+@dataclass(frozen=True, slots=True)
+class Timeline:
+    first: CallRecord
+    last: CallRecord
+    accounts: dict[bool, Totals]
+    """By whether the dollars are notional. A change of credential can give a conversation both."""
+    peak_context: int
+    page: int
+    pages: int
+    rows: list[TimelineRow]
+    runs: list[ModelSpan]
+    slots: int
+    axis: Axis
+
+    @classmethod
+    def of(cls, calls: Sequence[CallRecord], page: int) -> Self:
+        """One page of the calls. A page past the end shows the last."""
+        pages = math.ceil(len(calls) / CALLS_A_PAGE)
+        page = min(page, pages)
+        start = (page - 1) * CALLS_A_PAGE
+        rows = [
+            TimelineRow(index + 1, call, _pause(calls[index - 1], call) if index else "")
+            for index, call in enumerate(calls[start : start + CALLS_A_PAGE], start)
+        ]
+        highest = max(10, *(row.call.usage.prompt for row in rows))
+        return cls(
+            first=calls[0],
+            last=calls[-1],
+            accounts={
+                kind: Totals.sum(Totals.of(call) for call in calls if call.subscription == kind)
+                for kind in sorted({call.subscription for call in calls})
+            },
+            peak_context=max(call.usage.prompt for call in calls),
+            page=page,
+            pages=pages,
+            rows=rows,
+            runs=_runs(rows),
+            slots=max(len(rows), _MIN_SLOTS),
+            axis=Axis.up_to(highest, lambda tokens, _: short_count(tokens)),
+        )
+
+
+def _runs(rows: Sequence[TimelineRow]) -> list[ModelSpan]:
+    runs, first = [], 0
+    for (model, tier), group in groupby(rows, lambda row: (row.call.model, row.call.tier)):
+        runs.append(ModelSpan(first, len(list(group)), model, tier))
+        first += runs[-1].calls
+    return runs
+
+
+def _pause(before: CallRecord, call: CallRecord) -> str:
+    seconds = call.at - before.at - before.duration_seconds
+    if seconds < _NOTABLE_PAUSE_SECONDS:
+        return ""
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
 @dataclass(frozen=True, slots=True)

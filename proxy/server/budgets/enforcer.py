@@ -1,30 +1,55 @@
-"""Gives a reservation to each request that a limit covers, and reports what the limits did."""
+"""Each request's way through the limits: reserving the most it may cost, waiting, and paying."""
 
 import asyncio
 import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 
 from lru import LRU
 
-from proxy.gateway.admission import Admission, Reservation
-from proxy.http import Clock
+from proxy.accounting.account import new_id
+from proxy.accounting.keepalive import KeepaliveTarget
+from proxy.gateway.admission import Admission, NotAdmittedError, Reservation, thread_not_found
+from proxy.http import Clock, Response
+from proxy.ledger.record import Approval, CallRecord, Decision, Usage
+from proxy.planning.context import Ceiling, RequestContext
+from proxy.planning.prices import usage_usd
 from proxy.prompt.clients import Caller
+from proxy.prompt.prompt import Prompt
+from proxy.prompt.spans import model_named_in
 from proxy.reporting.metrics.calls import Metrics
 from proxy.reporting.metrics.limits import TOP_SUBJECTS, BudgetSpend
-from proxy.server.budgets.claims import Limits, budget_meter
+from proxy.server.budgets.claims import (
+    Application,
+    Limits,
+    Subjects,
+    budget_meter,
+    needs_history,
+    tripped_by,
+)
 from proxy.server.budgets.counter import Counter
-from proxy.server.budgets.reservation import BudgetReservation
-from proxy.server.budgets.verdict import Verdict, describe
+from proxy.server.budgets.verdict import Verdict, describe, refusal
 from proxy.storage import meters, pauses
 from proxy.storage.base import StorageError
 from proxy.storage.database import Database, Sql
+from proxy.storage.pauses import Pause
+from routing_rules.catalogue import Model
 from routing_rules.loader import RuleSet
+from routing_rules.vocabulary import AUTO, TIERS
 
 log = logging.getLogger(__name__)
 
 _PUBLISH_SECONDS = 5
+
+ROOM_WAIT_SECONDS = 60.0
+"""How long a request waits for those in flight to give back what they reserved and did not use."""
+
+_FIRST_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.02, 1.0
+
+_SIZE_MARGIN = 1.25
+_BYTES_PER_TOKEN = 2
 
 
 class BudgetEnforcer(Admission):
@@ -101,3 +126,172 @@ class BudgetEnforcer(Admission):
         if event not in self._logged:
             self._logged[event] = True
             log.warning("%s", message)
+
+
+class BudgetReservation(Reservation):
+    def __init__(
+        self,
+        caller: Caller,
+        limits: Limits,
+        ruleset: RuleSet,
+        counter: Counter,
+        clock: Clock,
+        on_verdict: Callable[[Verdict], None],
+    ) -> None:
+        self._id = new_id()
+        self._caller = caller
+        self._limits = limits
+        self._ruleset = ruleset
+        self._counter = counter
+        self._clock = clock
+        self._on_verdict = on_verdict
+        self._verdict = Verdict()
+        self._is_open = False
+        self._usd = 0.0
+        self._approvals: list[str] = []
+
+    async def admit(self, context: RequestContext) -> Ceiling | None:
+        if needs_history(context.prompt, self._limits.gates.values()):
+            # The client then sends the whole history, in which a gate can see the calls.
+            raise NotAdmittedError(thread_not_found())
+        most_usd = _most_usd_for_request(context)
+        await self._enter(context.conversation.id, most_usd, context.prompt)
+        caps = [
+            Ceiling(TIERS.index(crossing.claim.limit.cap_tier), crossing.claim.name)
+            for crossing in self._verdict.crossings
+            if crossing.action == "cap"
+        ]
+        return min(caps, default=None)
+
+    async def admit_unread(self, body: bytes) -> None:
+        if not self._is_open:
+            await self._enter(self._id, _most_usd_for_unread(body, self._ruleset), None)
+
+    async def admit_keepalive(self, target: KeepaliveTarget) -> bool:
+        """It spends like a request, but is no step of the conversation and never waits."""
+        most_usd = _most_usd_for_keepalive(target, self._ruleset)
+        application = self._application(target.conversation.id, most_usd, None)
+        verdict = await self._decide(replace(application, rates=(), blank=None))
+        return verdict.admits
+
+    def annotate(self, response: Response) -> Response:
+        if crossings := self._verdict.crossings:
+            response.headers["x-tokenthrift-budget"] = ", ".join(
+                f"{each.claim.name}={each.action};spent={each.spent_usd:.2f}" for each in crossings
+            )
+        return response
+
+    def settle(self, record: CallRecord) -> None:
+        self._usd += _counted_usd(record, self._ruleset)
+        if record.outcome == "retried":
+            return
+        verdict = self._verdict
+        record.decisions += tuple(
+            Decision("budget", crossing.action, describe(crossing))
+            for crossing in verdict.crossings
+        )
+        record.approvals = tuple(
+            Approval(p.id, p.gate, p.reason, p.approved_by, p.approved_at or 0.0, p.note)
+            for p in verdict.approved
+        )
+        self._approvals = [pause.id for pause in verdict.approved]
+        self.release()
+
+    def release(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            self._counter.settle(self._id, self._usd, self._approvals)
+
+    async def _enter(self, conversation: str, most_usd: float, prompt: Prompt | None) -> None:
+        loop = asyncio.get_running_loop()
+        began, poll = loop.time(), _FIRST_POLL_SECONDS
+        while True:
+            verdict = await self._decide(self._application(conversation, most_usd, prompt))
+            left = began + self._wait_seconds(verdict) - loop.time()
+            if left <= 0:
+                break
+            await asyncio.sleep(min(poll, left))
+            poll = min(poll * 2, _SLOWEST_POLL_SECONDS)
+        self._verdict = verdict
+        self._on_verdict(verdict)
+        if not verdict.admits:
+            response = refusal(verdict, self._caller, self._clock(), self._counter.is_down)
+            raise NotAdmittedError(response)
+
+    async def _decide(self, application: Application) -> Verdict:
+        self._is_open = True  # If the client leaves now, the reservation may still be made.
+        verdict = await self._counter.decide(application)
+        self._is_open = verdict.admits
+        return verdict
+
+    def _wait_seconds(self, verdict: Verdict) -> float:
+        if verdict.paused:
+            return min(self._limits.gates[pause.gate].wait_seconds for pause in verdict.paused)
+        return ROOM_WAIT_SECONDS if verdict.crowded else 0.0
+
+    def _application(
+        self, conversation: str, most_usd: float, prompt: Prompt | None
+    ) -> Application:
+        caller, limits, now = self._caller, self._limits, self._clock()
+        subjects = Subjects(caller, conversation, now)
+        budgets, rates = tuple(subjects.budgets(limits)), tuple(subjects.rates(limits))
+        if not limits.gates:
+            return Application(self._id, now, most_usd, budgets, rates)
+        blank = Pause(
+            "", subjects.conversation, conversation, "", "", caller.key, caller.project, now
+        )
+        tripped = tuple(tripped_by(prompt, caller.tenant, limits.gates, blank)) if prompt else ()
+        gates = tuple(subjects.gates(limits))
+        return Application(self._id, now, most_usd, budgets, rates, gates, blank, tripped)
+
+
+def _most_usd_for_request(context: RequestContext) -> float:
+    """On the requested model, since a routed request can fall back to it."""
+    prompt, ruleset = context.prompt, context.ruleset
+    names = [context.requested]
+    if prompt.model.lower() == AUTO:
+        names += ruleset.rules.tiers.values()
+    tokens = round(context.prompt_tokens * _SIZE_MARGIN)
+    if prompt.thread == "continue" and context.conversation.last_prompt:
+        tokens += context.conversation.last_prompt.billed_tokens
+    asked = prompt.setting("max_tokens")
+    costs = []
+    for model in (_priced(name, ruleset) for name in names):
+        output = min(asked, model.max_output) if isinstance(asked, int) else model.max_output
+        factor = model.fast_multiplier if prompt.setting("speed") == "fast" else 1.0
+        costs.append(factor * _uncached_usd(model, tokens, max(output, 0)))
+    return max(costs) * ruleset.catalogue.geo_multiplier(str(prompt.setting("inference_geo")))
+
+
+def _most_usd_for_unread(body: bytes, ruleset: RuleSet) -> float:
+    model = _priced(model_named_in(body), ruleset)
+    return _uncached_usd(model, len(body) // _BYTES_PER_TOKEN, model.max_output)
+
+
+def _most_usd_for_keepalive(target: KeepaliveTarget, ruleset: RuleSet) -> float:
+    tokens = target.lease.tokens + target.lease.uncached_tokens
+    return _uncached_usd(_priced(target.model, ruleset), tokens, 0)
+
+
+def _counted_usd(record: CallRecord, ruleset: RuleSet) -> float:
+    if record.subscription:
+        return 0.0
+    return record.actual_usd if record.priced else usage_usd(_top_tier(ruleset), record.usage)
+
+
+def _uncached_usd(model: Model, prompt_tokens: int, output_tokens: int) -> float:
+    return max(
+        usage_usd(model, Usage(cache_write_1h=prompt_tokens, output=output_tokens)),
+        usage_usd(model, Usage(input=prompt_tokens, output=output_tokens)),
+    )
+
+
+def _priced(name: str, ruleset: RuleSet) -> Model:
+    return ruleset.catalogue.get(name) or _top_tier(ruleset)
+
+
+def _top_tier(ruleset: RuleSet) -> Model:
+    """It stands in for a model without a price, which would otherwise be a way round a budget."""
+    model = ruleset.catalogue.get(ruleset.rules.tiers["opus"])
+    assert model is not None
+    return model

@@ -1,13 +1,30 @@
 """The transport that lets OpenAI's clients use a gateway that speaks only Messages."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
+from urllib.parse import parse_qs, unquote
+
+import xxhash
 
 from proxy import exact
-from proxy.http import Clock, Request, Response, Transport, TransportError, WholeResponse
+from proxy.exact import Json
+from proxy.http import (
+    Clock,
+    Headers,
+    Request,
+    Response,
+    Transport,
+    TransportError,
+    WholeResponse,
+    error_response,
+)
 from proxy.limits import MAX_BODY_BYTES
 from proxy.offload import offload_if
+from proxy.prompt.clients import SESSION_HEADERS
 from proxy.server.dialects.chat import ChatWriter, read_chat
 from proxy.server.dialects.errors import (
     CHAT_PATH,
@@ -20,8 +37,6 @@ from proxy.server.dialects.errors import (
     translate_error,
 )
 from proxy.server.dialects.fields import Fields
-from proxy.server.dialects.headers import reply_headers, request_headers
-from proxy.server.dialects.models import MODELS_PATH, answer_on_models
 from proxy.server.dialects.reply import MALFORMED, DialectWriter, ReplyReader, TranslatedStream
 from proxy.server.dialects.responses import ResponsesWriter, read_responses
 from proxy.server.dialects.translation import OpenAIRequest, offered_models, support_for, translate
@@ -35,6 +50,17 @@ _DIALECTS: dict[str, tuple[_Reader, Callable[[Fields, int], DialectWriter]]] = {
     CHAT_PATH: (read_chat, ChatWriter),
     RESPONSES_PATH: (read_responses, ResponsesWriter),
 }
+
+MODELS_PATH = "/v1/models"
+
+_EMPTY_LIST = b'{"data":[],"has_more":false,"first_id":null,"last_id":null}'
+_UNKNOWN_DATE = "1970-01-01T00:00:00Z"
+
+_ABOUT_THE_BODY = frozenset(
+    {"content-encoding", "content-length", "content-type", "etag", "transfer-encoding"}
+)
+_PLAIN_WORD = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+_MOST_ADAPTED_NAMES = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,3 +165,120 @@ def _parse(body: bytes) -> Fields:
     if not isinstance(document, dict):
         raise InvalidRequestError(None, "the body must be a JSON object")
     return Fields(document)
+
+
+async def answer_on_models(request: Request, inner: Transport, offered: list[str]) -> Response:
+    anthropic = "anthropic-version" in request.headers or "x-api-key" in request.headers
+    try:
+        if request.path == MODELS_PATH:
+            return await _list(request, inner, offered, anthropic)
+        name = unquote(request.path.removeprefix(f"{MODELS_PATH}/"))
+        if anthropic and name not in offered:
+            return await inner.send(request)
+        return await _describe(request, inner, name if name in offered else None, anthropic)
+    except TransportError as error:
+        problem = f"upstream failed: {error}"
+        if anthropic:
+            return error_response(502, "api_error", problem)
+        return json_response(502, {"error": own_error("api_error", problem)})
+
+
+async def _describe(
+    request: Request, inner: Transport, offered: str | None, anthropic: bool
+) -> Response:
+    reply = await inner.send(Request("GET", request.target, request_headers(request.headers), b""))
+    status, body, headers = reply.status, await reply.read(), reply_headers(reply.headers)
+    if offered and status == 404:
+        model = _own_model(offered)
+        return json_response(200, model if anthropic else _openai_model(model), headers)
+    if anthropic:
+        return WholeResponse(status, reply.headers, body)
+    found = exact.decode_object(body) if status == 200 else None
+    if found and isinstance(found.get("id"), str):
+        return json_response(200, _openai_model(found), headers)
+    return json_response(
+        status if status >= 400 else 502, {"error": translate_error(body)}, headers
+    )
+
+
+async def _list(
+    request: Request, inner: Transport, offered: list[str], anthropic: bool
+) -> Response:
+    # OpenAI's list has no pages.
+    target = request.target if anthropic else f"{MODELS_PATH}?limit=1000"
+    reply = await inner.send(Request("GET", target, request_headers(request.headers), b""))
+    status, body, headers = reply.status, await reply.read(), reply_headers(reply.headers)
+    if status == 404:  # Not every upstream has a list.
+        status, body = 200, _EMPTY_LIST
+    page = exact.decode_object(body) if status == 200 else None
+    if page is None or not _is_model_list(page):
+        if anthropic:
+            return WholeResponse(status, reply.headers, body)
+        error = {"error": translate_error(body)}
+        return json_response(status if status >= 400 else 502, error, headers)
+
+    query = parse_qs(target.partition("?")[2])
+    page = _with_offered(page, offered, first=not {"after_id", "before_id"} & query.keys())
+    if not anthropic:
+        page = {"object": "list", "data": [_openai_model(model) for model in page["data"]]}
+    return json_response(200, page, headers)
+
+
+def _is_model_list(page: Json) -> bool:
+    models = page.get("data")
+    return isinstance(models, list) and all(
+        isinstance(model, dict) and isinstance(model.get("id"), str) for model in models
+    )
+
+
+def _with_offered(page: Json, offered: list[str], *, first: bool) -> Json:
+    """A page of models, with the gateway's own added to the first. Cursors stay upstream's."""
+    if not first:
+        return page | {"data": [model for model in page["data"] if model["id"] not in offered]}
+    listed = {model["id"] for model in page["data"]}
+    added = [_own_model(name) for name in dict.fromkeys(offered) if name not in listed]
+    return page | {"data": added + page["data"]}
+
+
+def _own_model(name: str) -> Json:
+    return {
+        "type": "model",
+        "id": name,
+        "display_name": name,
+        "created_at": _UNKNOWN_DATE,
+        "lifecycle": "active",
+    }
+
+
+def _openai_model(model: Json) -> Json:
+    created = 0
+    with suppress(TypeError, ValueError):
+        created = int(datetime.fromisoformat(model.get("created_at", "")).timestamp())
+    owner = "anthropic" if model["id"].startswith("claude-") else "tokenthrift"
+    return {"id": model["id"], "object": "model", "created": created, "owned_by": owner}
+
+
+def _without_body_headers(headers: Headers) -> Headers:
+    return Headers((n, v) for n, v in headers.items() if n.lower() not in _ABOUT_THE_BODY)
+
+
+def request_headers(client: Headers, conversation_id: str | None = None) -> Headers:
+    """The headers for upstream. The credential stays, as Claude takes a bearer key too."""
+    headers = _without_body_headers(client)
+    headers["accept-encoding"] = "identity"
+    headers.setdefault("anthropic-version", "2023-06-01")
+    if conversation_id and not any(name in headers for name in SESSION_HEADERS):
+        if not _PLAIN_WORD.fullmatch(conversation_id):
+            conversation_id = xxhash.xxh3_128_hexdigest(exact.encode(conversation_id))
+        headers["x-tokenthrift-session"] = conversation_id
+    return headers
+
+
+def reply_headers(upstream: Headers, adapted: list[str] | None = None) -> Headers:
+    headers = _without_body_headers(upstream)
+    if request_id := headers.get("request-id"):
+        headers.setdefault("x-request-id", request_id)
+    # Unknown parameters are named by the client, so only plain words may reach a header.
+    if names := [name for name in dict.fromkeys(adapted or ()) if _PLAIN_WORD.fullmatch(name)]:
+        headers["x-tokenthrift-adapted"] = ", ".join(names[:_MOST_ADAPTED_NAMES])
+    return headers

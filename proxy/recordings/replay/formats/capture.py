@@ -17,9 +17,9 @@ from proxy.recordings.capture.archive import Captured, read_file
 from proxy.recordings.capture.format import BundleHeader
 from proxy.recordings.capture.parts import Parts
 from proxy.recordings.replay import blocks
-from proxy.recordings.replay.bodies import members
 from proxy.recordings.replay.formats.usage import RecordedUsage, usage_of
 from proxy.recordings.replay.recording import Answer, Exchange, Message, Prompt, Recording
+from proxy.recordings.replay.sending import members
 
 SOURCE = "capture"
 
