@@ -17,7 +17,7 @@ from proxy.gateway import Gateway
 from proxy.http import Headers, Request, Transport
 from proxy.server.dialects import Edge
 from proxy.simulator import Reply, Simulator
-from proxy.storage.opening import memory_store
+from proxy.storage.store import memory_store
 from routing_rules.loader import RuleSet, load_rules
 
 TARGET_POINTS = 2.0

@@ -22,7 +22,7 @@ import click
 from proxy.ledger.period import Period
 from proxy.simulator import Fault, Reply, Simulator, create_app
 from proxy.storage import codec
-from proxy.storage.opening import open_books
+from proxy.storage.store import open_books
 from tests.support.agent import CODE, DEBUG, DESIGN, LOOKUP, Agent, content_of, table
 from tests.support.gateway import HEADERS, Answer, listening, until
 from tests.support.nodes import Node

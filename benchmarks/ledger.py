@@ -20,13 +20,13 @@ from pathlib import Path
 
 import click
 
-from proxy.ledger.books import GROUPINGS
 from proxy.ledger.observation import Debt, Observation, Parts, ToolUse, Work
 from proxy.ledger.period import DAY, timestamp
 from proxy.ledger.record import CacheMiss, CallRecord, Decision, Option, Usage
+from proxy.ledger.totals import GROUPINGS
 from proxy.storage import codec
 from proxy.storage.base import State
-from proxy.storage.opening import open_store
+from proxy.storage.store import open_store
 from routing_rules.vocabulary import TASK_CLASSES, TIERS
 
 START = 1_790_000_000

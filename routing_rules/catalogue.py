@@ -41,9 +41,7 @@ class Catalogue:
         entries = msgspec.convert(data.models, dict[str, ModelEntry]) | dict(overrides or {})
         portable = [model_id for model_id, entry in entries.items() if entry.portable_thinking]
         self._entries = entries
-        self._listed = {
-            model_id: _model(model_id, entry, portable) for model_id, entry in entries.items()
-        }
+        self._listed = {name: _model(name, entry, portable) for name, entry in entries.items()}
         self._models = {model_id: self._as_served(model_id) for model_id in entries}
         self._models |= {dated: self._models[name] for dated, name in data.dated_ids.items()}
         self._geo_multipliers = data.geo_multipliers

@@ -197,11 +197,10 @@ def _complete(settings: RawSettings, folder_of: Callable[[KeyPath], Path]) -> Ru
     providers = complete_providers(settings["providers"], folder_of)
     check_upstreams(settings["upstreams"], providers)
     models = resolve_overrides(provider_models(settings, providers, bundled_ids()))
-    completed = {"rules": rules, "routing": routing, "providers": providers}
+    models = dict(sorted(models.items()))
+    completed = {"rules": rules, "routing": routing, "providers": providers, "models": models}
     try:
-        return msgspec.convert(
-            settings | completed | {"models": dict(sorted(models.items()))}, Rules
-        )
+        return msgspec.convert(settings | completed, Rules)
     except msgspec.ValidationError as error:
         # Everything else has been checked; a list of globs can still be too much for RE2.
         problem = f"a condition cannot be compiled ({error})"

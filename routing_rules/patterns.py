@@ -40,9 +40,8 @@ class Pattern:
 
 def _translate(glob: str) -> str:
     wildcards = {"*": ".*", "?": "."}
-    return "".join(
-        wildcards.get(char) or rf"\x{{{ord(char):x}}}" for char in normalize("NFC", glob)
-    )
+    chars = normalize("NFC", glob)
+    return "".join(wildcards.get(char) or rf"\x{{{ord(char):x}}}" for char in chars)
 
 
 def _utf8(text: str) -> bytes:

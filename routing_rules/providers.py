@@ -127,9 +127,8 @@ class CredentialError(Exception):
 
 def read_credentials(provider: Provider) -> dict[str, str]:
     """The provider's credentials by key, read on each use so that they can be rotated."""
-    return {
-        key: read_secret(key, secret) for key in SECRET_KEYS if (secret := getattr(provider, key))
-    }
+    secrets = {key: getattr(provider, key) for key in SECRET_KEYS}
+    return {key: read_secret(key, secret) for key, secret in secrets.items() if secret}
 
 
 def read_secret(key: str, secret: Secret) -> str:

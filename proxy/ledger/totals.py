@@ -1,13 +1,47 @@
-"""Sums of calls: the one place that says what each figure in a report counts."""
+"""Selecting calls, and their sums: the one place that says what each figure in a report counts."""
 
 from collections.abc import Iterable
 from itertools import chain
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from proxy.ledger.period import Period
 from proxy.ledger.record import LEVERS, CallRecord
+
+Grouping = Literal[
+    "day",
+    "hour",
+    "model",
+    "requested_model",
+    "tier",
+    "class",
+    "rule",
+    "client",
+    "project",
+    "key",
+    "team",
+    "conversation",
+]
+GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
+TIME_GROUPINGS: tuple[Grouping, ...] = ("day", "hour")
+
+
+class Selection(Struct, frozen=True):
+    """Which calls to add up. Billed and subscription dollars are never added together."""
+
+    period: Period = Period()
+    subscription: bool = False
+
+
+class MissTotal(Struct, frozen=True):
+    cause: str
+    where: str
+    """Empty for expiries, which are added up whatever the length of the pause."""
+    calls: int
+    tokens: int
+    usd: float
 
 
 class Totals(Struct, frozen=True, gc=False):

@@ -124,10 +124,8 @@ def _money(record: CallRecord) -> Table:
     money.add_row("Saved", saving(record.baseline_usd - record.actual_usd, _PLACES), style="bold")
     for lever, usd in Totals.of(record).by_lever.items():
         money.add_row(f"  {lever.replace('_', ' ')}", saving(usd, _PLACES))
-    if record.keepalive_return_usd:
-        money.add_row(
-            "Of that, spared by keep-alives", saving(record.keepalive_return_usd, _PLACES)
-        )
+    if spared := record.keepalive_return_usd:
+        money.add_row("Of that, spared by keep-alives", saving(spared, _PLACES))
     for preset, usd in record.would_save.items():
         money.add_row(plain(f"{preset} would have saved"), saving(usd, _PLACES))
     return money

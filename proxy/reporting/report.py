@@ -10,14 +10,12 @@ import msgspec
 from msgspec import Struct, to_builtins
 from msgspec.structs import asdict
 
-from proxy.ledger.books import TIME_GROUPINGS, Grouping, MissTotal, Selection
 from proxy.ledger.holdout import MAX_SESSIONS, Comparison
 from proxy.ledger.observation import Debt, Parts, Reason, Work
 from proxy.ledger.period import Period, timestamp
-from proxy.ledger.project_map import ProjectMap
 from proxy.ledger.record import LEVERS
-from proxy.ledger.sums import FILL_BANDS
-from proxy.ledger.totals import FIGURES, Totals
+from proxy.ledger.sums import FILL_BANDS, ProjectMap
+from proxy.ledger.totals import FIGURES, TIME_GROUPINGS, Grouping, MissTotal, Selection, Totals
 from proxy.ledger.unsettled import Unsettled
 from proxy.storage.books import SqlBooks
 from proxy.storage.context import SqlContextBooks

@@ -7,11 +7,10 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from proxy.ledger.books import TIME_GROUPINGS, Grouping, MissTotal
 from proxy.ledger.holdout import Comparison
 from proxy.ledger.period import Period, timestamp
-from proxy.ledger.project_map import FileStats, ProjectMap, ToolStats
-from proxy.ledger.totals import Totals
+from proxy.ledger.sums import FileStats, ProjectMap, ToolStats
+from proxy.ledger.totals import TIME_GROUPINGS, Grouping, MissTotal, Totals
 from proxy.ledger.unsettled import Unsettled
 from proxy.reporting import wording
 from proxy.reporting.display import counted, dollars, plain, saving, share, table
@@ -33,9 +32,8 @@ def render(report: Report) -> RenderableType:
     else:
         blocks.append(Text("No billed calls in this period."))
     if report.subscription.totals.calls:
-        blocks.append(
-            Text("Subscription traffic: notional dollars at API prices, not billed", style="bold")
-        )
+        heading = "Subscription traffic: notional dollars at API prices, not billed"
+        blocks.append(Text(heading, style="bold"))
         blocks += _account(report.subscription, report.by, "Notional spend")
     if report.unsettled:
         blocks += _unsettled(report.unsettled)
@@ -122,9 +120,8 @@ def _notes(account: Account) -> Iterator[str]:
 
 
 def _groups(account: Account, by: Grouping) -> Table:
-    groups = table(
-        by.replace("_", " ").capitalize(), figures=("Requests", "Baseline", "Spent", "Saved")
-    )
+    title = by.replace("_", " ").capitalize()
+    groups = table(title, figures=("Requests", "Baseline", "Spent", "Saved"))
     rows = list(account.groups.items())
     if by in TIME_GROUPINGS:
         rows = rows[-_TIMES_SHOWN:]
@@ -158,13 +155,8 @@ def _misses(misses: list[MissTotal]) -> Table:
         calls, tokens = sum(m.calls for m in rest), sum(m.tokens for m in rest)
         rows.append(MissTotal("(all others)", "", calls, tokens, sum(m.usd for m in rest)))
     for miss in rows:
-        shown.add_row(
-            miss.cause.replace("_", " "),
-            plain(miss.where),
-            f"{miss.calls:,}",
-            f"{miss.tokens:,}",
-            dollars(miss.usd),
-        )
+        figures = f"{miss.calls:,}", f"{miss.tokens:,}", dollars(miss.usd)
+        shown.add_row(miss.cause.replace("_", " "), plain(miss.where), *figures)
     return shown
 
 
@@ -173,10 +165,8 @@ def context_blocks(context: ContextReport, title: str = "Context") -> Iterator[R
     if not context.requests:
         return
     if context.projects is None:
-        more = Text(
-            "--context shows the compaction tax, and each project's tools and files.", "dim"
-        )
-        yield Group(plain(title, "bold"), *map(plain, wording.in_brief(context)), more)
+        more = "--context shows the compaction tax, and each project's tools and files."
+        yield Group(plain(title, "bold"), *map(plain, wording.in_brief(context)), Text(more, "dim"))
         return
     yield Group(plain(title, "bold"), *map(plain, wording.findings(context)))
     parts = asdict(context.prompt_tokens)

@@ -30,8 +30,7 @@ from proxy.server.live_rules import LiveRules
 from proxy.server.protection import Protection
 from proxy.server.relay import refuse, relay
 from proxy.server.workers import BACKLOG, WorkerSockets
-from proxy.storage.opening import open_store
-from proxy.storage.store import SqlStore
+from proxy.storage.store import SqlStore, open_store
 from proxy.upstream.dispatch import Dispatcher
 from routing_rules.classifier.weights import shipped_weights
 from serializers import tokens

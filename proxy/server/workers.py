@@ -83,9 +83,8 @@ class _WorkerProcess:
     def __init__(self, work: Callable[[WorkerSockets], None], sockets: list[socket.socket]) -> None:
         self.reports, reports = _processes.Pipe()
         self.questions, questions = _processes.Pipe()
-        self.process = _processes.Process(
-            target=work, args=(WorkerSockets(sockets, reports, questions),)
-        )
+        own = WorkerSockets(sockets, reports, questions)
+        self.process = _processes.Process(target=work, args=(own,))
         self.process.start()
         reports.close()
         questions.close()

@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from proxy.ledger.books import Grouping, MissTotal, Selection
 from proxy.ledger.period import DAY, HOUR, Period, timestamp
 from proxy.ledger.record import CallRecord
-from proxy.ledger.totals import FIGURES, Totals
+from proxy.ledger.totals import FIGURES, Grouping, MissTotal, Selection, Totals
 from proxy.ledger.unsettled import Unsettled
 from proxy.storage import codec, rollups
 from proxy.storage.context import SqlContextBooks
@@ -45,11 +44,9 @@ class SqlBooks:
     def misses(self, selection: Selection) -> list[MissTotal]:
         """Cache misses by cause and place, dearest first."""
         misses = []
-        for key, totals in self._sums(selection, "miss").items():
+        for key, sums in self._sums(selection, "miss").items():
             cause, _, where = key.partition(" ")
-            misses.append(
-                MissTotal(cause, where, totals.misses, totals.miss_tokens, totals.miss_usd)
-            )
+            misses.append(MissTotal(cause, where, sums.misses, sums.miss_tokens, sums.miss_usd))
         return sorted(misses, key=lambda miss: -miss.usd)
 
     def tokens_saved(self, selection: Selection) -> dict[str, int]:
@@ -99,9 +96,8 @@ class SqlBooks:
         """`_sums`, with the savings of the levers that have rows of their own."""
         sums = self._sums(selection, dimension, limit, interval)
         for lever in self._sums(selection, "lever"):
-            for label, part in self._sums(
-                selection, f"{dimension}/{lever}", None, interval
-            ).items():
+            parts = self._sums(selection, f"{dimension}/{lever}", None, interval)
+            for label, part in parts.items():
                 if label in sums:
                     sums[label].other_levers[lever] = part.saved_usd
         return sums

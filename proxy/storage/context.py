@@ -12,12 +12,11 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import astuple
 
-from proxy.ledger.books import Selection
 from proxy.ledger.holdout import Session
 from proxy.ledger.period import DAY, HOUR
-from proxy.ledger.project_map import Schemas
 from proxy.ledger.record import CallRecord
-from proxy.ledger.sums import MapEntry, entries_of, figures_of, project_of, session_part_of
+from proxy.ledger.sums import MapEntry, Schemas, entries_of, figures_of, project_of, session_part_of
+from proxy.ledger.totals import Selection
 from proxy.storage import codec
 from proxy.storage.database import Sql, select_among
 

@@ -26,6 +26,7 @@ MAX_FILES = 2048
 
 _CALL, _NOTE = b"c", b"n"
 _SUFFIX = ".v1"
+_decode_note = msgspec.msgpack.Decoder(Unsettled).decode
 
 Entry = CallRecord | Unsettled
 
@@ -98,10 +99,7 @@ def _entries(data: bytes, path: Path) -> list[Entry]:
         end = start + 4 + int.from_bytes(data[start : start + 4])
         kind, body = data[start + 4 : start + 5], data[start + 5 : end]
         try:
-            is_call = kind == _CALL
-            entries.append(
-                codec.decode(body) if is_call else msgspec.msgpack.decode(body, type=Unsettled)
-            )
+            entries.append(codec.decode(body) if kind == _CALL else _decode_note(body))
         except msgspec.DecodeError:
             log.warning("%s is cut short at byte %d; booking what comes before", path, start)
             break

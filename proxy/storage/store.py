@@ -1,25 +1,30 @@
-"""The gateway's store, on SQLite or PostgreSQL."""
+"""The gateway's store, and opening it: at a PostgreSQL URL, or else in the data folder."""
 
 import asyncio
 import secrets
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import astuple
 
 from proxy.ledger.period import DAY
 from proxy.ledger.record import CallRecord
 from proxy.ledger.unsettled import Unsettled
-from proxy.storage import codec, retention, rollups
+from proxy.storage import codec, retention, rollups, sqlite
 from proxy.storage.base import RewriteRecord, State, StorageError
 from proxy.storage.books import SqlBooks
 from proxy.storage.database import Database, Sql, insert_all, select_among
 from proxy.storage.retrying import RetryingDatabase
 from proxy.storage.rewrites import Rewrites
 from proxy.storage.spool import Spool
+from proxy.storage.sqlite import SqliteDatabase
+
+if TYPE_CHECKING:
+    from proxy.storage.postgres import PostgresServer
 
 STATE_LIFETIME = 30 * DAY
 
@@ -190,3 +195,44 @@ def _write_something(db: Sql) -> None:
 
 def _select_states(db: Sql, keys: Sequence[bytes]) -> dict[bytes, bytes]:
     return dict(select_among(db, "SELECT key, state FROM states WHERE key IN ({})", keys))
+
+
+def open_store(data_dir: Path, database_url: str = "") -> SqlStore:
+    """Opens a gateway's store, creating or upgrading its tables."""
+    if database_url:
+        return SqlStore(_server(database_url).open(), data_dir, remote=True)
+    return SqlStore(SqliteDatabase.open(data_dir, as_gateway=True), data_dir)
+
+
+def memory_store() -> SqlStore:
+    return SqlStore(SqliteDatabase.in_memory(), None)
+
+
+def open_database(data_dir: Path, database_url: str = "") -> Database:
+    """Opens the database for a command that writes, without making it `shared`."""
+    if database_url:
+        return _server(database_url).open()
+    return SqliteDatabase.open(data_dir, as_gateway=False)
+
+
+def open_snapshot(data_dir: Path, database_url: str = "") -> AbstractContextManager[Sql]:
+    """Opens the database for a command that only reads. It blocks, and creates nothing."""
+    return _server(database_url).snapshot() if database_url else sqlite.snapshot(data_dir)
+
+
+@contextmanager
+def open_books(data_dir: Path, database_url: str = "") -> Iterator[SqlBooks]:
+    """The ledger as it stands now. A running gateway is not disturbed."""
+    with open_snapshot(data_dir, database_url) as db:
+        yield SqlBooks(db)
+
+
+def _server(url: str) -> "PostgresServer":
+    try:
+        from proxy.storage.postgres import PostgresServer
+    except ImportError as error:
+        raise StorageError(
+            "--database needs the PostgreSQL driver."
+            " Fix: in a clone, uv tool install '.[postgresql]'"
+        ) from error
+    return PostgresServer(url)

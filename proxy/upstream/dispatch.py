@@ -20,17 +20,9 @@ from proxy.upstream.outgoing import COUNT_TOKENS, MESSAGES, OutgoingRequest, Tar
 from proxy.upstream.relay import ConnectionPools, HttpUpstream
 from proxy.upstream.translated.process import Translator
 from proxy.upstream.vertex import Vertex
+from routing_rules import providers
 from routing_rules.catalogue import Catalogue
 from routing_rules.loader import RuleSet
-from routing_rules.providers import (
-    ANTHROPIC,
-    BEDROCK,
-    DEFAULT_PROVIDER,
-    VERTEX,
-    CredentialError,
-    Provider,
-    read_credentials,
-)
 from routing_rules.upstreams import Upstream
 
 _INLINE_BYTES = 2**20
@@ -66,9 +58,8 @@ class Dispatcher:
         if not is_message or not isinstance(body, bytes):
             return await self._to_default(request, catalogue, 404, "no upstream has this endpoint")
         try:
-            call = await offload_if(
-                len(body) > _INLINE_BYTES, partial(OutgoingRequest, request, body)
-            )
+            is_large = len(body) > _INLINE_BYTES
+            call = await offload_if(is_large, partial(OutgoingRequest, request, body))
         except UnreadableError as error:
             return await self._to_default(request, catalogue, 400, f"unreadable body: {error}")
         upstreams = _upstreams_for(call.model, catalogue)
@@ -79,9 +70,8 @@ class Dispatcher:
         if _belongs_to_one_upstream(call):
             upstreams = [usual]
         untried = [each for each in upstreams if each.provider not in skipped.split(",")]
-        return await first_to_answer(
-            untried or [usual], usual, partial(self._send_to, call, catalogue), catalogue
-        )
+        send = partial(self._send_to, call, catalogue)
+        return await first_to_answer(untried or [usual], usual, send, catalogue)
 
     async def aclose(self) -> None:
         await self._default.aclose()
@@ -114,14 +104,14 @@ def _upstreams_for(model_id: str, catalogue: Catalogue) -> list[Upstream]:
     if listed := catalogue.upstreams.listed(model_id):
         return listed
     own = catalogue.upstreams.split(model_id)
-    return [own] if own.provider == DEFAULT_PROVIDER and _uses_default(catalogue) else []
+    return [own] if own.provider == providers.DEFAULT_PROVIDER and _uses_default(catalogue) else []
 
 
 @lru_cache(maxsize=2)
 def _uses_default(catalogue: Catalogue) -> bool:
     """Whether any model goes to `--upstream`. If none does, no prompt or key may reach it."""
     return any(
-        upstream.provider == DEFAULT_PROVIDER
+        upstream.provider == providers.DEFAULT_PROVIDER
         for model_id in catalogue.ids
         for upstream in catalogue.upstreams.of(model_id)
     )
@@ -141,24 +131,26 @@ class Providers:
         self._connections = ConnectionPools(timeouts)
         self._translator = Translator(self._connections)
         self._adapters: dict[str, _Adapter] = {
-            ANTHROPIC: AnthropicCompatible(self._connections),
-            VERTEX: Vertex(self._connections),
+            providers.ANTHROPIC: AnthropicCompatible(self._connections),
+            providers.VERTEX: Vertex(self._connections),
         }
 
-    async def send(self, call: OutgoingRequest, upstream: Upstream, provider: Provider) -> Response:
+    async def send(
+        self, call: OutgoingRequest, upstream: Upstream, provider: providers.Provider
+    ) -> Response:
         if not _MODEL_NAME.fullmatch(upstream.model) or ".." in upstream.model:
             return error_response(404, "not_found_error", "`model` is not a model's name")
         try:
-            credentials = read_credentials(provider)
-        except CredentialError as error:
+            credentials = providers.read_credentials(provider)
+        except providers.CredentialError as error:
             raise TransportError(str(error)) from None
         target = Target(upstream.provider, provider, provider.name_of(upstream.model), credentials)
         if not provider.speaks_messages(upstream.model):
             return await self._translator.send(call, target)
-        if provider.type == BEDROCK and BEDROCK not in self._adapters:
+        if provider.type == providers.BEDROCK and providers.BEDROCK not in self._adapters:
             # botocore takes a fifth of a second to import, which other requests must not wait for.
             module = await asyncio.to_thread(importlib.import_module, "proxy.upstream.bedrock")
-            self._adapters[BEDROCK] = module.Bedrock(self._connections)
+            self._adapters[providers.BEDROCK] = module.Bedrock(self._connections)
         return await self._adapters[provider.type].send(call, target)
 
     async def aclose(self) -> None:
@@ -228,7 +220,7 @@ async def _attempt(
         if not has_others:
             return _UpstreamResult(upstream, reply)
         # A client whose own key is refused must not be served on the gateway's.
-        judges_client = is_usual and upstream.provider == DEFAULT_PROVIDER
+        judges_client = is_usual and upstream.provider == providers.DEFAULT_PROVIDER
         status = reply.status
         if status >= 500 or status in _BUSY or (status in _NO_ACCESS and not judges_client):
             whole = WholeResponse(status, reply.headers, await reply.read())

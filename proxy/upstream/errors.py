@@ -53,11 +53,8 @@ def message_in(body: bytes) -> str:
 
 async def in_anthropic_shape(reply: Response, provider: str, secrets: Iterable[str]) -> Response:
     """Converts a reply, keeping the status and wording, which clients match to recover."""
-    headers = Headers(
-        (name, value)
-        for name, value in reply.headers.items()
-        if name.lower().startswith(_KEPT_HEADERS)
-    )
+    received = reply.headers.items()
+    headers = Headers((n, v) for n, v in received if n.lower().startswith(_KEPT_HEADERS))
     for name in _REQUEST_IDS:
         if name in reply.headers:
             headers.setdefault("request-id", reply.headers[name])

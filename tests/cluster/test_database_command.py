@@ -5,7 +5,7 @@ import pytest
 from proxy.ledger.period import DAY
 from proxy.storage import moving
 from proxy.storage.base import StorageError
-from proxy.storage.opening import open_store
+from proxy.storage.store import open_store
 from tests.support.agent import DESIGN, Agent, results_in, table
 from tests.support.books import command, report
 from tests.support.ledger import call

@@ -1,8 +1,8 @@
 import time
 
 from proxy.cli.demo import DemoClock, staged, workload
-from proxy.ledger.books import Selection
-from proxy.storage.opening import open_books
+from proxy.ledger.totals import Selection
+from proxy.storage.store import open_books
 
 DAY = 86_400
 

@@ -15,7 +15,7 @@ import pytest
 
 from proxy.cli.demo import DemoClock, staged, workload
 from proxy.reporting.report import Report
-from proxy.storage.opening import open_books
+from proxy.storage.store import open_books
 from tests.support.agent import LOOKUP, Agent
 from tests.support.gateway import running
 from tests.support.outside import ROOT, program

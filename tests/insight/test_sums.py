@@ -5,12 +5,12 @@ import random
 import msgspec
 import pytest
 
-from proxy.ledger.books import Selection
 from proxy.ledger.observation import Debt, Observation, Parts, ToolUse, Work
 from proxy.ledger.period import DAY, HOUR, Period
+from proxy.ledger.totals import Selection
 from proxy.reporting.report import ContextReport, read_holdout
 from proxy.storage import rollups
-from proxy.storage.opening import memory_store, open_store
+from proxy.storage.store import memory_store, open_store
 from tests.support.ledger import NOON, call
 from tests.support.postgres import database_url, postgres  # noqa: F401
 

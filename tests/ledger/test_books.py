@@ -8,11 +8,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from proxy.ledger.books import GROUPINGS, Selection
 from proxy.ledger.period import DAY, HOUR, Period
 from proxy.ledger.record import LEVERS, CacheMiss, Usage
-from proxy.ledger.totals import Totals
-from proxy.storage.opening import open_books
+from proxy.ledger.totals import GROUPINGS, Selection, Totals
+from proxy.storage.store import open_books
 from tests.support.ledger import NOON, book, call
 from tests.support.postgres import postgres  # noqa: F401
 

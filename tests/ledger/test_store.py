@@ -8,13 +8,13 @@ from contextlib import closing
 
 import pytest
 
-from proxy.ledger.books import Selection
 from proxy.ledger.period import DAY, Period
 from proxy.ledger.record import Decision, Option, Usage
+from proxy.ledger.totals import Selection
 from proxy.ledger.unsettled import Unsettled
 from proxy.storage import schema, sqlite
 from proxy.storage.base import RewriteRecord, State, StorageError
-from proxy.storage.opening import memory_store, open_books, open_store
+from proxy.storage.store import memory_store, open_books, open_store
 from tests.support.ledger import NOON, book, call
 from tests.support.outside import ROOT
 from tests.support.postgres import database_url, postgres  # noqa: F401
@@ -205,7 +205,7 @@ def test_what_was_committed_survives_kill_9_in_private_files(tmp_path):
     script = """
 import asyncio, os, pathlib, sys
 from proxy.storage.base import RewriteRecord, State
-from proxy.storage.opening import memory_store, open_store
+from proxy.storage.store import memory_store, open_store
 from proxy.storage.store import SqlStore
 from tests.support.ledger import call
 async def main():

@@ -8,8 +8,7 @@ import aiohttp
 from aiohttp import web
 
 from proxy.reporting.page import add_routes
-from proxy.storage.opening import open_store
-from proxy.storage.store import SqlStore
+from proxy.storage.store import SqlStore, open_store
 from tests.support.gateway import listening
 from tests.support.ledger import NOON
 

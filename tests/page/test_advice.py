@@ -2,9 +2,8 @@ from typing import get_args
 
 import pytest
 
-from proxy.ledger.books import MissTotal
 from proxy.ledger.record import LEVERS, MissCause
-from proxy.ledger.totals import Totals
+from proxy.ledger.totals import MissTotal, Totals
 from proxy.reporting.page.advice import Evidence, advise
 
 

@@ -5,7 +5,7 @@ import itertools
 from datetime import datetime
 
 from proxy.ledger.record import CallRecord
-from proxy.storage.opening import open_store
+from proxy.storage.store import open_store
 
 _ids = itertools.count()
 

@@ -27,7 +27,7 @@ def move(data_dir: Path, database: str) -> None:
     command is interrupted, run it again. The data folder is left as it is.
     """
     from proxy.storage import moving, sqlite
-    from proxy.storage.opening import open_database
+    from proxy.storage.store import open_database
 
     if not database:
         raise click.UsageError("say where to with --database postgresql://user@host/name")
@@ -60,7 +60,7 @@ def prune(data_dir: Path, database: str, keep_days: int) -> None:
     works beside running gateways.
     """
     from proxy.storage import retention
-    from proxy.storage.opening import open_database, open_snapshot
+    from proxy.storage.store import open_database, open_snapshot
 
     now = time.time()
     before = (now // DAY - keep_days) * DAY

@@ -24,7 +24,7 @@ def command(call_id: str, data_dir: Path, database: str, as_json: bool) -> None:
 
     from proxy.reporting import call_view
     from proxy.reporting.display import json_text
-    from proxy.storage.opening import open_books
+    from proxy.storage.store import open_books
 
     call_id = call_id.strip()
     if not call_id:

@@ -7,8 +7,8 @@ import click
 
 from proxy.cli.commands.options import context_option, ledger_options, until_option
 from proxy.cli.commands.shared import user_errors
-from proxy.ledger.books import GROUPINGS, Grouping
 from proxy.ledger.period import Period
+from proxy.ledger.totals import GROUPINGS, Grouping
 
 _GROUPS_IN_A_TABLE = 20
 
@@ -50,7 +50,7 @@ def command(
     from proxy.reporting.display import json_text
     from proxy.reporting.report import ASSUMPTION, Report
     from proxy.reporting.report_view import render
-    from proxy.storage.opening import open_books
+    from proxy.storage.store import open_books
 
     if as_json and as_csv:
         raise click.UsageError("choose one of --json and --csv")
@@ -61,9 +61,8 @@ def command(
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     with user_errors(), open_books(data_dir, database) as ledger:
-        report = Report.read(
-            ledger, period, by, None if as_json or as_csv else _GROUPS_IN_A_TABLE, maps
-        )
+        limit = None if as_json or as_csv else _GROUPS_IN_A_TABLE
+        report = Report.read(ledger, period, by, limit, maps)
 
     if as_json:
         click.echo(json_text(report.to_json()))

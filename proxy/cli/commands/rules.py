@@ -67,7 +67,7 @@ def schema() -> None:
 
 
 def _schema_text() -> str:
-    from routing_rules.json_schema import json_schema
+    from routing_rules.schema import json_schema
 
     return json.dumps(json_schema(), indent=2) + "\n"
 

@@ -50,9 +50,8 @@ def command(context: click.Context, /, arguments: tuple[str, ...], **settings: A
     started_at = time.time()
     call_ids: set[str] = set()
     try:
-        status = asyncio.run(
-            _launch(_gateway_options(context, settings), program, arguments, call_ids)
-        )
+        options = _gateway_options(context, settings)
+        status = asyncio.run(_launch(options, program, arguments, call_ids))
     except LaunchError as error:
         raise click.ClickException(str(error)) from None
     if status is None:
@@ -66,17 +65,15 @@ async def _launch(
     options: "GatewayOptions", program: str, arguments: tuple[str, ...], call_ids: set[str]
 ) -> int | None:
     from proxy.cli.launch.addresses import url_of
-    from proxy.cli.launch.child import run_child
-    from proxy.cli.launch.environment import client_environment
+    from proxy.cli.launch.environment import client_environment, run_child
     from proxy.cli.launch.gateway import gateway_for
     from proxy.cli.launch.run_proxy import run_proxy_for
 
     async with gateway_for(options, _say) as gateway, run_proxy_for(gateway, call_ids) as url:
         gateways = [gateway, url_of(options.settings["host"], options.settings["port"])]
         try:
-            return await run_child(
-                program, arguments, client_environment(os.environ, url, gateways)
-            )
+            environment = client_environment(os.environ, url, gateways)
+            return await run_child(program, arguments, environment)
         except OSError as error:
             _say(f"{arguments[0]}: {error.strerror}")
             return None

@@ -223,12 +223,11 @@ async def _serve(settings: "Settings", worker: "WorkerSockets | None" = None) ->
     async with serving(settings, on_record=log_call, seat=worker) as server:
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.freeze()  # What start-up made is never garbage, so collections need not walk it.
+        banner = _banner(settings, server)
         if worker:
-            worker.start_reporting(
-                _banner(settings, server), lambda: server.metrics.render()[0], stop.set
-            )
+            worker.start_reporting(banner, lambda: server.metrics.render()[0], stop.set)
         else:
-            click.echo(_banner(settings, server))
+            click.echo(banner)
         await stop.wait()
 
 

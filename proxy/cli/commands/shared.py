@@ -33,7 +33,7 @@ def user_errors(*others: type[Exception]) -> Iterator[None]:
 
 def read_database(data_dir: Path, url: str, work: "Callable[[Sql], T]") -> "T":
     """Runs `work` on a snapshot. Unlike `write_database`, it never creates a ledger."""
-    from proxy.storage.opening import open_snapshot
+    from proxy.storage.store import open_snapshot
 
     with user_errors(), open_snapshot(data_dir, url) as db:
         return work(db)
@@ -42,7 +42,7 @@ def read_database(data_dir: Path, url: str, work: "Callable[[Sql], T]") -> "T":
 def write_database(data_dir: Path, url: str, work: "Callable[[Sql], T]") -> "T":
     import asyncio
 
-    from proxy.storage.opening import open_database
+    from proxy.storage.store import open_database
 
     async def run() -> "T":
         async with aclosing(open_database(data_dir, url)) as database:
@@ -66,7 +66,7 @@ def opened_archive(data_dir: Path) -> "Iterator[Archive]":
 
 
 def find_captured(archive: "Archive", name: str, data_dir: Path, database: str) -> "Found":
-    from proxy.storage.opening import open_books
+    from proxy.storage.store import open_books
 
     if not (name := name.strip().encode(errors="replace").decode()):
         raise click.UsageError("the conversation's name is empty")

@@ -22,7 +22,7 @@ from proxy.reporting.report_view import render
 from proxy.server.app import Server, Settings, serving
 from proxy.server.loopback import on_loopback
 from proxy.simulator import Simulator, create_app
-from proxy.storage.opening import open_books
+from proxy.storage.store import open_books
 
 _OVERLOADED = 529
 _ATTEMPTS = 3

@@ -48,9 +48,8 @@ def suite_output(rng: Random, failures: int = 0) -> str:
 
 
 def tool(rng: Random, tool_name: str, sentences: int) -> Json:
-    properties = {
-        noun: {"type": "string", "description": _sentence(rng)} for noun in rng.sample(_NOUNS, 3)
-    }
+    nouns = rng.sample(_NOUNS, 3)
+    properties = {noun: {"type": "string", "description": _sentence(rng)} for noun in nouns}
     return {
         "name": tool_name,
         "description": prose(rng, sentences),

@@ -65,9 +65,8 @@ class Script:
     def _answer(self, content: list[Json]) -> None:
         thinks = "thinking" in self.agent.params
         reply = Reply(content, thinking_tokens=self.rng.randint(40, 500) if thinks else None)
-        self.steps.append(
-            DemoRequest(self.now, self._id, self.agent, self._unsent, reply, self._fault)
-        )
+        step = DemoRequest(self.now, self._id, self.agent, self._unsent, reply, self._fault)
+        self.steps.append(step)
         self._unsent, self._fault = [], None
         self.wait(3, 15)
 

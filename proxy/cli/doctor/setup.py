@@ -17,13 +17,12 @@ from proxy.cli.doctor import Checked, Finding
 from proxy.cli.launch.addresses import endpoint, is_gateway, shown
 from proxy.cli.launch.environment import BASE_URL, HINT_HEADERS, TOOL_SEARCH
 from proxy.http import Headers, Request, TransportError
-from proxy.ledger.books import Selection
 from proxy.ledger.period import DAY, Period
-from proxy.ledger.totals import Totals
+from proxy.ledger.totals import Selection, Totals
 from proxy.reporting.display import counted
 from proxy.storage import sqlite
 from proxy.storage.base import StorageError
-from proxy.storage.opening import open_books
+from proxy.storage.store import open_books
 from proxy.upstream import DEFAULT_UPSTREAM
 from proxy.upstream.relay import HttpUpstream
 from routing_rules.catalogue import Catalogue
@@ -81,9 +80,7 @@ def check_prices(catalogue: Catalogue, today: datetime.date) -> Finding:
 
 def check_data_folder(data_dir: Path) -> Finding:
     fix = "use another --data-dir, or change its permissions"
-    nearest = next(
-        path for path in (data_dir, *data_dir.absolute().parents) if os.path.lexists(path)
-    )
+    nearest = next(filter(os.path.lexists, (data_dir, *data_dir.absolute().parents)))
     if not nearest.is_dir():
         return Finding("problem", f"{nearest} is not a folder", "use another --data-dir")
     ledger = data_dir / sqlite.FILE_NAME

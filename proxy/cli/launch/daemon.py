@@ -26,9 +26,8 @@ class PortLock:
     """
 
     def __init__(self, port: int) -> None:
-        self._db = sqlite3.connect(
-            _folder() / f"{port}.lock", timeout=0, isolation_level=None, check_same_thread=False
-        )
+        path = _folder() / f"{port}.lock"
+        self._db = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
 
     def acquire_shared(self) -> None:
         """Takes a shared lock, waiting first for any gateway that is stopping."""

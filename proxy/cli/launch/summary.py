@@ -9,7 +9,7 @@ from proxy.ledger.totals import Totals
 from proxy.reporting.display import counted, dollars, share
 from proxy.reporting.report import ASSUMPTION
 from proxy.storage.base import StorageError
-from proxy.storage.opening import open_books
+from proxy.storage.store import open_books
 
 _LEDGER_LAG_SECONDS = 2
 _POLL_SECONDS = 0.1

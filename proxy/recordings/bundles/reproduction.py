@@ -29,7 +29,7 @@ from proxy.recordings.bundles.files import Bundle, BundleError
 from proxy.recordings.capture.archive import Captured
 from proxy.recordings.capture.format import Attempt, Checkpoint, Encoded
 from proxy.reporting.display import counted, dollars, plain, table
-from proxy.storage.opening import memory_store
+from proxy.storage.store import memory_store
 from routing_rules.loader import RuleSet
 from serializers import reencode
 

@@ -44,9 +44,8 @@ class Packer:
             inner = [edge for edge in edges if start < edge < end]
             return [self.part(body[a:b]) for a, b in pairwise([start, *inner, end])]
 
-        return Body(
-            cut(0, first), [self.part(body[a:b]) for a, b in messages], cut(last, len(body))
-        )
+        before = cut(0, first)
+        return Body(before, [self.part(body[a:b]) for a, b in messages], cut(last, len(body)))
 
     def part(self, json: bytes, is_whole: bool = False) -> int:
         key = is_whole, xxh3_128_digest(json)

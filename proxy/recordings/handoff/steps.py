@@ -65,9 +65,8 @@ def describe(step: Step) -> str:
 def has_failed(step: Step) -> bool:
     result = step.result or ""
     is_shell = not step.argument(*_PATH_KEYS) and _command(step)
-    return step.is_error or bool(
-        _FAILED.match(result) or (is_shell and _TESTS_FAILED.search(result))
-    )
+    says_so = _FAILED.match(result) or (is_shell and _TESTS_FAILED.search(result))
+    return step.is_error or bool(says_so)
 
 
 def changes_made(step: Step) -> list[str]:

@@ -13,7 +13,7 @@ from msgspec import Raw
 
 from proxy.jsonl import LINE_ERRORS, Skip, Skipped, parse_line, read_lines
 from proxy.ledger.period import Period
-from proxy.recordings.replay.formats import capture, codex, conversation, timing, transcript
+from proxy.recordings.replay.formats import capture, codex, samples, transcript
 from proxy.recordings.replay.recording import Format, Recording
 
 _LINES_TO_DETECT = 50
@@ -54,7 +54,7 @@ def read_recordings(
     for path, named in _files(paths, skip):
         if detected := _detect(path, named, skip):
             files[detected].append(path)
-        elif not named and ".jsonl" in path.name.lower() and path.name != conversation.MANIFEST:
+        elif not named and ".jsonl" in path.name.lower() and path.name != samples.MANIFEST:
             library.left_out["JSON Lines files with no recording of a known format"] += 1
     for recording in (
         *transcript.read(files["transcript"], skip, library.left_out, track),
@@ -63,8 +63,8 @@ def read_recordings(
     ):
         if (part := _during(period or Period(), recording)).times:
             library.recordings.append(part)
-    conversations = _by_id(conversation.read, files["conversation"], skip)
-    traces = _by_id(timing.read, files["timing"], skip)
+    conversations = _by_id(samples.read_conversations, files["conversation"], skip)
+    traces = _by_id(samples.read_traces, files["timing"], skip)
     library.recordings += conversations.values()
     library.recordings += [trace for name, trace in traces.items() if name not in conversations]
     library.shadowed_traces = len(traces.keys() & conversations.keys())
@@ -140,8 +140,5 @@ def _by_id(
 def _during(period: Period, recording: Recording) -> Recording:
     first = 0 if period.since is None else bisect_left(recording.times, period.since)
     end = None if period.until is None else bisect_left(recording.times, period.until)
-    return replace(
-        recording,
-        times=recording.times[first:end],
-        exchanges=lambda: islice(recording.exchanges(), first, end),
-    )
+    times, exchanges = recording.times[first:end], recording.exchanges
+    return replace(recording, times=times, exchanges=lambda: islice(exchanges(), first, end))

@@ -18,25 +18,18 @@ from proxy.planning import updates
 from proxy.planning.context import RequestContext
 from proxy.planning.state import Tenant
 from proxy.recordings.replay import blocks
-from proxy.recordings.replay.formats.usage import RecordedUsage, usage_of
+from proxy.recordings.replay.formats.usage import ClientCache, RecordedUsage, usage_of
 from proxy.recordings.replay.models import described, replayed_as
 from proxy.recordings.replay.models import in_catalogue as in_catalogue
 from proxy.recordings.replay.recording import (
     Calibration,
-    ClientCache,
     Exchange,
     Message,
     Recording,
     Turn,
     timeline,
 )
-from proxy.recordings.replay.sending import (
-    Sending,
-    adjustment,
-    recorded_reply,
-    request_body,
-    token_scale,
-)
+from proxy.recordings.replay.sending import Sending, request_body, token_scale
 from proxy.simulator import (
     Adjustment,
     Assumptions,
@@ -45,7 +38,7 @@ from proxy.simulator import (
     Simulator,
     hidden_thinking,
 )
-from proxy.storage.opening import memory_store
+from proxy.storage.store import memory_store
 from routing_rules.loader import RuleSet
 
 Kind = Literal["request", "keepalive"]
@@ -211,9 +204,8 @@ class _Run(CaptureHooks):
     def on_request(self, context: RequestContext) -> RequestContext:
         """A bundle starts from what its tenant had learned."""
         if learned := copy.deepcopy(self._learned):
-            updates.overwrite(
-                context.tenant, msgspec.structs.replace(learned, id=context.tenant.id)
-            )
+            tenant = context.tenant
+            updates.overwrite(tenant, msgspec.structs.replace(learned, id=tenant.id))
         return context
 
     async def idle(self, gateway: Gateway, until: float) -> None:
@@ -285,9 +277,8 @@ class _Run(CaptureHooks):
             name, request = played.recording.id, self._latest[number].number
             usage = usage_of(msgspec.convert(call.usage, RecordedUsage)) or Usage()
             t = round(call.time - self._starts[name], 3)
-            made = UpstreamCall(
-                name, t, kind, usage, call.usd, request, call.model or "", call.usage
-            )
+            model = call.model or ""
+            made = UpstreamCall(name, t, kind, usage, call.usd, request, model, call.usage)
             played.calls.append(made)
             self._on_call(made, call.body or b"")
         self._records.clear()
@@ -295,10 +286,10 @@ class _Run(CaptureHooks):
 
     def _adjust(self, request: ParsedRequest) -> Adjustment:
         if self._sending:
-            return adjustment(self._sending, request.model)
+            return self._sending.adjustment(request.model)
         kept = self._latest[int(request.headers[_RECORDING_HEADER])]
         return Adjustment(token_scale(kept.calibration, kept.requested, request.model))
 
     def _respond(self, _: ParsedRequest) -> Reply:
         assert self._sending is not None
-        return recorded_reply(self._sending)
+        return self._sending.reply()

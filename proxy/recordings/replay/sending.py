@@ -84,68 +84,67 @@ class Sending(NamedTuple):
         has_fast_mode = described(self.requested).fast_multiplier > 1
         return billed is not None and billed.speed == "fast" and has_fast_mode
 
+    def adjustment(self, model: str) -> Adjustment:
+        known = self.exchange.calibration
+        scale = token_scale(known, self.requested, model)
+        if known is None or known.cache_read is None:
+            return Adjustment(scale)
+        event = known.cache_event
+        if event == "none" and self.last_model is None:
+            event = "outlived"  # What came before it is outside the period, or in another log.
+        if event == "none":
+            return Adjustment(scale)
+        recorded, head = round(known.cache_read * scale), round(known.head_tokens * scale) + 1
+
+        # What was warm then is warm for a client that caches as long, on the model that it used.
+        as_recorded = self.exchange.client_cache or "none"
+        needed = max(_LIFETIMES.index(as_recorded), 1)
+        caches_as_long = _LIFETIMES.index(self.client_cache or as_recorded) >= needed
+        has_stayed = self.last_model in (None, model) or recorded <= head
+        was_warm = caches_as_long and model == self.requested and has_stayed
+
+        def cache_read(simulated: int) -> int:
+            # A pause that the gateway has bridged is no miss, but a change of prompt still is.
+            if event in ("opening", "changed") or simulated <= head:
+                simulated = min(simulated, recorded)
+            return max(simulated, recorded) if was_warm else simulated
+
+        return Adjustment(scale, cache_read)
+
+    def reply(self) -> Reply:
+        """The recorded answer. Its output is the same whichever model is asked."""
+        exchange = self.exchange
+        answer, billed = exchange.answer, exchange.billed
+        output: int | None = answer.output_tokens
+        closing: dict[str, object] = {}
+        if exchange.calibration:
+            scale = token_scale(exchange.calibration, self.requested, self.requested)
+            output = round(answer.output_tokens * scale)
+            if thinking := round(answer.thinking_tokens * scale):
+                closing["output_tokens_details"] = {"thinking_tokens": thinking}
+        elif answer.output_tokens <= blocks.visible_tokens(answer.blocks):
+            output = None
+        if billed and billed.server_tool_use:
+            closing["server_tool_use"] = msgspec.to_builtins(billed.server_tool_use)
+        return Reply(
+            [msgspec.json.decode(block) for block in answer.blocks],
+            stop_reason=answer.stop_reason,
+            output_tokens=output,
+            usage={"inference_geo": "us"} if billed and billed.inference_geo == "us" else {},
+            closing_usage=closing,
+            more_iterations=[
+                msgspec.to_builtins(
+                    msgspec.structs.replace(each, model=_named(each.type, each.model))
+                )
+                for each in (billed.other_iterations if billed else ())
+            ],
+        )
+
 
 def token_scale(calibration: Calibration | None, requested: str, model: str) -> float:
     """A request that was not sized from its usage is counted in the requested model's tokens."""
     base = calibration.scale if calibration else 1 / tokenizer_scale(requested)
     return base * tokenizer_scale(model)
-
-
-def adjustment(sending: Sending, model: str) -> Adjustment:
-    known = sending.exchange.calibration
-    scale = token_scale(known, sending.requested, model)
-    if known is None or known.cache_read is None:
-        return Adjustment(scale)
-    event = known.cache_event
-    if event == "none" and sending.last_model is None:
-        event = "outlived"  # What came before it is outside the period, or in another log.
-    if event == "none":
-        return Adjustment(scale)
-    recorded, head = round(known.cache_read * scale), round(known.head_tokens * scale) + 1
-
-    # What was warm then is warm for a client that caches as long, on the model that it used.
-    as_recorded = sending.exchange.client_cache or "none"
-    caches_as_long = _LIFETIMES.index(sending.client_cache or as_recorded) >= max(
-        _LIFETIMES.index(as_recorded), 1
-    )
-    has_stayed = sending.last_model in (None, model) or recorded <= head
-    was_warm = caches_as_long and model == sending.requested and has_stayed
-
-    def cache_read(simulated: int) -> int:
-        # A pause that the gateway has bridged is no miss, but a change of prompt still is.
-        if event in ("opening", "changed") or simulated <= head:
-            simulated = min(simulated, recorded)
-        return max(simulated, recorded) if was_warm else simulated
-
-    return Adjustment(scale, cache_read)
-
-
-def recorded_reply(sending: Sending) -> Reply:
-    """The recorded answer. Its output is the same whichever model is asked."""
-    exchange = sending.exchange
-    answer, billed = exchange.answer, exchange.billed
-    output: int | None = answer.output_tokens
-    closing: dict[str, object] = {}
-    if exchange.calibration:
-        scale = token_scale(exchange.calibration, sending.requested, sending.requested)
-        output = round(answer.output_tokens * scale)
-        if thinking := round(answer.thinking_tokens * scale):
-            closing["output_tokens_details"] = {"thinking_tokens": thinking}
-    elif answer.output_tokens <= blocks.visible_tokens(answer.blocks):
-        output = None
-    if billed and billed.server_tool_use:
-        closing["server_tool_use"] = msgspec.to_builtins(billed.server_tool_use)
-    return Reply(
-        [msgspec.json.decode(block) for block in answer.blocks],
-        stop_reason=answer.stop_reason,
-        output_tokens=output,
-        usage={"inference_geo": "us"} if billed and billed.inference_geo == "us" else {},
-        closing_usage=closing,
-        more_iterations=[
-            msgspec.to_builtins(msgspec.structs.replace(each, model=_named(each.type, each.model)))
-            for each in (billed.other_iterations if billed else ())
-        ],
-    )
 
 
 def _named(kind: str | None, model: str | None) -> str | None:

@@ -27,7 +27,7 @@ from proxy.recordings.replay.recording import ASSUMED_GAP_SECONDS
 from proxy.recordings.replay.runner import Client, Played, Refused, Result, UpstreamCall, replay
 from proxy.reporting.display import counted
 from proxy.reporting.report import Report
-from proxy.storage.opening import memory_store
+from proxy.storage.store import memory_store
 from routing_rules.errors import printable
 from routing_rules.loader import RuleSet
 
@@ -65,11 +65,8 @@ class Summary:
     def model_share(self) -> dict[str, float]:
         """Of the requests, by the model that answered."""
         billed = self.report.billed
-        return {
-            model: group.requests / billed.totals.requests
-            for model, group in billed.groups.items()
-            if group.requests
-        }
+        requests = {model: group.requests for model, group in billed.groups.items()}
+        return {model: count / billed.totals.requests for model, count in requests.items() if count}
 
     def to_json(self) -> dict[str, Any]:
         recorded, direct_usd = self.baseline.recorded, self.baseline.direct.billed_usd
@@ -205,9 +202,8 @@ def progress_bars() -> Progress:
     console = Console(stderr=True)
     _, *columns = Progress.get_default_columns()
     name = TextColumn("{task.description}", markup=False)
-    return Progress(
-        name, *columns, console=console, transient=True, disable=not console.file.isatty()
-    )
+    is_terminal = console.file.isatty()
+    return Progress(name, *columns, console=console, transient=True, disable=not is_terminal)
 
 
 async def compare(

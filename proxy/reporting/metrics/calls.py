@@ -10,7 +10,7 @@ import prometheus_client
 from proxy.ledger.record import LEVERS, CallRecord, MissCause, Usage
 from proxy.reporting.metrics.context import ContextMetrics
 from proxy.reporting.metrics.limits import LimitMetrics
-from proxy.reporting.metrics.series import NONE, OTHER, Names, Registry, SignedDollars, Tally
+from proxy.reporting.metrics.series import NONE, OTHER, Names, Registry, Tally
 from routing_rules.vocabulary import BUILT_IN_RULES, CLASS_RULES, TASK_CLASSES, TIERS
 
 CooldownCause = Literal["refusal", "loss"]
@@ -44,11 +44,9 @@ class _Dollars:
             label: usd(f"{label}_spend", f"Spend by {label}.", **{label: values.labels})
             for label, values in names.items()
         }
-        self._savings = SignedDollars(
-            registry, f"{prefix}savings", "Savings by lever", lever=LEVERS
-        )
-        self._would_save = SignedDollars(
-            registry, f"{prefix}would_save", "What a preset would have saved", preset=_PRESETS
+        self._savings = registry.signed(f"{prefix}savings", "Savings by lever", lever=LEVERS)
+        self._would_save = registry.signed(
+            f"{prefix}would_save", "What a preset would have saved", preset=_PRESETS
         )
         self._misses = usd("cache_miss", "The extra cost of misses.", cause=get_args(MissCause))
         self._keepalive_spend = usd("keepalive_spend", "What keep-alives cost.")
@@ -220,11 +218,8 @@ class Metrics:
         self._prompt_size = histogram("prompt_size_tokens", "Prompt sizes.", _PROMPT_BUCKETS)
 
     def _declare_health(self) -> None:
-        tally, gauge, histogram = (
-            self._registry.tally,
-            self._registry.gauge,
-            self._registry.histogram,
-        )
+        registry = self._registry
+        tally, gauge, histogram = registry.tally, registry.gauge, registry.histogram
         statuses = (*map(str, _ERROR_STATUSES), NONE, OTHER)
         self._upstream_errors = tally("upstream_errors", "Calls that failed.", status=statuses)
         self._retries = tally("retries", "Refused calls that the gateway sent again.")

@@ -7,18 +7,9 @@ from lru import LRU
 
 from proxy.ledger.holdout import Session
 from proxy.ledger.observation import Observation, Parts, Reason, Work
-from proxy.ledger.project_map import Schemas, server_of, shares
 from proxy.ledger.record import CallRecord, TrimEvent
-from proxy.ledger.sums import figures_of, project_of, session_part_of
-from proxy.reporting.metrics.series import (
-    MAX_LABEL_LENGTH,
-    NONE,
-    OTHER,
-    Names,
-    Registry,
-    SignedDollars,
-    Tally,
-)
+from proxy.ledger.sums import Schemas, figures_of, project_of, server_of, session_part_of, shares
+from proxy.reporting.metrics.series import MAX_LABEL_LENGTH, NONE, OTHER, Names, Registry, Tally
 from routing_rules.errors import printable
 
 MAX_TOOLS = 500
@@ -43,8 +34,8 @@ class _Dollars:
         self.use = usd("tool_use", "Calls and their results, when first sent.", **_TOOL_LABELS)
         self.schemas = usd("tool_schema", "Tool schemas, on every request.", **_TOOL_LABELS)
         self.arms = usd("arm_spend", "Spend by holdout arm.", arm=_ARMS)
-        self.trims = SignedDollars(
-            registry, f"{prefix}trim", "Trims, on the call that made them", strategy=_STRATEGIES
+        self.trims = registry.signed(
+            f"{prefix}trim", "Trims, on the call that made them", strategy=_STRATEGIES
         )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import product
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
@@ -31,11 +32,26 @@ class Tally:
             series.inc(amount)
 
 
+class SignedDollars(NamedTuple):
+    """Dollars that go either way, as two counters."""
+
+    gains: Tally
+    losses: Tally
+
+    def add(self, usd: float, *values: str) -> None:
+        (self.gains if usd > 0 else self.losses).add(abs(usd), *values)
+
+
 class Registry(CollectorRegistry):
     """A Prometheus registry that makes its own metrics, under the gateway's prefix."""
 
     def tally(self, name: str, meaning: str, **labels: Iterable[str]) -> Tally:
         return Tally(self, name, meaning, **labels)
+
+    def signed(self, name: str, meaning: str, **labels: Iterable[str]) -> SignedDollars:
+        gains = self.tally(f"{name}_gains_usd", f"{meaning}: gains.", **labels)
+        losses = self.tally(f"{name}_losses_usd", f"{meaning}: losses.", **labels)
+        return SignedDollars(gains, losses)
 
     def gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
         return Gauge(f"tokenthrift_{name}", meaning, labels, registry=self)
@@ -68,16 +84,3 @@ class Names:
             return OTHER
         self._room -= 1
         return self.declare(name)
-
-
-class SignedDollars:
-    """Dollars that go either way, as two counters."""
-
-    def __init__(
-        self, registry: Registry, name: str, meaning: str, **labels: Iterable[str]
-    ) -> None:
-        self._gains = registry.tally(f"{name}_gains_usd", f"{meaning}: gains.", **labels)
-        self._losses = registry.tally(f"{name}_losses_usd", f"{meaning}: losses.", **labels)
-
-    def add(self, usd: float, *values: str) -> None:
-        (self._gains if usd > 0 else self._losses).add(abs(usd), *values)

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 from urllib.parse import urlencode
 
-from proxy.ledger.books import Grouping
 from proxy.ledger.period import Period
+from proxy.ledger.totals import Grouping
 from routing_rules.errors import quote
 
 ALL_TIME = "all"

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from proxy.ledger.books import MissTotal
-from proxy.ledger.totals import Totals
+from proxy.ledger.totals import MissTotal, Totals
 from proxy.levers import REGISTERED
 from proxy.reporting.display import counted, dollars
 from routing_rules.vocabulary import BUILT_IN_RULES
@@ -188,9 +187,8 @@ def _next_rule(evidence: Evidence) -> Iterator[Advice]:
     name = max(amounts, key=amounts.__getitem__, default="")
     if name and evidence.matters(usd := amounts[name]):
         task_class = name.removeprefix("class:")
-        subject, section = (
-            ("rule", "rules") if task_class == name else ("rule for the class", "classes")
-        )
+        subject = "rule" if task_class == name else "rule for the class"
+        section = "rules" if task_class == name else "classes"
         yield Advice(
             "next-rule",
             "next",

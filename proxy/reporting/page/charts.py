@@ -108,9 +108,8 @@ def _columns(by_time: Mapping[datetime, Totals], width: timedelta) -> list[Colum
             tick = f"{start:%H:%M}" if start.hour else day
         else:
             name, place, tick = f"{start:%a} {day} {start.year}", index, day
-        columns.append(
-            Column(start, name, "" if place % stride else tick, Totals.sum(parts[index]))
-        )
+        label = "" if place % stride else tick
+        columns.append(Column(start, name, label, Totals.sum(parts[index])))
     return columns
 
 

@@ -13,28 +13,20 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from msgspec.structs import asdict
 
-from proxy.ledger.books import Selection
 from proxy.ledger.holdout import Comparison
 from proxy.ledger.period import Period
-from proxy.ledger.project_map import ProjectMap
 from proxy.ledger.record import CallRecord
-from proxy.ledger.totals import FIGURES, Totals
+from proxy.ledger.sums import ProjectMap
+from proxy.ledger.totals import FIGURES, Selection, Totals
 from proxy.reporting import wording
 from proxy.reporting.display import counted, dollars, share
+from proxy.reporting.page import charts
 from proxy.reporting.page.address import BREAKDOWNS, PERIODS, Address
 from proxy.reporting.page.advice import Advice, Evidence, advise
-from proxy.reporting.page.charts import (
-    Axis,
-    SpendChart,
-    fits_in_hours,
-    lever_bars,
-    percent,
-    short_count,
-)
 from proxy.reporting.report import ASSUMPTION, MAX_FILES, MAX_PROJECTS, ContextReport, read_holdout
 from proxy.storage.base import StorageError
 from proxy.storage.books import SqlBooks
-from proxy.storage.opening import open_books
+from proxy.storage.store import open_books
 from routing_rules.errors import printable, quote
 
 CALLS_A_PAGE = 150
@@ -74,7 +66,7 @@ class Timeline:
     rows: list[TimelineRow]
     runs: list[ModelSpan]
     slots: int
-    axis: Axis
+    axis: charts.Axis
 
     @classmethod
     def of(cls, calls: Sequence[CallRecord], page: int) -> Self:
@@ -100,7 +92,7 @@ class Timeline:
             rows=rows,
             runs=_runs(rows),
             slots=max(len(rows), _MIN_SLOTS),
-            axis=Axis.up_to(highest, lambda tokens, _: short_count(tokens)),
+            axis=charts.Axis.up_to(highest, lambda tokens, _: charts.short_count(tokens)),
         )
 
 
@@ -140,7 +132,7 @@ class Overview:
     totals: Totals
     other_billing: Totals
     """The other kind of billing, which is in none of the other figures."""
-    chart: SpendChart
+    chart: charts.SpendChart
     levers: dict[str, tuple[float, float]]
     advice: list[Advice]
     models: TopRows
@@ -154,13 +146,12 @@ class Overview:
     @classmethod
     def read(cls, ledger: SqlBooks, address: Address, period: Period) -> Self:
         billed, subscribed = (ledger.totals(Selection(period, kind)) for kind in (False, True))
-        notional = address.billing == "subscription" or bool(
-            not address.billing and subscribed.calls and not billed.calls
-        )
+        only_subscribed = bool(subscribed.calls and not billed.calls)
+        notional = address.billing == "subscription" if address.billing else only_subscribed
         totals, other_billing = (subscribed, billed) if notional else (billed, subscribed)
         selection = Selection(period, notional)
         times = ledger.groups(selection, "day")
-        if hourly := fits_in_hours(times):
+        if hourly := charts.fits_in_hours(times):
             times = ledger.groups(selection, "hour")
         evidence = Evidence(
             when=address.when,
@@ -176,8 +167,8 @@ class Overview:
             notional=notional,
             totals=totals,
             other_billing=other_billing,
-            chart=SpendChart.of(times, hourly),
-            levers=lever_bars(totals),
+            chart=charts.SpendChart.of(times, hourly),
+            levers=charts.lever_bars(totals),
             advice=advise(evidence),
             models=TopRows.of(evidence.models, totals),
             breakdown=TopRows.of(ledger.groups(selection, address.by, _ROWS), totals),
@@ -279,10 +270,10 @@ _templates.filters.update(
     counted=counted,
     dollars=dollars,
     fields=asdict,
-    percent=percent,
+    percent=charts.percent,
     share=share,
     shell=shlex.quote,
-    short=short_count,
+    short=charts.short_count,
     thousands="{:,}".format,
     utc=lambda at, form: datetime.fromtimestamp(at, UTC).strftime(form),
     words=lambda name: name.replace("_", " "),

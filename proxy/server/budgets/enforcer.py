@@ -21,14 +21,7 @@ from proxy.prompt.prompt import Prompt
 from proxy.prompt.spans import model_named_in
 from proxy.reporting.metrics.calls import Metrics
 from proxy.reporting.metrics.limits import TOP_SUBJECTS, BudgetSpend
-from proxy.server.budgets.claims import (
-    Application,
-    Limits,
-    Subjects,
-    budget_meter,
-    needs_history,
-    tripped_by,
-)
+from proxy.server.budgets import claims
 from proxy.server.budgets.counter import Counter
 from proxy.server.budgets.verdict import Verdict, describe, refusal
 from proxy.storage import meters, pauses
@@ -71,7 +64,7 @@ class BudgetEnforcer(Admission):
 
     def reservation(self, caller: Caller) -> Reservation:
         ruleset = self._rules()
-        limits = Limits.covering(caller, ruleset.rules)
+        limits = claims.Limits.covering(caller, ruleset.rules)
         if not any(limits):
             return Reservation()
         ruleset = caller.own_rules() if caller.own_rules else ruleset
@@ -97,7 +90,7 @@ class BudgetEnforcer(Admission):
         def read(db: Sql) -> tuple[list[BudgetSpend], dict[str, int]]:
             spends = []
             for name, budget in budgets.items():
-                meter = budget_meter(name, budget, "", now)
+                meter = claims.budget_meter(name, budget, "", now)
                 spent = meters.top_spenders(db, meter.name, meter.start, TOP_SUBJECTS)
                 spends.append(BudgetSpend(name, budget, spent))
             waiting = pauses.count_waiting(db)
@@ -132,7 +125,7 @@ class BudgetReservation(Reservation):
     def __init__(
         self,
         caller: Caller,
-        limits: Limits,
+        limits: claims.Limits,
         ruleset: RuleSet,
         counter: Counter,
         clock: Clock,
@@ -151,7 +144,7 @@ class BudgetReservation(Reservation):
         self._approvals: list[str] = []
 
     async def admit(self, context: RequestContext) -> Ceiling | None:
-        if needs_history(context.prompt, self._limits.gates.values()):
+        if claims.needs_history(context.prompt, self._limits.gates.values()):
             # The client then sends the whole history, in which a gate can see the calls.
             raise NotAdmittedError(thread_not_found())
         most_usd = _most_usd_for_request(context)
@@ -218,7 +211,7 @@ class BudgetReservation(Reservation):
             response = refusal(verdict, self._caller, self._clock(), self._counter.is_down)
             raise NotAdmittedError(response)
 
-    async def _decide(self, application: Application) -> Verdict:
+    async def _decide(self, application: claims.Application) -> Verdict:
         self._is_open = True  # If the client leaves now, the reservation may still be made.
         verdict = await self._counter.decide(application)
         self._is_open = verdict.admits
@@ -231,18 +224,20 @@ class BudgetReservation(Reservation):
 
     def _application(
         self, conversation: str, most_usd: float, prompt: Prompt | None
-    ) -> Application:
+    ) -> claims.Application:
         caller, limits, now = self._caller, self._limits, self._clock()
-        subjects = Subjects(caller, conversation, now)
+        subjects = claims.Subjects(caller, conversation, now)
         budgets, rates = tuple(subjects.budgets(limits)), tuple(subjects.rates(limits))
         if not limits.gates:
-            return Application(self._id, now, most_usd, budgets, rates)
+            return claims.Application(self._id, now, most_usd, budgets, rates)
         blank = Pause(
             "", subjects.conversation, conversation, "", "", caller.key, caller.project, now
         )
-        tripped = tuple(tripped_by(prompt, caller.tenant, limits.gates, blank)) if prompt else ()
+        tripped = (
+            tuple(claims.tripped_by(prompt, caller.tenant, limits.gates, blank)) if prompt else ()
+        )
         gates = tuple(subjects.gates(limits))
-        return Application(self._id, now, most_usd, budgets, rates, gates, blank, tripped)
+        return claims.Application(self._id, now, most_usd, budgets, rates, gates, blank, tripped)
 
 
 def _most_usd_for_request(context: RequestContext) -> float:

@@ -203,12 +203,8 @@ def _tool_result(call_id: str, blocks: list[Json]) -> Json:
         content = blocks[0]["text"]
     else:
         content = [block for block in blocks if not is_blank(block)] or ""
-    return present(
-        type="tool_result",
-        tool_use_id=call_id,
-        content=content,
-        cache_control=markers[-1] if markers else None,
-    )
+    marker = markers[-1] if markers else None
+    return present(type="tool_result", tool_use_id=call_id, content=content, cache_control=marker)
 
 
 def _reminder(block: Json) -> Json:

@@ -25,17 +25,8 @@ from proxy.http import (
 from proxy.limits import MAX_BODY_BYTES
 from proxy.offload import offload_if
 from proxy.prompt.clients import SESSION_HEADERS
+from proxy.server.dialects import errors
 from proxy.server.dialects.chat import ChatWriter, read_chat
-from proxy.server.dialects.errors import (
-    CHAT_PATH,
-    RESPONSES_PATH,
-    TOO_LONG,
-    InvalidRequestError,
-    error_for,
-    json_response,
-    own_error,
-    translate_error,
-)
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.reply import MALFORMED, DialectWriter, ReplyReader, TranslatedStream
 from proxy.server.dialects.responses import ResponsesWriter, read_responses
@@ -47,8 +38,8 @@ _LARGE_BODY = 256 * 1024
 
 _Reader = Callable[[Fields], OpenAIRequest]
 _DIALECTS: dict[str, tuple[_Reader, Callable[[Fields, int], DialectWriter]]] = {
-    CHAT_PATH: (read_chat, ChatWriter),
-    RESPONSES_PATH: (read_responses, ResponsesWriter),
+    errors.CHAT_PATH: (read_chat, ChatWriter),
+    errors.RESPONSES_PATH: (read_responses, ResponsesWriter),
 }
 
 MODELS_PATH = "/v1/models"
@@ -89,16 +80,16 @@ class Edge:
             return await self._inner.send(request)
         body = await _whole_body(request)
         if body is None:
-            return error_for(request.path, 413, "request_too_large", "the limit is 128 MB")
+            return errors.error_for(request.path, 413, "request_too_large", "the limit is 128 MB")
         prepare = partial(_prepare, request, body, self._rules(), int(self._clock()))
         try:
             call = await offload_if(len(body) > _LARGE_BODY, prepare)
             return await _translate_reply(await self._inner.send(call.request), call)
-        except InvalidRequestError as refusal:
-            error = own_error("invalid_request_error", str(refusal), refusal.param)
-            return json_response(400, {"error": error})
+        except errors.InvalidRequestError as refusal:
+            error = errors.own_error("invalid_request_error", str(refusal), refusal.param)
+            return errors.json_response(400, {"error": error})
         except TransportError as error:
-            return error_for(request.path, 502, "api_error", f"upstream failed: {error}")
+            return errors.error_for(request.path, 502, "api_error", f"upstream failed: {error}")
 
 
 def _prepare(request: Request, body: bytes, rules: RuleSet, now: int) -> _TranslatedCall:
@@ -108,7 +99,7 @@ def _prepare(request: Request, body: bytes, rules: RuleSet, now: int) -> _Transl
         parsed = read(fields)
         translation = translate(parsed, support_for(fields.need("model", str), rules))
     except RecursionError:
-        raise InvalidRequestError(None, "the body is nested too deeply") from None
+        raise errors.InvalidRequestError(None, "the body is nested too deeply") from None
     headers = request_headers(request.headers, fields.get("prompt_cache_key", str))
     headers["content-type"] = "application/json"
     writer = new_writer(fields, now)
@@ -124,13 +115,13 @@ def _prepare(request: Request, body: bytes, rules: RuleSet, now: int) -> _Transl
 async def _translate_reply(reply: Response, call: _TranslatedCall) -> Response:
     headers = reply_headers(reply.headers, call.adapted)
     if reply.status != 200:
-        error = translate_error(await reply.read())
-        if error["code"] == TOO_LONG and call.streamed and _is_from_codex(call.request):
+        error = errors.translate_error(await reply.read())
+        if error["code"] == errors.TOO_LONG and call.streamed and _is_from_codex(call.request):
             # Codex compacts only if it is told in a stream. After a 400 it sends the same again.
             call.writer.fail(error)
             headers["content-type"] = "text/event-stream"
             return WholeResponse(200, headers, call.writer.take_frames())
-        return json_response(reply.status, {"error": error}, headers)
+        return errors.json_response(reply.status, {"error": error}, headers)
     if call.streamed:
         headers["content-type"] = "text/event-stream"
         return TranslatedStream(reply, headers, call.reader, call.writer)
@@ -138,7 +129,7 @@ async def _translate_reply(reply: Response, call: _TranslatedCall) -> Response:
         call.reader.read_message(exact.decode(await reply.read()))
     except MALFORMED as error:
         raise TransportError("its reply is not a message") from error
-    return json_response(200, call.writer.document(), headers)
+    return errors.json_response(200, call.writer.document(), headers)
 
 
 def _is_from_codex(request: Request) -> bool:
@@ -161,9 +152,9 @@ def _parse(body: bytes) -> Fields:
     try:
         document = exact.decode(body)
     except ValueError as error:
-        raise InvalidRequestError(None, f"the body is not valid JSON: {error}") from None
+        raise errors.InvalidRequestError(None, f"the body is not valid JSON: {error}") from None
     if not isinstance(document, dict):
-        raise InvalidRequestError(None, "the body must be a JSON object")
+        raise errors.InvalidRequestError(None, "the body must be a JSON object")
     return Fields(document)
 
 
@@ -180,7 +171,7 @@ async def answer_on_models(request: Request, inner: Transport, offered: list[str
         problem = f"upstream failed: {error}"
         if anthropic:
             return error_response(502, "api_error", problem)
-        return json_response(502, {"error": own_error("api_error", problem)})
+        return errors.json_response(502, {"error": errors.own_error("api_error", problem)})
 
 
 async def _describe(
@@ -190,15 +181,14 @@ async def _describe(
     status, body, headers = reply.status, await reply.read(), reply_headers(reply.headers)
     if offered and status == 404:
         model = _own_model(offered)
-        return json_response(200, model if anthropic else _openai_model(model), headers)
+        return errors.json_response(200, model if anthropic else _openai_model(model), headers)
     if anthropic:
         return WholeResponse(status, reply.headers, body)
     found = exact.decode_object(body) if status == 200 else None
     if found and isinstance(found.get("id"), str):
-        return json_response(200, _openai_model(found), headers)
-    return json_response(
-        status if status >= 400 else 502, {"error": translate_error(body)}, headers
-    )
+        return errors.json_response(200, _openai_model(found), headers)
+    error = {"error": errors.translate_error(body)}
+    return errors.json_response(status if status >= 400 else 502, error, headers)
 
 
 async def _list(
@@ -214,14 +204,14 @@ async def _list(
     if page is None or not _is_model_list(page):
         if anthropic:
             return WholeResponse(status, reply.headers, body)
-        error = {"error": translate_error(body)}
-        return json_response(status if status >= 400 else 502, error, headers)
+        error = {"error": errors.translate_error(body)}
+        return errors.json_response(status if status >= 400 else 502, error, headers)
 
     query = parse_qs(target.partition("?")[2])
     page = _with_offered(page, offered, first=not {"after_id", "before_id"} & query.keys())
     if not anthropic:
         page = {"object": "list", "data": [_openai_model(model) for model in page["data"]]}
-    return json_response(200, page, headers)
+    return errors.json_response(200, page, headers)
 
 
 def _is_model_list(page: Json) -> bool:

@@ -156,9 +156,8 @@ class _Parameters:
         if asked is None or asked in self._model.efforts:
             return asked
         if asked not in _EFFORTS:
-            raise InvalidRequestError(
-                None, f"the reasoning effort must be one of {', '.join(_EFFORTS)}"
-            )
+            problem = f"the reasoning effort must be one of {', '.join(_EFFORTS)}"
+            raise InvalidRequestError(None, problem)
         self.adapted.append("reasoning_effort")
         return min(
             (level for level in _EFFORTS if level in self._model.efforts),

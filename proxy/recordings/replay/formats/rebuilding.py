@@ -11,13 +11,12 @@ from functools import cache
 from proxy.ledger.record import Usage
 from proxy.recordings.replay import blocks
 from proxy.recordings.replay.formats.logged_call import Head, LoggedCall, event_of, miss_of
-from proxy.recordings.replay.formats.usage import client_caching, own_usage
+from proxy.recordings.replay.formats.usage import ClientCache, client_caching, own_usage
 from proxy.recordings.replay.recording import (
     MAX_TOKENS,
     Answer,
     CacheEvent,
     Calibration,
-    ClientCache,
     Exchange,
     Message,
     Prompt,
@@ -154,11 +153,8 @@ class Rebuilder:
         assert call.previous is not None
         last = self._built[call.previous]
         messages = [*last.prompt.messages, *filter(None, [last.answer])]
-        base = _Built(
-            replace(last.prompt, messages=messages),
-            last.tokens + last.answer_tokens,
-            last.head_tokens,
-        )
+        prompt = replace(last.prompt, messages=messages)
+        base = _Built(prompt, last.tokens + last.answer_tokens, last.head_tokens)
         if call.head and call.head is not call.previous.head:
             return self._with_head(base, call.head)
         if call.usage and self._lost_its_head(call, base):

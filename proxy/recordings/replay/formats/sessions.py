@@ -9,13 +9,8 @@ from typing import NamedTuple
 
 from proxy.recordings.replay.formats.logged_call import LoggedCall
 from proxy.recordings.replay.formats.rebuilding import Rebuilder
-from proxy.recordings.replay.recording import (
-    ASSUMED_GAP_SECONDS,
-    ClientCache,
-    Exchange,
-    Format,
-    Recording,
-)
+from proxy.recordings.replay.formats.usage import ClientCache
+from proxy.recordings.replay.recording import ASSUMED_GAP_SECONDS, Exchange, Format, Recording
 
 _OPEN_SESSIONS = 16
 
