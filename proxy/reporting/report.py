@@ -169,7 +169,7 @@ class Account(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True):
-    """`report_view.render` shows it as tables."""
+    """A period's figures for both kinds of billing. `report_view.render` shows it as tables."""
 
     period: Period
     by: Grouping

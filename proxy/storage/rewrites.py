@@ -42,7 +42,7 @@ _NOTE_USE = "UPDATE rewrites SET used_at = ?, announced_at = ? WHERE key = ?"
 _Found = dict[bytes, tuple[RewriteRecord, float]]
 
 
-class Rewrites:
+class RewriteStore:
     """The rewrite table. With `announces`, nodes copy each other's records for use in outages."""
 
     def __init__(self, database: RetryingDatabase, announces: bool) -> None:

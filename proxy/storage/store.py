@@ -19,7 +19,7 @@ from proxy.storage.base import RewriteRecord, State, StorageError
 from proxy.storage.books import SqlBooks
 from proxy.storage.database import Database, Sql, insert_all, select_among
 from proxy.storage.retrying import RetryingDatabase
-from proxy.storage.rewrites import Rewrites
+from proxy.storage.rewrites import RewriteStore
 from proxy.storage.spool import Spool
 from proxy.storage.sqlite import SqliteDatabase
 
@@ -62,7 +62,7 @@ class SqlStore:
         ledger = sha256(self.salt).hexdigest()[:16]
         self.spool = Spool(data_dir / "backlog" / ledger) if data_dir else None
         self._retrying = RetryingDatabase(database)
-        self._rewrites = Rewrites(self._retrying, announces=remote)
+        self._rewrites = RewriteStore(self._retrying, announces=remote)
         self._tidied_at = float("-inf")
         self._swept_to = secrets.token_bytes(1)  # so that short runs get round the table too
         self._booked = 0

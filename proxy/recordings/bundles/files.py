@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from proxy.jsonl import Skipped, ignore, read_lines
 from proxy.ledger.record import CallRecord
 from proxy.recordings.capture.archive import Captured, Found, read_file
-from proxy.recordings.capture.format import VERSION, Body, BundleHeader, Call, Record, Rules
+from proxy.recordings.capture.format import VERSION, Body, BundleHeader, Call, PackedRules, Record
 from proxy.recordings.capture.parts import Packer, Parts
 from routing_rules import schema
 from routing_rules.catalogue import Catalogue
@@ -24,7 +24,7 @@ from routing_rules.upstreams import Upstreams
 
 
 class BundleError(Exception):
-    """The message names the cause and the place."""
+    """A bundle cannot be used. The message names the cause and the place."""
 
 
 @dataclass(slots=True)
@@ -32,7 +32,7 @@ class Bundle:
     header: BundleHeader
     requests: list[Captured] = field(default_factory=list)
     records: dict[str, CallRecord] = field(default_factory=dict)
-    rules: dict[Rules, RuleSet] = field(default_factory=dict)
+    rules: dict[PackedRules, RuleSet] = field(default_factory=dict)
     """In the order in which they came into force."""
 
 
@@ -45,7 +45,7 @@ def is_bundle(path: Path) -> bool:
 
 
 def read_bundle(path: Path) -> Bundle:
-    """All of it or none: a verdict on part of a bundle would mislead."""
+    """Reads a whole bundle or raises `BundleError`: a verdict on part of one would mislead."""
 
     def refuse(fault: Skipped) -> None:
         raise BundleError(str(fault))
@@ -76,7 +76,7 @@ def read_bundle(path: Path) -> Bundle:
     return bundle
 
 
-def _rule_set(named: Rules, parts: Parts) -> RuleSet:
+def _rule_set(named: PackedRules, parts: Parts) -> RuleSet:
     rules = msgspec.json.decode(parts.text(named.effective), type=schema.Rules)
     catalogue = Catalogue(rules.models, Upstreams(rules.providers, rules.upstreams))
     weights = None if named.classifier is None else _weights(parts.text(named.classifier))
@@ -91,7 +91,7 @@ def _weights(json: bytes) -> Weights:
 
 
 def write_bundle(found: Found, write: Callable[[bytes], object]) -> None:
-    """It holds no text of any other conversation."""
+    """Writes a conversation as a bundle, which holds no text of any other."""
     packer = Packer(write)
     conversations = list(dict.fromkeys(each.call.conversation for each in found.requests))
     counts = len(found.requests), len(found.records)

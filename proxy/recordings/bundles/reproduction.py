@@ -27,7 +27,7 @@ from proxy.prompt.prompt import Prompt
 from proxy.prompt.render import Rewrite
 from proxy.recordings.bundles.files import Bundle, BundleError
 from proxy.recordings.capture.archive import Captured
-from proxy.recordings.capture.format import Attempt, Checkpoint, Encoded
+from proxy.recordings.capture.format import CapturedAttempt, Checkpoint, Encoded
 from proxy.reporting.display import counted, dollars, plain, table
 from proxy.storage.store import memory_store
 from routing_rules.loader import RuleSet
@@ -113,7 +113,7 @@ class BundlePlayer(CaptureHooks):
             return WholeResponse(attempt.status, Headers(), attempt.error.encode())
         return _reply(b"{}" if call.reply is None else parts.text(call.reply))
 
-    def _expect(self, attempt: Attempt) -> None:
+    def _expect(self, attempt: CapturedAttempt) -> None:
         self._now, self._reuse = attempt.at, PrefixReuse(attempt.shared_end, attempt.reuse_chance)
 
 

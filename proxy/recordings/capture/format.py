@@ -44,14 +44,14 @@ class Body(Struct):
     after: list[int]
 
 
-class Rules(Struct, frozen=True, omit_defaults=True):
+class PackedRules(Struct, frozen=True, omit_defaults=True):
     name: str
     revision: str
     effective: int
     classifier: int | None = None
 
 
-class Attempt(Struct, omit_defaults=True):
+class CapturedAttempt(Struct, omit_defaults=True):
     """One upstream call."""
 
     id: str
@@ -78,8 +78,8 @@ class Call(Struct, tag="call", omit_defaults=True):
     reply: int | None = None
     conversation: str = ""
     role: str = "main"
-    attempts: list[Attempt] = []
-    rules: Rules | None = None
+    attempts: list[CapturedAttempt] = []
+    rules: PackedRules | None = None
     state: Raw = Raw(b"null")
     """A `Checkpoint`, unless the request went through unread."""
     blanked: bool = False

@@ -18,7 +18,7 @@ from proxy.planning.prefixes import PrefixReuse
 from proxy.recordings.capture import DEFAULT_DAYS
 from proxy.recordings.capture.archive import day_of
 from proxy.recordings.capture.credentials import Blanker, kept_headers, rules_json
-from proxy.recordings.capture.format import VERSION, Attempt, Call, Header, Rules
+from proxy.recordings.capture.format import VERSION, Call, CapturedAttempt, Header, PackedRules
 from proxy.recordings.capture.hooks import Inputs, current_inputs
 from proxy.recordings.capture.parts import Packer
 from proxy.recordings.capture.replies import whole_reply
@@ -42,15 +42,15 @@ class Served(NamedTuple):
     reply: bytes = b""
 
 
-class Writer:
-    """Used by one thread only."""
+class CaptureWriter:
+    """Writes calls to this process's capture file. Only one thread may use it."""
 
     def __init__(self, folder: Path, days: int) -> None:
         self._folder = folder
         self._days = days
         self._open: tuple[BinaryIO, Packer] | None = None
         self._day = ""
-        self._rules: dict[int, tuple[RuleSet, Rules]] = {}
+        self._rules: dict[int, tuple[RuleSet, PackedRules]] = {}
         self._failing = False
 
     def write(self, served: Served) -> None:
@@ -93,12 +93,12 @@ class Writer:
             blanked=body != served.body,
         )
 
-    def _rules_of(self, packer: Packer, ruleset: RuleSet) -> Rules:
+    def _rules_of(self, packer: Packer, ruleset: RuleSet) -> PackedRules:
         # By identity: new classifier weights under an old name leave the revision as it was.
         if id(ruleset) not in self._rules:
             effective, weights = packer.part(rules_json(ruleset.rules)), ruleset.classifier
             classifier = packer.part(weights.to_json()) if weights else None
-            rules = Rules(Path(ruleset.name).name, ruleset.revision, effective, classifier)
+            rules = PackedRules(Path(ruleset.name).name, ruleset.revision, effective, classifier)
             self._rules[id(ruleset)] = ruleset, rules
         return self._rules[id(ruleset)][1]
 
@@ -119,12 +119,12 @@ def _is_spent(file: BinaryIO, packer: Packer) -> bool:
     return len(packer) > _MAX_PARTS_PER_FILE or not os.fstat(file.fileno()).st_nlink
 
 
-def _attempt(packer: Packer, attempt: AnyAttempt, blank: Blanker) -> Attempt:
+def _attempt(packer: Packer, attempt: AnyAttempt, blank: Blanker) -> CapturedAttempt:
     account, request = attempt.account, attempt.request
     context = account.plan.context if isinstance(account, PlannedAccount) else None
     reuse = context.reuse if context else PrefixReuse()
     assert isinstance(request.body, bytes)
-    return Attempt(
+    return CapturedAttempt(
         id=account.record.id,
         at=account.record.at,
         status=attempt.status,
@@ -148,7 +148,7 @@ class Capture:
     ) -> None:
         self._inner = inner
         self._clock = clock
-        self._writer = Writer(folder, days)
+        self._writer = CaptureWriter(folder, days)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="capture")
         self._waiting_bytes = 0
         self._closed = False

@@ -17,7 +17,7 @@ from routing_rules.catalogue import Catalogue, Model
 
 
 @dataclass(slots=True)
-class Tally:
+class CostTotal:
     calls: int = 0
     tokens: int = 0
     usd: float = 0.0
@@ -34,7 +34,7 @@ class Recorded:
     relayed: int = 0
     fast_at_usual_price: int = 0
     placeholder_outputs: int = 0
-    misses: dict[MissCause, Tally] = field(default_factory=dict)
+    misses: dict[MissCause, CostTotal] = field(default_factory=dict)
     assumed: dict[tuple[int, int], CallKind] = field(default_factory=dict)
     """By the `id` of a recording, and a request's place in it."""
 
@@ -60,26 +60,26 @@ class Recorded:
             prices = model.prices_at(exchange.usage.prompt)
             write = write_price(prices, ONE_HOUR if exchange.client_cache == "1h" else FIVE_MINUTES)
             speed = model.fast_multiplier if billed.speed == "fast" else 1
-            tally = self.misses.setdefault(miss.cause, Tally())
+            tally = self.misses.setdefault(miss.cause, CostTotal())
             tally.calls, tally.tokens = tally.calls + 1, tally.tokens + miss.tokens
             tally.usd += miss.tokens * (write - prices.cache_read) * speed
 
 
 @dataclass(frozen=True, slots=True)
-class Baseline:
+class DirectCosts:
     direct: Result
     recorded: Recorded
     alternatives: dict[str, float]
     """The bill with one setting of the client's changed."""
 
     @property
-    def assumed(self) -> dict[CallKind, Tally]:
+    def assumed(self) -> dict[CallKind, CostTotal]:
         """The calls that were not logged, and their part of the direct bill."""
-        tallies: dict[CallKind, Tally] = {}
+        tallies: dict[CallKind, CostTotal] = {}
         for played in self.direct.played:
             for call in played.calls:
                 if kind := self.recorded.assumed.get((id(played.recording), call.request)):
-                    tally = tallies.setdefault(kind, Tally())
+                    tally = tallies.setdefault(kind, CostTotal())
                     tally.calls, tally.tokens = tally.calls + 1, tally.tokens + call.usage.prompt
                     tally.usd += call.usd
         return tallies
@@ -107,7 +107,7 @@ RUNS = 3
 
 async def measure(
     recordings: Sequence[Recording], client: Client, on_request: Callable[[], None] = lambda: None
-) -> Baseline:
+) -> DirectCosts:
     recorded = Recorded()
     direct = await replay(recordings, None, client, lambda *_: on_request(), recorded.add)
     others = {
@@ -118,7 +118,7 @@ async def measure(
         name: (await replay(recordings, None, other, lambda *_: on_request())).billed_usd
         for name, other in others.items()
     }
-    return Baseline(direct, recorded, alternatives)
+    return DirectCosts(direct, recorded, alternatives)
 
 
 def _usd(usage: dict[str, Any], catalogue: Catalogue, model: Model) -> float:

@@ -16,8 +16,8 @@ _FILLER = "qz"
 _IMAGE_TOKENS = 1600
 
 
-class Block(Struct, frozen=True):
-    """The members that replay looks at."""
+class BlockFields(Struct, frozen=True):
+    """The members of a content block that replay looks at."""
 
     type: str
     id: str = ""
@@ -38,7 +38,7 @@ class _Visible(Struct):
 
 Content = str | list[Raw]
 _counter = TokenCounter(TOKENS_PER_O200K)
-peek = msgspec.json.Decoder(Block).decode
+peek = msgspec.json.Decoder(BlockFields).decode
 
 
 def text_block(text: str) -> bytes:

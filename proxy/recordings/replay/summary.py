@@ -20,7 +20,7 @@ from proxy.jsonl import Skipped
 from proxy.ledger.period import Period
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Totals
-from proxy.recordings.replay.baseline import RUNS, Baseline, measure
+from proxy.recordings.replay.baseline import RUNS, DirectCosts, measure
 from proxy.recordings.replay.models import replayed_as
 from proxy.recordings.replay.reading import Library
 from proxy.recordings.replay.recording import ASSUMED_GAP_SECONDS
@@ -58,7 +58,7 @@ class Summary:
     skipped: list[Skipped]
     refused: list[Refused]
     notes: list[str]
-    baseline: Baseline
+    baseline: DirectCosts
     left_out: dict[str, int]
 
     @property
@@ -132,7 +132,7 @@ def _share_saved(part: Totals) -> float:
     return part.saved_usd / part.baseline_usd if part.baseline_usd else 0.0
 
 
-def _recorded_notes(baseline: Baseline) -> Iterator[str]:
+def _recorded_notes(baseline: DirectCosts) -> Iterator[str]:
     recorded = baseline.recorded
     if "fork" in recorded.assumed.values():
         yield (
@@ -198,7 +198,7 @@ def _notes(result: Result, library: Library, period: Period, maps: bool) -> Iter
 
 
 def progress_bars() -> Progress:
-    """On standard error, and only if that is a terminal."""
+    """Progress bars on standard error, shown only if that is a terminal."""
     console = Console(stderr=True)
     _, *columns = Progress.get_default_columns()
     name = TextColumn("{task.description}", markup=False)
@@ -224,7 +224,7 @@ async def compare(
     requests = sum(len(recording.times) for recording in library.recordings)
     direct_task = progress.add_task("without the gateway", total=requests * RUNS)
     tasks = [progress.add_task(printable(rules.name), total=requests) for rules in rule_sets]
-    baselines: dict[Client, Baseline] = {}
+    baselines: dict[Client, DirectCosts] = {}
     summaries = []
     for rules, task in zip(rule_sets, tasks, strict=True):
         # Only the gateway knows the model `auto`, and its rules say what that is compared with.

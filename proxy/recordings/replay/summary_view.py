@@ -8,7 +8,7 @@ from rich.text import Text
 
 from proxy.ledger.period import timestamp
 from proxy.ledger.totals import Totals
-from proxy.recordings.replay.baseline import Baseline, Recorded
+from proxy.recordings.replay.baseline import DirectCosts, Recorded
 from proxy.recordings.replay.recording import Recording
 from proxy.recordings.replay.summary import Summary
 from proxy.reporting.display import counted, dollars, plain, saving, share, table
@@ -80,7 +80,7 @@ def _bills(summaries: Sequence[Summary]) -> Table:
     return bills
 
 
-def _alternatives(baseline: Baseline) -> Table:
+def _alternatives(baseline: DirectCosts) -> Table:
     options = table("For free, with no gateway", figures=("Bill", "Saved"))
     direct = baseline.direct.billed_usd
     for name, usd in baseline.alternatives.items():

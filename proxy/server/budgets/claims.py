@@ -69,7 +69,7 @@ class Claim(Generic[_L]):
 
 
 @dataclass(frozen=True, slots=True)
-class Application:
+class LimitCheck:
     """One request's claims on every budget, rate limit and gate that covers it."""
 
     reservation: str
@@ -168,9 +168,9 @@ def tripped_by(
             yield replace(blank, id=pause_id, gate=name, reason=" and ".join(reasons))
 
 
-def tripped_by_spend(application: Application, used: Mapping[Meter, float]) -> Iterator[Pause]:
-    for claim in application.gates:
-        step, blank = claim.limit.spend_usd, application.blank
+def tripped_by_spend(check: LimitCheck, used: Mapping[Meter, float]) -> Iterator[Pause]:
+    for claim in check.gates:
+        step, blank = claim.limit.spend_usd, check.blank
         if blank and step and (passed := used[claim.meter] // step * step):
             pause_id = digest(blank.subject, claim.name, repr(passed))
             yield replace(blank, id=pause_id, gate=claim.name, reason=f"it has spent ${passed:g}")

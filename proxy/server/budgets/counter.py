@@ -12,8 +12,8 @@ from lru import LRU
 
 from proxy.http import Clock
 from proxy.ledger.period import HOUR
-from proxy.server.budgets.claims import CONVERSATION_MEMORY, Application, Claim, tripped_by_spend
-from proxy.server.budgets.verdict import Readings, Verdict, judge
+from proxy.server.budgets.claims import CONVERSATION_MEMORY, Claim, LimitCheck, tripped_by_spend
+from proxy.server.budgets.verdict import LimitVerdict, Readings, judge
 from proxy.storage import meters, pauses
 from proxy.storage.base import StorageError
 from proxy.storage.database import Database, Sql
@@ -37,7 +37,7 @@ class _Settlement(NamedTuple):
     approvals: Sequence[str]
 
 
-class Counter:
+class MeterCounter:
     """Admits requests against the meters, and records what each then cost."""
 
     def __init__(self, database: Database, clock: Clock, on_failure: Callable[[], None]) -> None:
@@ -46,7 +46,7 @@ class Counter:
         self._clock = clock
         self._on_failure = on_failure
         self._id = secrets.token_hex(8)
-        self._in_flight: dict[str, Application] = {}
+        self._in_flight: dict[str, LimitCheck] = {}
         self._unwritten: deque[_Settlement] = deque(maxlen=MAX_UNWRITTEN)
         self._settled = 0
         self._flushing: asyncio.Task[None] | None = None
@@ -55,23 +55,23 @@ class Counter:
         self._last_used: LRU[Meter, float] = LRU(50_000)
         self._last_pauses: LRU[str, list[Pause]] = LRU(10_000)
 
-    async def decide(self, application: Application) -> Verdict:
+    async def decide(self, check: LimitCheck) -> LimitVerdict:
         """Admits or refuses a request. If admitted, it has a reservation until `settle`."""
         readings = None
         if not self.is_down:
-            readings = await self._write(partial(_read_and_reserve, application))
+            readings = await self._write(partial(_read_and_reserve, check))
         if readings:
-            self._remember(application, readings)
-        verdict = judge(application, readings or self._readings_from_memory(application))
+            self._remember(check, readings)
+        verdict = judge(check, readings or self._readings_from_memory(check))
         if verdict.admits:
-            self._in_flight[application.reservation] = application
-            self._note([claim.charge(1) for claim in application.rates])
+            self._in_flight[check.reservation] = check
+            self._note([claim.charge(1) for claim in check.rates])
         return verdict
 
     def settle(self, reservation: str, usd: float, approvals: Sequence[str]) -> None:
         """Swaps a reservation for the real cost, in one write, so that neither is ever missing."""
-        application = self._in_flight.pop(reservation, None)
-        charges = application.charges(usd) if application and usd else []
+        check = self._in_flight.pop(reservation, None)
+        charges = check.charges(usd) if check and usd else []
         self._note(charges)
         self._settled += 1
         self._unwritten.append(_Settlement(self._settled, reservation, charges, approvals))
@@ -101,8 +101,8 @@ class Counter:
 
     def _renew(self, db: Sql) -> None:
         # Read inside the transaction, so that what has been settled is not reserved again.
-        for application in list(self._in_flight.values()):
-            _reserve(db, application, self._clock())
+        for check in list(self._in_flight.values()):
+            _reserve(db, check, self._clock())
 
     async def _write(self, work: Callable[[Sql], _T]) -> _T | None:
         """Writes pending settlements, then runs `work`. Returns None if that failed."""
@@ -135,41 +135,41 @@ class Counter:
         for meter, amount, _ in charges:
             self._last_used[meter] = self._last_used.get(meter, 0.0) + amount
 
-    def _remember(self, application: Application, readings: Readings) -> None:
+    def _remember(self, check: LimitCheck, readings: Readings) -> None:
         for meter, used in readings.used.items():
             # A meter only rises, and what was settled during the read is already noted.
             self._last_used[meter] = max(used, self._last_used.get(meter, 0.0))
-        if application.blank:
-            self._last_pauses[application.blank.subject] = readings.pauses
-        self._sweep_at = self._sweep_at or application.now + HOUR
+        if check.blank:
+            self._last_pauses[check.blank.subject] = readings.pauses
+        self._sweep_at = self._sweep_at or check.now + HOUR
 
-    def _readings_from_memory(self, application: Application) -> Readings:
-        used = {meter: self._last_used.get(meter, 0.0) for meter in application.meters}
-        held = dict.fromkeys(application.reserved, 0.0)
+    def _readings_from_memory(self, check: LimitCheck) -> Readings:
+        used = {meter: self._last_used.get(meter, 0.0) for meter in check.meters}
+        held = dict.fromkeys(check.reserved, 0.0)
         for other in self._in_flight.values():
             for meter in held.keys() & other.reserved:
                 held[meter] += other.most_usd
-        known = self._last_pauses.get(application.blank.subject, []) if application.blank else []
-        tripped = (*application.tripped, *tripped_by_spend(application, used))
+        known = self._last_pauses.get(check.blank.subject, []) if check.blank else []
+        tripped = (*check.tripped, *tripped_by_spend(check, used))
         return Readings(used, held, list({p.id: p for p in (*tripped, *known)}.values()))
 
 
-def _read_and_reserve(application: Application, db: Sql) -> Readings:
+def _read_and_reserve(check: LimitCheck, db: Sql) -> Readings:
     """Reads, judges and reserves in one serial write, which is what keeps nodes in step."""
-    used = {claim.meter: _spent(db, claim) for claim in application.budgets}
-    used |= {m: meters.read_used(db, m) or 0.0 for m in application.meters if m not in used}
-    held = {meter: meters.read_held(db, meter, application.now) for meter in application.reserved}
+    used = {claim.meter: _spent(db, claim) for claim in check.budgets}
+    used |= {m: meters.read_used(db, m) or 0.0 for m in check.meters if m not in used}
+    held = {meter: meters.read_held(db, meter, check.now) for meter in check.reserved}
     known: list[Pause] = []
-    if application.blank:
-        tripped = (*application.tripped, *tripped_by_spend(application, used))
-        found = pauses.find(db, application.blank.subject, [pause.id for pause in tripped])
+    if check.blank:
+        tripped = (*check.tripped, *tripped_by_spend(check, used))
+        found = pauses.find(db, check.blank.subject, [pause.id for pause in tripped])
         new = [pause for pause in tripped if pause.id not in found]
         pauses.add(db, new)
         known = [*found.values(), *new]
     readings = Readings(used, held, known)
-    if judge(application, readings).admits:
-        _reserve(db, application, application.now)
-        meters.add(db, [claim.charge(1) for claim in application.rates])
+    if judge(check, readings).admits:
+        _reserve(db, check, check.now)
+        meters.add(db, [claim.charge(1) for claim in check.rates])
     return readings
 
 
@@ -186,9 +186,9 @@ def _spent(db: Sql, claim: Claim[Budget]) -> float:
     return booked
 
 
-def _reserve(db: Sql, application: Application, now: float) -> None:
-    reservation, usd = application.reservation, application.most_usd
-    meters.hold(db, reservation, application.reserved, usd, now + HOLD_SECONDS)
+def _reserve(db: Sql, check: LimitCheck, now: float) -> None:
+    reservation, usd = check.reservation, check.most_usd
+    meters.hold(db, reservation, check.reserved, usd, now + HOLD_SECONDS)
 
 
 def _apply(db: Sql, settlements: list[_Settlement]) -> None:

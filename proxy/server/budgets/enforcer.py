@@ -22,8 +22,8 @@ from proxy.prompt.spans import model_named_in
 from proxy.reporting.metrics.calls import Metrics
 from proxy.reporting.metrics.limits import TOP_SUBJECTS, BudgetSpend
 from proxy.server.budgets import claims
-from proxy.server.budgets.counter import Counter
-from proxy.server.budgets.verdict import Verdict, describe, refusal
+from proxy.server.budgets.counter import MeterCounter
+from proxy.server.budgets.verdict import LimitVerdict, describe, refusal
 from proxy.storage import meters, pauses
 from proxy.storage.base import StorageError
 from proxy.storage.database import Database, Sql
@@ -59,7 +59,7 @@ class BudgetEnforcer(Admission):
         self._keys_rules = keys_rules
         self._clock = clock
         self._metrics = metrics.limits
-        self._counter = Counter(database, clock, metrics.storage_failed)
+        self._counter = MeterCounter(database, clock, metrics.storage_failed)
         self._logged: LRU[object, bool] = LRU(10_000)
 
     def reservation(self, caller: Caller) -> Reservation:
@@ -102,7 +102,7 @@ class BudgetEnforcer(Admission):
     async def aclose(self) -> None:
         await self._counter.aclose()
 
-    def _announce(self, verdict: Verdict) -> None:
+    def _announce(self, verdict: LimitVerdict) -> None:
         for crossing in (verdict.stopped,) if verdict.stopped else verdict.crossings:
             self._metrics.acted(crossing.claim.name, crossing.action)
             self._warn_once((crossing.claim.meter, crossing.action), describe(crossing))
@@ -127,9 +127,9 @@ class BudgetReservation(Reservation):
         caller: Caller,
         limits: claims.Limits,
         ruleset: RuleSet,
-        counter: Counter,
+        counter: MeterCounter,
         clock: Clock,
-        on_verdict: Callable[[Verdict], None],
+        on_verdict: Callable[[LimitVerdict], None],
     ) -> None:
         self._id = new_id()
         self._caller = caller
@@ -138,7 +138,7 @@ class BudgetReservation(Reservation):
         self._counter = counter
         self._clock = clock
         self._on_verdict = on_verdict
-        self._verdict = Verdict()
+        self._verdict = LimitVerdict()
         self._is_open = False
         self._usd = 0.0
         self._approvals: list[str] = []
@@ -163,8 +163,8 @@ class BudgetReservation(Reservation):
     async def admit_keepalive(self, target: KeepaliveTarget) -> bool:
         """It spends like a request, but is no step of the conversation and never waits."""
         most_usd = _most_usd_for_keepalive(target, self._ruleset)
-        application = self._application(target.conversation.id, most_usd, None)
-        verdict = await self._decide(replace(application, rates=(), blank=None))
+        check = self._limit_check(target.conversation.id, most_usd, None)
+        verdict = await self._decide(replace(check, rates=(), blank=None))
         return verdict.admits
 
     def annotate(self, response: Response) -> Response:
@@ -199,7 +199,7 @@ class BudgetReservation(Reservation):
         loop = asyncio.get_running_loop()
         began, poll = loop.time(), _FIRST_POLL_SECONDS
         while True:
-            verdict = await self._decide(self._application(conversation, most_usd, prompt))
+            verdict = await self._decide(self._limit_check(conversation, most_usd, prompt))
             left = began + self._wait_seconds(verdict) - loop.time()
             if left <= 0:
                 break
@@ -211,25 +211,25 @@ class BudgetReservation(Reservation):
             response = refusal(verdict, self._caller, self._clock(), self._counter.is_down)
             raise NotAdmittedError(response)
 
-    async def _decide(self, application: claims.Application) -> Verdict:
+    async def _decide(self, check: claims.LimitCheck) -> LimitVerdict:
         self._is_open = True  # If the client leaves now, the reservation may still be made.
-        verdict = await self._counter.decide(application)
+        verdict = await self._counter.decide(check)
         self._is_open = verdict.admits
         return verdict
 
-    def _wait_seconds(self, verdict: Verdict) -> float:
+    def _wait_seconds(self, verdict: LimitVerdict) -> float:
         if verdict.paused:
             return min(self._limits.gates[pause.gate].wait_seconds for pause in verdict.paused)
         return ROOM_WAIT_SECONDS if verdict.crowded else 0.0
 
-    def _application(
+    def _limit_check(
         self, conversation: str, most_usd: float, prompt: Prompt | None
-    ) -> claims.Application:
+    ) -> claims.LimitCheck:
         caller, limits, now = self._caller, self._limits, self._clock()
         subjects = claims.Subjects(caller, conversation, now)
         budgets, rates = tuple(subjects.budgets(limits)), tuple(subjects.rates(limits))
         if not limits.gates:
-            return claims.Application(self._id, now, most_usd, budgets, rates)
+            return claims.LimitCheck(self._id, now, most_usd, budgets, rates)
         blank = Pause(
             "", subjects.conversation, conversation, "", "", caller.key, caller.project, now
         )
@@ -237,7 +237,7 @@ class BudgetReservation(Reservation):
             tuple(claims.tripped_by(prompt, caller.tenant, limits.gates, blank)) if prompt else ()
         )
         gates = tuple(subjects.gates(limits))
-        return claims.Application(self._id, now, most_usd, budgets, rates, gates, blank, tripped)
+        return claims.LimitCheck(self._id, now, most_usd, budgets, rates, gates, blank, tripped)
 
 
 def _most_usd_for_request(context: RequestContext) -> float:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from proxy.http import WholeResponse, error_response
 from proxy.prompt.clients import Caller
-from proxy.server.budgets.claims import MINUTE, Application, Claim
+from proxy.server.budgets.claims import MINUTE, Claim, LimitCheck
 from proxy.storage.meters import Meter
 from proxy.storage.pauses import Pause
 from routing_rules.budgets import Budget, RateLimit
@@ -33,7 +33,7 @@ class Crossing(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class LimitVerdict:
     """Whether a request may go, and which limits acted on it."""
 
     stopped: Crossing | None = None
@@ -48,17 +48,17 @@ class Verdict:
         return not (self.stopped or self.paused or self.throttled or self.crowded)
 
 
-def judge(application: Application, readings: Readings) -> Verdict:
+def judge(check: LimitCheck, readings: Readings) -> LimitVerdict:
     """Admits a request only while spend plus reservations is under every stop threshold.
 
     So all that was admitted before it fits the budget, and it alone can overshoot.
     """
     crossings, crowded = [], None
-    for claim in application.budgets:
+    for claim in check.budgets:
         budget, spent = claim.limit, readings.used[claim.meter]
         if budget.stop_usd is not None:
             if spent >= budget.stop_usd:
-                return Verdict(stopped=Crossing(claim, "stop", spent))
+                return LimitVerdict(stopped=Crossing(claim, "stop", spent))
             if spent + readings.held[claim.meter] >= budget.stop_usd:
                 crowded = Crossing(claim, "wait", spent)
         if budget.cap_usd is not None and spent >= budget.cap_usd:
@@ -66,17 +66,17 @@ def judge(application: Application, readings: Readings) -> Verdict:
         elif budget.warn_usd is not None and spent >= budget.warn_usd:
             crossings.append(Crossing(claim, "warn", spent))
 
-    gates = {claim.name for claim in application.gates}
+    gates = {claim.name for claim in check.gates}
     pauses = [pause for pause in readings.pauses if pause.gate in gates and not pause.booked]
     if paused := tuple(pause for pause in pauses if pause.approved_at is None):
-        return Verdict(paused=paused)
-    for rate in application.rates:
+        return LimitVerdict(paused=paused)
+    for rate in check.rates:
         if readings.used[rate.meter] >= rate.limit.requests_per_minute:
-            return Verdict(throttled=rate)
-    return Verdict(crowded=crowded, crossings=tuple(crossings), approved=tuple(pauses))
+            return LimitVerdict(throttled=rate)
+    return LimitVerdict(crowded=crowded, crossings=tuple(crossings), approved=tuple(pauses))
 
 
-def refusal(verdict: Verdict, caller: Caller, now: float, is_down: bool) -> WholeResponse:
+def refusal(verdict: LimitVerdict, caller: Caller, now: float, is_down: bool) -> WholeResponse:
     if verdict.stopped:
         return _final(caller, f"{describe(verdict.stopped)}. No more requests are sent.")
     if verdict.paused:

@@ -20,10 +20,10 @@ from proxy.recordings.replay.formats.logged_call import Head, LoggedCall, turn_a
 from proxy.recordings.replay.formats.sessions import Files, LogFormat, SessionIndex
 from proxy.recordings.replay.formats.transcript_lines import (
     Line,
-    Link,
+    LinePlace,
+    MessageLine,
     Notice,
     RequestNote,
-    Said,
     SideCall,
     parse,
 )
@@ -34,7 +34,7 @@ from proxy.recordings.replay.recording import PROJECT_HEADER, Recording
 SOURCE = "claude-code"
 
 _HINTS = {"fork": "auxiliary", "compaction": "compaction"}
-_decode_link = msgspec.json.Decoder(Link).decode
+_decode_link = msgspec.json.Decoder(LinePlace).decode
 
 _COMPACTION_AGENT = "acompact"
 _LOGGING_DELAY_SECONDS = 5
@@ -75,9 +75,9 @@ def _sessions(paths: Sequence[Path]) -> dict[Path, Files]:
     return sessions
 
 
-def _opening(path: Path) -> Link:
+def _opening(path: Path) -> LinePlace:
     links = (link for _, link in parse_lines(path, _decode_link, ignore))
-    return next((link for link in links if link.uuid), Link(""))
+    return next((link for link in links if link.uuid), LinePlace(""))
 
 
 def _headers(files: Files, call: LoggedCall) -> dict[str, str]:
@@ -111,14 +111,14 @@ _FORMAT = LogFormat(
 )
 
 
-class Session(Struct):
+class LoggedSession(Struct):
     calls: list[LoggedCall]
     """Each after the one that it extends."""
     left_out: set[tuple[str, str]]
     """A description and an ID for each thing that cannot be played."""
 
 
-def read_session(paths: Sequence[Path], skip: Skip) -> Session:
+def read_session(paths: Sequence[Path], skip: Skip) -> LoggedSession:
     """The main log comes first, and then those of its subagents."""
     log = _Log(paths[0].name.partition(".")[0])
     for path in paths:
@@ -186,12 +186,12 @@ class _Log:
                 node.parent = before  # It follows a message that was kept behind the summary.
         if isinstance(detail, Notice):
             self._add_notice(node, detail, before)
-        elif isinstance(detail, Said) and link.type == "assistant":
+        elif isinstance(detail, MessageLine) and link.type == "assistant":
             self._add_answer(node, detail)
-        elif isinstance(detail, Said):
+        elif isinstance(detail, MessageLine):
             self._add_turn(node, detail)
 
-    def finish(self) -> Session:
+    def finish(self) -> LoggedSession:
         logged = {call.agent for call in self._calls}
         for line in self._from_progress:
             if line.link.agent_id not in logged:
@@ -201,7 +201,7 @@ class _Log:
         missing = self._subagents - {call.agent for call in calls}
         self._left_out |= {(_UNLOGGED_SUBAGENTS, agent) for agent in missing}
         self._left_out |= {(_SIDE_CALLS, f"{at} {n}") for n, (at, _) in enumerate(self._side_calls)}
-        return Session(calls, self._left_out)
+        return LoggedSession(calls, self._left_out)
 
     def _note_request(self, note: RequestNote) -> None:
         if note.provider:
@@ -224,7 +224,7 @@ class _Log:
         elif subtype == "away_summary" or notice.command_run == {"command": "recap", "args": ""}:
             self._recaps.append(node)
 
-    def _add_turn(self, node: _Node, said: Said) -> None:
+    def _add_turn(self, node: _Node, said: MessageLine) -> None:
         for block in node.line.content:
             if call_id := blocks.peek(block).tool_use_id:
                 self._results[call_id] = node
@@ -236,7 +236,7 @@ class _Log:
             except msgspec.ValidationError:
                 return  # Another tool's result, which only mentions the word.
 
-    def _add_answer(self, node: _Node, said: Said) -> None:
+    def _add_answer(self, node: _Node, said: MessageLine) -> None:
         line, part = node.line, said.message
         usage, reply_id = own_usage(part.usage), (part.id or "", said.request_id or "")
         identity = (reply_id, usage.prompt if usage else 0)
@@ -265,7 +265,7 @@ class _Log:
         if part.diagnostics and part.diagnostics.cache_miss_reason:
             call.diagnosis = part.diagnostics.cache_miss_reason.type
 
-    def _head_of(self, said: Said, line: Line) -> Head | None:
+    def _head_of(self, said: MessageLine, line: Line) -> Head | None:
         if said.request_ref in self._heads_by_request:
             return self._heads_by_request[said.request_ref]
         return None if line.link.is_sidechain else self._latest_head
@@ -280,7 +280,7 @@ class _Log:
         times = [each.line.at for each in holders if each.line.at and not _is_notice(each)]
         link, agent = line.link, line.link.agent_id or ""
         if link.is_sidechain and not agent:
-            unnamed = line.detail.message.id if isinstance(line.detail, Said) else None
+            unnamed = line.detail.message.id if isinstance(line.detail, MessageLine) else None
             agent = (previous.agent if previous else "") or unnamed or link.uuid or ""
         return LoggedCall(
             id=link.uuid or "",

@@ -11,7 +11,7 @@ from proxy.recordings.replay import blocks
 from proxy.recordings.replay.formats.usage import RecordedUsage, Seconds, epoch_seconds
 
 
-class Link(Struct, rename="camel"):
+class LinePlace(Struct, rename="camel"):
     """A line's place in the tree."""
 
     type: str
@@ -40,7 +40,7 @@ class ApiMessage(Struct):
     diagnostics: _Diagnostics | None = None
 
 
-class Said(Struct, rename="camel"):
+class MessageLine(Struct, rename="camel"):
     """A `user` or `assistant` line."""
 
     message: ApiMessage
@@ -53,7 +53,7 @@ class Said(Struct, rename="camel"):
     tool_use_result: Raw = Raw()
 
 
-class _Compaction(Struct, rename="camel"):
+class _CompactMetadata(Struct, rename="camel"):
     duration_ms: Seconds = 0
 
 
@@ -63,7 +63,7 @@ class Notice(Struct, rename="camel"):
     timestamp: datetime | None = None
     content: Any = None
     logical_parent_uuid: str | None = None
-    compact_metadata: _Compaction | None = None
+    compact_metadata: _CompactMetadata | None = None
     command_run: Any = None
 
 
@@ -121,16 +121,16 @@ class _Progress(Struct):
 
 @dataclass(slots=True)
 class Line:
-    link: Link
+    link: LinePlace
     at: float | None = None
     content: list[bytes] = field(default_factory=list)
     thinking: list[bytes] = field(default_factory=list)
-    detail: "Said | Notice | RequestNote | SideCall | Line | None" = None
+    detail: "MessageLine | Notice | RequestNote | SideCall | Line | None" = None
     """For a `progress` line, the line of a subagent that it holds."""
 
 
 def parse(raw: bytes) -> Line:
-    link = msgspec.json.decode(raw, type=Link)
+    link = msgspec.json.decode(raw, type=LinePlace)
     match link.type:
         case "user" | "assistant":
             if not link.uuid:
@@ -148,8 +148,8 @@ def parse(raw: bytes) -> Line:
     return Line(link)
 
 
-def _message(link: Link, raw: bytes) -> Line:
-    said = msgspec.json.decode(raw, type=Said)
+def _message(link: LinePlace, raw: bytes) -> Line:
+    said = msgspec.json.decode(raw, type=MessageLine)
     line = Line(link, epoch_seconds(said.timestamp))
     # The client writes some answers itself. No call was billed for those.
     if not (said.is_api_error_message or said.message.model == "<synthetic>"):
@@ -159,7 +159,7 @@ def _message(link: Link, raw: bytes) -> Line:
     return line
 
 
-def _attachment(link: Link, raw: bytes) -> Line:
+def _attachment(link: LinePlace, raw: bytes) -> Line:
     added = msgspec.json.decode(raw, type=_Attachment)
     call = added.attachment
     if call and call.came and (usage := msgspec.convert(call.came, _Came).usage):
@@ -168,7 +168,7 @@ def _attachment(link: Link, raw: bytes) -> Line:
     return Line(link, content=[b for each in rendered for b in blocks.as_blocks(each.content)])
 
 
-def _subagent_line(link: Link, raw: bytes) -> Line | None:
+def _subagent_line(link: LinePlace, raw: bytes) -> Line | None:
     try:
         progress = msgspec.json.decode(raw, type=_Progress).data
     except msgspec.ValidationError:
