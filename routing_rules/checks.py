@@ -36,7 +36,8 @@ def check_rules(rules: list[RawSettings]) -> None:
         raise SettingError(("rules", MAX_RULES), problem, "join rules by listing their conditions")
     for index, rule in enumerate(rules):
         path = ("rules", index)
-        if (rule.get("tier") is None) == (rule.get("min_tier") is None):
+        tiers = sum(rule.get(name) is not None for name in ("tier", "min_tier"))
+        if tiers > 1 or not (tiers or rule.get("effort")):
             fix = "use `tier` for exactly that tier, or `min_tier` for a floor"
             raise SettingError(path, "a rule needs one of `tier` and `min_tier`, not both", fix)
         if _CONTROL.search(rule["name"]):

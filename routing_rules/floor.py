@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from routing_rules.classifier import Classification, lowest_tier
 from routing_rules.matching import Facts, first_match
 from routing_rules.schema import Rules
-from routing_rules.vocabulary import TIERS, TaskClass, Tier
+from routing_rules.vocabulary import STAY_AS_REQUESTED, TIERS, Effort, TaskClass, Tier
 
 
 class TierFloor(NamedTuple):
@@ -17,6 +17,7 @@ class TierFloor(NamedTuple):
     """The ordered rule that matched, if one did."""
     exact: bool = False
     """The tier is to be used as it is, whatever the cache would favour."""
+    effort: Effort | None = None
 
 
 def floor_for(
@@ -24,11 +25,13 @@ def floor_for(
 ) -> TierFloor:
     confidence = rules.routing.confidence
     verdict = lowest_tier(found, rules.classes, confidence.haiku, confidence.opus)
-    floor = TierFloor(verdict.task_class, verdict.reason, verdict.tier)
+    stays = verdict.task_class in STAY_AS_REQUESTED and verdict.tier == "opus"
+    floor = TierFloor(verdict.task_class, verdict.reason, "requested" if stays else verdict.tier)
     rule = first_match(rules, facts(verdict.task_class))
     if rule is None:
         return floor
+    floor = floor._replace(rule=rule.name, effort=rule.effort)
     if rule.tier:
-        return floor._replace(tier=rule.tier, rule=rule.name, exact=True)
+        return floor._replace(tier=rule.tier, exact=True)
     tier = max(verdict.tier, rule.min_tier or verdict.tier, key=TIERS.index)
-    return floor._replace(tier=tier, rule=rule.name)
+    return floor if stays else floor._replace(tier=tier)

@@ -18,6 +18,14 @@ class Facts:
     requested_model: str
     tool_names: Sequence[str]
     prompt_tokens: int
+    system: str = ""
+    effort: str = ""
+    """The client's level, or else the requested model's default."""
+    client: str = ""
+    key: str = ""
+    team: str = ""
+    project: str = ""
+    workload: str = ""
 
 
 def first_match(rules: Rules, facts: Facts) -> Rule | None:

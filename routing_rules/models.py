@@ -6,8 +6,8 @@ from msgspec import Meta, Struct
 
 from routing_rules.fields import Count, Dollars, PositiveCount, Section, Text, doc
 from routing_rules.providers import DEFAULT_PROVIDER
+from routing_rules.vocabulary import Effort
 
-Effort = Literal["low", "medium", "high", "xhigh", "max"]
 ThinkingType = Literal["adaptive", "enabled", "disabled", "between_tools"]
 _Factor = Annotated[float, Meta(ge=0.1, le=100)]
 
@@ -72,6 +72,7 @@ class Capabilities(Section, frozen=True, kw_only=True):
         tuple[Text, ...], doc("Other models whose thinking it reads, portable thinking aside.")
     ] = ()
     efforts: Annotated[tuple[Effort, ...], doc("Accepted effort levels.")] = ()
+    default_effort: Annotated[Effort, doc("The level when a request gives none.")] = "high"
     per_message_effort: Annotated[bool, doc("Accepts a change of effort in `messages`.")] = False
     forced_tool_choice: Annotated[bool, doc("Accepts `tool_choice` of `any` or `tool`.")] = False
     prefill: Annotated[bool, doc("Accepts a final assistant message.")] = False

@@ -44,6 +44,7 @@ models:
 
   claude-haiku-5-5:
     like: claude-opus-5
+    default_effort: medium
     rank: 0
     prices: {input: 0.10, output: 0.50, cache_read: 0.01}
     long_context: {above: 100000, input: 0.50, output: 2.50, cache_read: 0.05}
@@ -99,6 +100,7 @@ models:
 
   claude-sonnet-5-5:
     like: claude-opus-5-5
+    default_effort: high
     rank: 1
     prices: {input: 2, output: 10, cache_read: 0.10}
     thinking_types: [adaptive, between_tools]
@@ -111,6 +113,7 @@ models:
   # release notes do not mention are carried over from 5.5. So is reading the thinking of 5.5.
   claude-sonnet-5-6:
     like: claude-sonnet-5-5
+    default_effort: medium
     prices: {input: 2, output: 10, cache_read: 0.10}
     thinking_types: [adaptive]
     thinking_off_limits_effort: false
@@ -161,6 +164,7 @@ models:
 
   claude-opus-5-5:
     like: claude-opus-5
+    default_effort: medium
     prices: {input: 4, output: 20, cache_read: 0.20}
     thinking_types: [adaptive]
     thinking_off_limits_effort: false
@@ -186,6 +190,7 @@ models:
 
   claude-fable-5:
     like: claude-opus-5-5
+    default_effort: high
     rank: 3
     prices: {input: 10, output: 50, cache_read: 1.00}
     checks_thinking_prefix: false

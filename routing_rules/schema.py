@@ -78,6 +78,12 @@ class Routing(Section, frozen=True):
         Literal["warm", "requested"],
         doc("The model for compaction: the cheapest warm one from Sonnet up, or as requested."),
     ] = "warm"
+    overrides: Annotated[
+        bool, doc("Let the person choose the tier by typing `+opus`, or words to that effect.")
+    ] = True
+    lower_effort: Annotated[
+        bool, doc("Use low effort for an easy turn that only a warm cache keeps from Haiku.")
+    ] = True
 
 
 class When(Section, frozen=True):
@@ -119,7 +125,7 @@ class When(Section, frozen=True):
 
 
 class Rule(Section, frozen=True):
-    """Sets either `tier` or `min_tier` for the requests that match."""
+    """Sets `tier` or `min_tier`, `effort`, or both kinds, for the requests that match."""
 
     name: Annotated[
         str, Meta(min_length=1, max_length=64), doc("Shown in response headers and reports.")
@@ -129,6 +135,9 @@ class Rule(Section, frozen=True):
         Literal[Tier, "requested"] | None, doc("Exactly this tier, or the requested model.")
     ] = None
     min_tier: Annotated[Tier | None, doc("A floor under the gateway's own choice.")] = None
+    effort: Annotated[
+        Literal["low", "medium", "high"] | None, doc("Lower the turn's effort to this level.")
+    ] = None
 
 
 class Keepalive(Section, frozen=True):

@@ -10,22 +10,45 @@ AUTO = "auto"
 """The model name that leaves the choice to the gateway."""
 
 TaskClass = Literal[
-    "lookup", "format", "summarize", "chore", "code", "bugfix", "architecture", "debug"
+    "lookup",
+    "format",
+    "summarize",
+    "chore",
+    "code",
+    "bugfix",
+    "architecture",
+    "debug",
+    "label",
+    "extract",
+    "translate",
+    "question",
+    "high_stakes",
 ]
 TASK_CLASSES: tuple[TaskClass, ...] = get_args(TaskClass)
+STAY_AS_REQUESTED: tuple[TaskClass, ...] = ("question", "high_stakes")
+"""With the tier `opus`, these keep the requested model even if it is stronger than Opus."""
+
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
+EFFORTS: tuple[Effort, ...] = get_args(Effort)
+"""Lowest first."""
 
 BUILT_IN_RULES = (
     "budget",
     "bypass",
+    "chosen-model",
     "compaction",
     "continuing",
+    "correction",
     "escalation",
     "fallback",
     "fork",
     "holdout",
     "keepalive",
+    "more-thought",
     "observe",
+    "override",
     "pin",
+    "plan-mode",
     "pre-warm",
     "resting",
     "routing-off",

@@ -81,6 +81,14 @@ class TrimEvent(Struct, frozen=True):
     """What it cost on this call, against not trimming. Later calls' savings are on those calls."""
 
 
+class Correction(Struct, frozen=True):
+    """The routing of an answer that the person went on to doubt or reject."""
+
+    task_class: str
+    rule: str
+    tier: str
+
+
 class Approval(Struct, frozen=True, omit_defaults=True):
     """Somebody's permission for a conversation to go on past a gate."""
 
@@ -132,7 +140,13 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True):
     model: str = ""
     tier: str = ""
     """`model`'s tier, or empty if it has none."""
-    escalation: Literal["", "failing_tools", "blind_retry", "user_complaint", "overloaded"] = ""
+    escalation: Literal[
+        "", "failing_tools", "blind_retry", "user_complaint", "overloaded", "refused"
+    ] = ""
+    correction: Correction | None = None
+    """Set on the call that carries the person's correction."""
+    effort: str = ""
+    """The level that the gateway lowered this call's effort to, if it did."""
     withdrawn: tuple[str, ...] = ()
     """Levers blamed for a refusal, because this call succeeded without them."""
     dropped_thinking: bool = False
@@ -160,6 +174,8 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True):
     """By lever: signed, and summing to `baseline_usd - actual_usd`."""
     keepalive_return_usd: float = 0.0
     """The rewrite that earlier keep-alives spared this call. It is part of `savings`."""
+    effort_estimate_usd: float = 0.0
+    """What the lower effort is estimated to have saved. It is in no other figure."""
     would_save: dict[str, float] = {}
     """Under `observe`: what each other preset would have saved, by name."""
 

@@ -1,11 +1,18 @@
 """Tells what kind of task a person asked for, and the lowest tier that may serve it."""
 
-from routing_rules.classifier.classification import Classification, Verdict, classify, lowest_tier
+from routing_rules.classifier.classification import (
+    Classification,
+    Setting,
+    Verdict,
+    classify,
+    lowest_tier,
+)
 from routing_rules.classifier.typed import typed_text
 from routing_rules.classifier.weights import Weights, WeightsError, load_weights
 
 __all__ = [
     "Classification",
+    "Setting",
     "Verdict",
     "Weights",
     "WeightsError",

@@ -1,6 +1,6 @@
 """Classifying a prompt, by heuristics first and then by the model, and choosing its tier."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -34,8 +34,23 @@ class Classification:
     """The person says that the last attempt did not work."""
 
 
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """What a request shows besides the words that were typed."""
+
+    system: str = ""
+    tools: Sequence[str] = ()
+    is_coding_client: bool = False
+    """The headers name a coding agent."""
+    answer_schema: str = ""
+    """The JSON schema that the answer must follow, by its format or a forced tool."""
+
+
 def classify(
-    prompt: str, previous: Iterable[str] = (), model: Weights | None = None
+    prompt: str,
+    previous: Iterable[str] = (),
+    model: Weights | None = None,
+    setting: Setting | None = None,
 ) -> Classification:
     """Classify typed text. `previous` is newest first, and is read only as far as is needed."""
     weights = model or shipped_weights()

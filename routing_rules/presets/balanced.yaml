@@ -18,6 +18,11 @@ classes:
   bugfix: sonnet
   architecture: opus
   debug: opus
+  label: haiku
+  extract: sonnet
+  translate: sonnet
+  question: opus
+  high_stakes: opus
 
 # Other providers' model names, as globs, each with the tier that it stands for.
 aliases: {}
@@ -31,6 +36,8 @@ routing:
     opus: 0.15            # stay on Opus from this probability
   weigh_cache: true       # count the cache that a switch would lose
   compaction: warm        # the cheapest warm model from Sonnet up; or requested
+  overrides: true         # +opus, "use Haiku for this"; turn off if your users are strangers
+  lower_effort: true      # low effort for an easy turn that only a warm cache keeps on its model
   escalate_after:
     failed_rounds: 3
     blind_retries: 2

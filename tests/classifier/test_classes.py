@@ -101,7 +101,7 @@ def verdict(prompt, previous=()):
     return lowest_tier(found, BALANCED.classes, confidence.haiku, confidence.opus)
 
 
-@pytest.mark.parametrize("task_class", TASK_CLASSES)
+@pytest.mark.parametrize("task_class", PLAIN)
 @pytest.mark.parametrize(
     "pleasantry", ["", "Please ", "Thanks, that looks great! ", "Hi there, quick question: "]
 )
