@@ -37,7 +37,10 @@ def check_rules(rules: list[RawSettings]) -> None:
     for index, rule in enumerate(rules):
         path = ("rules", index)
         tiers = sum(rule.get(name) is not None for name in ("tier", "min_tier"))
-        if tiers > 1 or not (tiers or rule.get("effort")):
+        if not tiers and not rule.get("effort"):
+            fix = "use `tier` for exactly that tier, `min_tier` for a floor, or `effort: low`"
+            raise SettingError(path, "a rule needs one of `tier`, `min_tier` and `effort`", fix)
+        if tiers > 1:
             fix = "use `tier` for exactly that tier, or `min_tier` for a floor"
             raise SettingError(path, "a rule needs one of `tier` and `min_tier`, not both", fix)
         if _CONTROL.search(rule["name"]):
@@ -59,7 +62,12 @@ def _check_conditions(when: RawSettings, path: KeyPath) -> None:
         if name.lower() in seen:
             raise SettingError(where, f"{quote(name)} is given twice", "list its values together")
         seen.add(name.lower())
-    for index, expression in enumerate(when.get("prompt", ())):
+    for key in ("prompt", "system"):
+        _check_expressions(when.get(key, []), (*path, key))
+
+
+def _check_expressions(expressions: list[str], path: KeyPath) -> None:
+    for index, expression in enumerate(expressions):
         try:
             Pattern(expression)
         except PatternError as error:
@@ -68,7 +76,7 @@ def _check_conditions(when: RawSettings, path: KeyPath) -> None:
                 "close each bracket, and put a backslash before punctuation that means itself",
             )
             problem = f"the pattern {quote(expression)} is not valid ({str(error)[:120]})"
-            raise SettingError((*path, "prompt", index), problem, fix) from None
+            raise SettingError((*path, index), problem, fix) from None
 
 
 def check_models(rules: Rules, catalogue: Catalogue) -> None:
@@ -113,8 +121,10 @@ def review(
 
 
 def _switched_off(rules: Rules) -> Iterator[_Finding]:
-    if rules.rules and not rules.routing.enabled and not rules.observe:
-        yield ("rules",), "routing is off, so no rule applies", "set `routing.enabled: true`"
+    routes = any(rule.tier or rule.min_tier for rule in rules.rules)
+    if routes and not rules.routing.enabled and not rules.observe:
+        problem = "routing is off, so no rule's `tier` or `min_tier` applies"
+        yield ("rules",), problem, "set `routing.enabled: true`"
 
 
 def _unreachable_rules(rules: Rules) -> Iterator[_Finding]:
@@ -131,8 +141,14 @@ def _covers(first: When, second: When) -> bool:
         first.min_tokens <= second.min_tokens
         and (first.max_tokens or math.inf) >= (second.max_tokens or math.inf)
         and set(first.task_class or TASK_CLASSES) >= set(second.task_class or TASK_CLASSES)
-        and (not first.prompt or (bool(second.prompt) and set(first.prompt) >= set(second.prompt)))
-        and _globs_cover(first.model_pattern, second.model)
+        and _lists_cover(first.effort, second.effort)
+        and _lists_cover(first.prompt, second.prompt)
+        and _lists_cover(first.system, second.system)
+        and _models_cover(first, second)
+        and all(
+            _globs_cover(pattern, getattr(second, name))
+            for name, pattern in first.caller_patterns.items()
+        )
         and _globs_cover(first.tool_pattern, second.tools)
         and all(
             any(
@@ -141,6 +157,19 @@ def _covers(first: When, second: When) -> bool:
             )
             for name, pattern in first.header_patterns.items()
         )
+    )
+
+
+def _lists_cover(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
+    return not first or (bool(second) and set(first) >= set(second))
+
+
+def _models_cover(first: When, second: When) -> bool:
+    if not first.model or "*" in first.model:
+        return True
+    # A tier has models of any name, so only the same tier covers it.
+    return second.model_tiers <= first.model_tiers and _globs_cover(
+        first.model_pattern, second.model
     )
 
 

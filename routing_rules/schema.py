@@ -23,11 +23,12 @@ from routing_rules.fields import (
 from routing_rules.models import ModelEntry
 from routing_rules.patterns import Pattern
 from routing_rules.providers import Provider
-from routing_rules.vocabulary import AUTO, TaskClass, Tier
+from routing_rules.vocabulary import AUTO, TIERS, Effort, TaskClass, Tier
 
 Format = Literal["auto", "json", "toon", "keep"]
 _Expression = Annotated[str, Meta(min_length=1, max_length=4096)]
 _LONGEST_CACHED_NAME = 256
+CALLER_CONDITIONS = ("client", "key", "team", "project", "workload")
 _T = TypeVar("_T")
 
 _Schema = dict[str, Any]
@@ -95,21 +96,47 @@ class When(Section, frozen=True):
     prompt: Annotated[
         tuple[_Expression, ...], NOT_EMPTY, doc("An RE2 expression to find in what was typed.")
     ] = ()
+    system: Annotated[
+        tuple[_Expression, ...], NOT_EMPTY, doc("An RE2 expression to find in the system prompt.")
+    ] = ()
     header: Annotated[
         dict[Text, Globs], NOT_EMPTY, doc("Request header names, each with a glob for its value.")
     ] = field(default_factory=dict)
-    model: Annotated[Globs, doc("A glob for the requested model.")] = ()
+    model: Annotated[Globs, doc("The tier of the requested model, or a glob for its name.")] = ()
+    effort: Annotated[
+        tuple[Effort, ...], NOT_EMPTY, doc("The client's effort, or else the model's default.")
+    ] = ()
     tools: Annotated[Globs, doc("A glob for the name of any tool that the request offers.")] = ()
     min_tokens: Annotated[Count, doc("The prompt has at least this many tokens.")] = 0
     max_tokens: Annotated[Count, doc("The prompt has at most this many tokens; 0 is no limit.")] = 0
+    client: Annotated[Globs, doc("A glob for the client, such as claude-code.")] = ()
+    key: Annotated[Globs, doc("A glob for the name of the issued key.")] = ()
+    team: Annotated[Globs, doc("A glob for the issued key's team.")] = ()
+    project: Annotated[Globs, doc("A glob for the project.")] = ()
+    workload: Annotated[Globs, doc("A glob for the x-tokenthrift-workload header.")] = ()
 
     def __post_init__(self) -> None:
         # Compiled now, so that no request waits for it.
         _ = self.prompt_patterns, self.header_patterns, self.model_pattern, self.tool_pattern
+        _ = self.system_patterns, self.caller_patterns
 
     @cached_property
     def prompt_patterns(self) -> tuple[Pattern, ...]:
         return tuple(map(Pattern, self.prompt))
+
+    @cached_property
+    def system_patterns(self) -> tuple[Pattern, ...]:
+        return tuple(map(Pattern, self.system))
+
+    @cached_property
+    def caller_patterns(self) -> dict[str, Pattern]:
+        given = {name: getattr(self, name) for name in CALLER_CONDITIONS}
+        return {name: Pattern.from_globs(globs) for name, globs in given.items() if globs}
+
+    @cached_property
+    def model_tiers(self) -> frozenset[str]:
+        """The tiers that `model` names."""
+        return frozenset(name.lower() for name in self.model).intersection(TIERS)
 
     @cached_property
     def header_patterns(self) -> dict[str, Pattern]:
@@ -125,7 +152,7 @@ class When(Section, frozen=True):
 
 
 class Rule(Section, frozen=True):
-    """Sets `tier` or `min_tier`, `effort`, or both kinds, for the requests that match."""
+    """Sets `tier` or `min_tier`, or `effort`, or a tier and `effort`, for what it matches."""
 
     name: Annotated[
         str, Meta(min_length=1, max_length=64), doc("Shown in response headers and reports.")
@@ -136,7 +163,8 @@ class Rule(Section, frozen=True):
     ] = None
     min_tier: Annotated[Tier | None, doc("A floor under the gateway's own choice.")] = None
     effort: Annotated[
-        Literal["low", "medium", "high"] | None, doc("Lower the turn's effort to this level.")
+        Literal["low", "medium", "high"] | None,
+        doc("Lower the turn's effort to this level, even with routing off. It is never raised."),
     ] = None
 
 
@@ -296,9 +324,8 @@ def json_schema() -> _Schema:
         }
         if name not in ("Rules", "Rule", "When"):
             definition["type"] = ["object", "null"]  # all of its lines may be commented out
-    definitions["Rule"]["oneOf"] = [
-        {"required": [key], "properties": {key: {"type": "string"}}} for key in ("tier", "min_tier")
-    ]
+    definitions["Rule"]["anyOf"] = [_giving("tier"), _giving("min_tier"), _giving("effort")]
+    definitions["Rule"]["not"] = _giving("tier", "min_tier")
     root = definitions.pop("Rules")
     root["properties"]["rules"]["anyOf"].append({"type": "null"})
     return {
@@ -307,6 +334,10 @@ def json_schema() -> _Schema:
         "title": "tokenthrift rules, version 1",
         "$defs": definitions,
     }
+
+
+def _giving(*keys: str) -> _Schema:
+    return {"required": list(keys), "properties": {key: {"type": "string"} for key in keys}}
 
 
 def _as_written(schema: _Schema) -> _Schema:

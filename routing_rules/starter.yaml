@@ -7,7 +7,7 @@ version: 1
 extends: balanced
 
 ## The tier for each class of task: lookup, format, summarize, chore, code, bugfix,
-## architecture and debug.
+## architecture, debug, label, extract, translate, question and high_stakes.
 # classes:
 #   chore: sonnet
 
@@ -15,8 +15,16 @@ extends: balanced
 # tiers:
 #   sonnet: claude-sonnet-5-5
 
+## `overrides` lets a person choose the tier by typing +opus; turn it off if your users are
+## strangers. `lower_effort` runs an easy turn at low effort when it stays for a warm cache.
+# routing:
+#   overrides: false
+#   lower_effort: false
+
 ## Exceptions. The first rule whose conditions all hold wins. `tier` is exactly that tier, and
-## `min_tier` is a floor. Neither goes above the model that the client asked for.
+## `min_tier` is a floor. Neither goes above the model that the client asked for. `effort` lowers
+## the turn's effort, alone or with either. The conditions are class, prompt, system, model,
+## effort, tools, header, client, key, team, project, workload, min_tokens and max_tokens.
 # rules:
 #   - name: migrations
 #     when:
@@ -33,6 +41,12 @@ extends: balanced
 #     when:
 #       tools: ['mcp__prod__*', 'deploy_*']
 #     min_tier: sonnet
+#
+#   - name: nightly-jobs
+#     when:
+#       model: opus
+#       workload: 'nightly-*'
+#     effort: low
 
 ## What to spend on keeping a conversation's cache alive through one pause.
 # cache:

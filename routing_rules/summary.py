@@ -52,10 +52,15 @@ def _routing(rules: Rules) -> list[str]:
     if not rules.routing.enabled:
         return [f"off; `auto` gets {rules.routing.auto_baseline}"]
     width = max(map(len, rules.tiers.values()))
-    return [
+    tiers = [
         f"{tier:<8}{rules.tiers[tier]:<{width}}  "
         + (", ".join(name for name, chosen in rules.classes.items() if chosen == tier) or "-")
         for tier in TIERS
+    ]
+    return [
+        *tiers,
+        f"overrides such as +opus {'on' if rules.routing.overrides else 'off'}",
+        f"lower effort for easy turns {'on' if rules.routing.lower_effort else 'off'}",
     ]
 
 
@@ -66,7 +71,12 @@ def _rule(rule: Rule) -> str:
             conditions += [f"{key} {name} {' or '.join(globs)}" for name, globs in value.items()]
         elif value:
             conditions.append(f"{key} {value if isinstance(value, int) else ' or '.join(value)}")
-    outcome = rule.tier or f"at least {rule.min_tier}"
+    outcomes = (
+        rule.tier,
+        rule.min_tier and f"at least {rule.min_tier}",
+        rule.effort and f"effort {rule.effort}",
+    )
+    outcome = ", ".join(filter(None, outcomes))
     return f"{rule.name}: {'; '.join(conditions) or 'always'} -> {outcome}"
 
 

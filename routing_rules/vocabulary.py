@@ -1,10 +1,13 @@
 """The names that rules, the classifier and the gateway share."""
 
+import re
 from typing import Literal, get_args
 
 Tier = Literal["haiku", "sonnet", "opus"]
 TIERS: tuple[Tier, ...] = get_args(Tier)
 """Weakest first."""
+
+_TIER_WORD = re.compile(rf"(?<![a-z])({'|'.join(TIERS)})(?![a-z])")
 
 AUTO = "auto"
 """The model name that leaves the choice to the gateway."""
@@ -59,3 +62,9 @@ BUILT_IN_RULES = (
 )
 """What the ledger names as the rule when neither an ordered rule nor the class chose the model."""
 CLASS_RULES = {task_class: f"class:{task_class}" for task_class in TASK_CLASSES}
+
+
+def tier_in(model_name: str) -> str:
+    """The tier that a name spells out, as `claude-3-opus-20240229` does, or else nothing."""
+    found = _TIER_WORD.search(model_name.lower())
+    return found[0] if found else ""

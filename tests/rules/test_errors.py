@@ -56,7 +56,7 @@ def rule_when(condition):
         ("models:\n  a: {like: b}\n  b: {like: a}", 3, "circle"),
         ("models:\n  claude-opus-4-5:\n  claude-opus-4-5-20251101:", 3, "the same model"),
         ("models:\n  claude-opus-5-6: {rank: null}\ntiers: {opus: claude-opus-5-6}", 3, "no rank"),
-        ("rules:\n  - tier: opus\n  - when: {class: code}", 3, "`tier` and `min_tier`"),
+        ("rules:\n  - tier: opus\n  - when: {class: code}", 3, "`min_tier` and `effort`"),
         ("rules:\n  - {tier: opus, min_tier: sonnet}", 2, "not both"),
         ("rules:\n  - tier: opus\n    class: code", 3, "belongs under `rules.when`"),
         ('rules:\n  - tier: opus\n    name: "a\\r\\nx-evil: 1"', 3, "one line"),

@@ -17,6 +17,12 @@ def facts(**changes):
         "requested_model": "claude-opus-5-6[1m]",
         "tool_names": ["Read", "mcp__db__query"],
         "prompt_tokens": 1000,
+        "system": "You label support tickets.",
+        "effort": "medium",
+        "client": "claude-code",
+        "key": "ci-7",
+        "project": "shop",
+        "workload": "nightly-eval",
     }
     return Facts(**usual | changes)
 
@@ -45,11 +51,52 @@ def facts(**changes):
         ("{max_tokens: 999}", False),
         ("{min_tokens: 0, max_tokens: 0}", True),
         ("{class: code, tools: Bash}", False),
+        ("{system: [nothing, 'LABEL .* tickets']}", True),
+        ("{system: migration}", False),
+        ("{effort: [low, Medium]}", True),
+        ("{effort: max}", False),
+        ("{client: 'Claude-*', key: 'ci-?', project: [a, shop], workload: 'nightly*'}", True),
+        ("{client: codex}", False),
+        ("{key: ci}", False),
+        ("{team: '*'}", False),
+        ("{project: sho}", False),
+        ("{workload: eval}", False),
     ],
 )
 def test_conditions(load, when, matches):
     rules = load(f"rules: [{{when: {when}, tier: opus}}]").rules
     assert (first_match(rules, facts()) is not None) == matches
+
+
+@pytest.mark.parametrize(
+    ("requested", "ranked", "tier"),
+    [
+        ("claude-opus-5-6", "", "opus"),
+        ("claude-opus-4-6[1m]", "", "opus"),
+        ("claude-3-opus-20240229", "", "opus"),
+        ("us.anthropic.claude-haiku-4-5-20251001-v1:0", "", "haiku"),
+        ("Sonnet", "", "sonnet"),
+        ("auto", "", "opus"),
+        ("gpt-5-mini", "", "haiku"),
+        ("house", "", "sonnet"),
+        ("unnamed", "opus", "opus"),
+        ("opus-distilled", "haiku", "haiku"),
+        ("claude-fable-5", "", None),
+        ("octopus-2", "", None),
+    ],
+)
+def test_a_tier_under_model_means_any_model_of_that_tier(load, requested, ranked, tier):
+    text = """
+        models: {house: {like: claude-sonnet-5-6}}
+        tiers: {sonnet: house}
+        aliases: {'gpt-*-mini': haiku}
+        rules:
+          - {when: {model: OPUS}, tier: opus}
+          - {when: {model: [other, Sonnet]}, tier: sonnet}
+          - {when: {model: haiku}, tier: haiku}
+    """
+    rule = first_match(load(text).rules, facts(requested_model=requested, requested_tier=ranked))
+    assert (rule and rule.tier) == tier
 
 
 def test_the_first_match_wins(load):

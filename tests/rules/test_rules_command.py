@@ -43,6 +43,8 @@ def test_every_example_in_the_init_file_works(write, monkeypatch):
     result = run("check", write(text))
     assert (result.exit_code, result.stderr) == (0, "")
     assert "production-tools: tools mcp__prod__* or deploy_* -> at least sonnet" in result.stdout
+    assert "nightly-jobs: model opus; workload nightly-* -> effort low" in result.stdout
+    assert "overrides such as +opus off" in result.stdout
     assert "claude-opus-5-6: $3.6 in" in result.stdout
     assert fits_schema(text)
 
@@ -90,6 +92,10 @@ def test_presets_pass_the_check_and_fit_the_schema(name):
         ("cache:\nrules:\ntiers:", True),
         ("rules: [{when: {class: code, header: {x-a: [b, c]}}, min_tier: opus}]", True),
         ("models: {claude-opus-5: {prices: {input: 1}}}", True),
+        ("rules: [{effort: low}, {when: {effort: [high, max]}, tier: opus, effort: high}]", True),
+        ("routing: {overrides: false, lower_effort: false}", True),
+        ("rules: [{effort: max}]", False),
+        ("rules: [{tier: opus, min_tier: opus, effort: low}]", False),
         ("clases: {}", False),
         ("classes: {code: fable}", False),
         ("classes: {poetry: opus}", False),
@@ -128,6 +134,8 @@ def two_rules(first, second):
         (two_rules("{model: 'claude-*'}", "{model: 'claude-opus-*'}"), 3, "never reached"),
         (two_rules("{header: {X-A: '*'}}", "{header: {x-a: b, x-c: d}}"), 3, "never reached"),
         (two_rules("{min_tokens: 5}", "{min_tokens: 9, max_tokens: 20}"), 3, "never reached"),
+        (two_rules("{model: opus}", "{model: Opus, effort: low}"), 3, "never reached"),
+        (two_rules("{team: 'a*', system: x}", "{team: ab, system: x}"), 3, "never reached"),
         (two_rules("{class: code}", "{prompt: 'deploy|'}"), 3, "matches every prompt"),
         ("rules:\n- {name: a, when: {class: code}, tier: opus}\n- {name: a, tier: opus}", 3, "two"),
         ("extends: lossless\nrules: [{tier: opus}]", 2, "routing is off"),
@@ -148,11 +156,19 @@ def test_check_warns(write, text, line, warning):
         ("{class: code}", "{}"),
         ("{class: code}", "{class: [code, debug]}"),
         ("{prompt: a}", "{prompt: [a, b]}"),
-        ("{model: 'a?'}", "{model: 'a*'}"),
+        ("{model: 'claude-opus-?'}", "{model: 'claude-opus-*'}"),
         ("{tools: a}", "{class: code}"),
+        ("{model: '*opus*'}", "{model: opus}"),
+        ("{effort: low}", "{effort: [low, high]}"),
+        ("{system: a}", "{prompt: a}"),
+        ("{team: '*'}", "{key: a}"),
         ("{header: {x-a: b}}", "{header: {x-c: b}}"),
         ("{max_tokens: 9}", "{min_tokens: 5}"),
     ],
 )
 def test_a_rule_that_can_be_reached_gets_no_warning(load, first, second):
     assert load(two_rules(first, second)).warnings == ()
+
+
+def test_an_effort_rule_needs_no_routing(load):
+    assert load("extends: lossless\nrules: [{effort: low}]").warnings == ()
