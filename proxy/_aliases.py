@@ -23,6 +23,7 @@ MOVED = {
     "doctor.client": "cli.doctor.setup",
     "doctor.installation": "cli.doctor.setup",
     "gateway.bookkeeper": "gateway.ledger_writer",
+    "gateway.exchange": "gateway.handler",
     "gateway.overloads": "gateway.overload_tracker",
     "handoff": "recordings.handoff",
     "handoff.markdown": "recordings.handoff.document",

@@ -49,6 +49,11 @@ class Protection:
         self.admission: Admission = self._keys or self.enforcer
         self.auth = AuthMiddleware(access, host, rules, self.keyring, own.load, self._on_denied)
 
+    @property
+    def warden(self) -> BudgetEnforcer:
+        """The name that `enforcer` was released under."""
+        return self.enforcer
+
     def before(self, upstream: Transport) -> Transport:
         """The transport that the gateway sends to."""
         if self._keys:
