@@ -12,9 +12,10 @@ from ruamel.yaml import YAML
 from routing_rules import litellm_prices
 from routing_rules.errors import SettingError, closest, did_you_mean, quote
 from routing_rules.fields import RawSettings, merge
-from routing_rules.models import Capabilities, Model, ModelEntry, Prices
+from routing_rules.models import Capabilities, Model, ModelEntry, PriceList, Prices
 from routing_rules.providers import claude_model_in
 from routing_rules.upstreams import Upstream, Upstreams, with_provider_terms
+from routing_rules.vocabulary import TIERS
 
 __all__ = ["Catalogue", "Model", "Prices", "bundled_ids", "resolve_overrides"]
 
@@ -56,6 +57,11 @@ class Catalogue:
         """
         return self._models.get(model_id) or litellm_prices.find(model_id)
 
+    def tier_of(self, model_id: str) -> str:
+        """The tier of a model's rank, or nothing if it has no rank or is above Opus."""
+        model = self._models.get(model_id)
+        return next((tier for rank, tier in enumerate(TIERS) if model and model.rank == rank), "")
+
     def at(self, upstream: Upstream) -> Model | None:
         """A model with one upstream's prices and cache rules, or None if it is unpriced."""
         name = _bundled().dated_ids.get(upstream.model, upstream.model)
@@ -90,6 +96,16 @@ class Catalogue:
 
 def bundled_ids() -> tuple[str, ...]:
     return tuple(_bundled().models)
+
+
+def dated_ids() -> Mapping[str, str]:
+    """Each dated ID, with its alias."""
+    return _bundled().dated_ids
+
+
+def bundled_prices(model_id: str) -> Prices | None:
+    entry = _bundled().models.get(dated_ids().get(model_id, model_id))
+    return msgspec.convert(entry["prices"], PriceList).per_token() if entry else None
 
 
 def _uncached_if_unmarked(model: Model) -> Model:

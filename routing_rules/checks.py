@@ -1,17 +1,20 @@
 """Checks across settings: errors, and warnings for rules that probably miss their intent."""
 
 import itertools
-import math
 import re
 from collections.abc import Callable, Iterator
 
 from routing_rules.catalogue import Catalogue
-from routing_rules.errors import KeyPath, Place, SettingError, closest, describe, quote
+from routing_rules.dead_conditions import dead_conditions
+from routing_rules.errors import Finding, KeyPath, Place, SettingError, closest, describe, quote
 from routing_rules.fields import RawSettings
+from routing_rules.model_names import misspelt_models
 from routing_rules.patterns import Pattern, PatternError
+from routing_rules.price_checks import odd_prices
 from routing_rules.providers import CredentialError, read_credentials
-from routing_rules.schema import Rules, When
-from routing_rules.vocabulary import TASK_CLASSES, TIERS
+from routing_rules.schema import Rules
+from routing_rules.shadowing import glob_covers, shadowed_rules
+from routing_rules.vocabulary import TIERS
 
 MAX_RULES = 500
 
@@ -27,7 +30,6 @@ _PATTERN_FIXES = (
     (r"\(\?>|[*+?}]\+", r"RE2 has no atomic or possessive forms; write \+ for a plus sign"),
     (r"\{\d*,?\d{4,}", "repeat at most 1000 times"),
 )
-_Finding = tuple[KeyPath, str, str]
 
 
 def check_rules(rules: list[RawSettings]) -> None:
@@ -106,80 +108,31 @@ def _require_ranked(
 
 
 def review(
-    rules: Rules, catalogue: Catalogue, locate: Callable[[KeyPath], Place]
+    rules: Rules, catalogue: Catalogue, models: RawSettings, locate: Callable[[KeyPath], Place]
 ) -> tuple[str, ...]:
+    """The warnings. `models` is that section as the files have it."""
     findings = itertools.chain(
         _switched_off(rules),
-        _unreachable_rules(rules),
+        shadowed_rules(rules.rules, catalogue),
         _repeated_names(rules),
-        _patterns_that_always_match(rules),
+        dead_conditions(rules, catalogue),
         _unreachable_globs(rules, locate),
         _tiers_out_of_order(rules, catalogue),
+        misspelt_models(rules, models),
+        odd_prices(rules, catalogue, models),
         _unusable_providers(rules, catalogue),
     )
     return tuple(describe(locate(path), problem, fix) for path, problem, fix in findings)
 
 
-def _switched_off(rules: Rules) -> Iterator[_Finding]:
+def _switched_off(rules: Rules) -> Iterator[Finding]:
     routes = any(rule.tier or rule.min_tier for rule in rules.rules)
     if routes and not rules.routing.enabled and not rules.observe:
         problem = "routing is off, so no rule's `tier` or `min_tier` applies"
         yield ("rules",), problem, "set `routing.enabled: true`"
 
 
-def _unreachable_rules(rules: Rules) -> Iterator[_Finding]:
-    for index, rule in enumerate(rules.rules):
-        earlier = next((r for r in rules.rules[:index] if _covers(r.when, rule.when)), None)
-        if earlier:
-            problem = f"{quote(rule.name)} is never reached, as {quote(earlier.name)} matches first"
-            yield ("rules", index), problem, "put the narrower rule first"
-
-
-def _covers(first: When, second: When) -> bool:
-    """Whether `first` surely matches all that `second` does."""
-    return (
-        first.min_tokens <= second.min_tokens
-        and (first.max_tokens or math.inf) >= (second.max_tokens or math.inf)
-        and set(first.task_class or TASK_CLASSES) >= set(second.task_class or TASK_CLASSES)
-        and _lists_cover(first.effort, second.effort)
-        and _lists_cover(first.prompt, second.prompt)
-        and _lists_cover(first.system, second.system)
-        and _models_cover(first, second)
-        and all(
-            _globs_cover(pattern, getattr(second, name))
-            for name, pattern in first.caller_patterns.items()
-        )
-        and _globs_cover(first.tool_pattern, second.tools)
-        and all(
-            any(
-                name == other.lower() and _globs_cover(pattern, globs)
-                for other, globs in second.header.items()
-            )
-            for name, pattern in first.header_patterns.items()
-        )
-    )
-
-
-def _lists_cover(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
-    return not first or (bool(second) and set(first) >= set(second))
-
-
-def _models_cover(first: When, second: When) -> bool:
-    if not first.model or "*" in first.model:
-        return True
-    # A tier has models of any name, so only the same tier covers it.
-    return second.model_tiers <= first.model_tiers and _globs_cover(
-        first.model_pattern, second.model
-    )
-
-
-def _globs_cover(pattern: Pattern | None, globs: tuple[str, ...]) -> bool:
-    # Each wildcard becomes text that only a wildcard at least as wide would match.
-    stand_ins = (glob.replace("*", "\0" * 257).replace("?", "\0") for glob in globs)
-    return pattern is None or (bool(globs) and all(map(pattern.matches, stand_ins)))
-
-
-def _repeated_names(rules: Rules) -> Iterator[_Finding]:
+def _repeated_names(rules: Rules) -> Iterator[Finding]:
     seen = set()
     for index, rule in enumerate(rules.rules):
         if rule.name in seen:
@@ -188,15 +141,7 @@ def _repeated_names(rules: Rules) -> Iterator[_Finding]:
         seen.add(rule.name)
 
 
-def _patterns_that_always_match(rules: Rules) -> Iterator[_Finding]:
-    for index, rule in enumerate(rules.rules):
-        for at, pattern in enumerate(rule.when.prompt_patterns):
-            if pattern.matches("") and pattern.matches("\0" * 257):
-                problem = f"the pattern {quote(rule.when.prompt[at])} matches every prompt"
-                yield ("rules", index, "when", "prompt", at), problem, "look for a stray | or *"
-
-
-def _unreachable_globs(rules: Rules, locate: Callable[[KeyPath], Place]) -> Iterator[_Finding]:
+def _unreachable_globs(rules: Rules, locate: Callable[[KeyPath], Place]) -> Iterator[Finding]:
     plain = {glob: row for glob, row in rules.upstreams.items() if "/" not in glob}
     tables = (
         (("aliases",), rules.aliases),
@@ -208,14 +153,14 @@ def _unreachable_globs(rules: Rules, locate: Callable[[KeyPath], Place]) -> Iter
         wide: dict[str, dict[str, Pattern]] = {}
         for glob in table:
             earlier = wide.setdefault(locate((*path, glob)).file, {})
-            if first := next((g for g, p in earlier.items() if _globs_cover(p, (glob,))), None):
+            if first := next((g for g, p in earlier.items() if glob_covers(p, glob)), None):
                 problem = f"{quote(glob)} is never reached, as {quote(first)} matches first"
                 yield (*path, glob), problem, "put the narrower glob first"
             if "*" in glob or "?" in glob:
                 earlier[glob] = Pattern.from_globs([glob])
 
 
-def _tiers_out_of_order(rules: Rules, catalogue: Catalogue) -> Iterator[_Finding]:
+def _tiers_out_of_order(rules: Rules, catalogue: Catalogue) -> Iterator[Finding]:
     for lower, higher in itertools.pairwise(TIERS):
         weak, strong = catalogue.get(rules.tiers[lower]), catalogue.get(rules.tiers[higher])
         if weak and strong and (weak.rank or 0) > (strong.rank or 0):
@@ -225,7 +170,7 @@ def _tiers_out_of_order(rules: Rules, catalogue: Catalogue) -> Iterator[_Finding
             yield ("tiers", blamed), problem, "check the two model IDs"
 
 
-def _unusable_providers(rules: Rules, catalogue: Catalogue) -> Iterator[_Finding]:
+def _unusable_providers(rules: Rules, catalogue: Catalogue) -> Iterator[Finding]:
     named = [*catalogue.ids, *itertools.chain(*rules.upstreams.values())]
     used = {name.partition("/")[0] for name in named}
     for name, provider in rules.providers.items():

@@ -8,6 +8,9 @@ from typing import NamedTuple
 KeyPath = tuple[str | int, ...]
 """The keys and list positions that lead to a value."""
 
+Finding = tuple[KeyPath, str, str]
+"""A warning: where it is, the problem and the fix."""
+
 
 class Place(NamedTuple):
     file: str

@@ -146,7 +146,8 @@ def _build(name: str, layers: list[_Layer], files: tuple[Path, ...]) -> RuleSet:
         classifier = _classifier(rules, folder_of)
     except SettingError as error:
         raise RulesError(_locate(error.path, combined), error.problem, error.fix) from None
-    warnings = review(rules, catalogue, lambda path: _locate(path, combined))
+    locate = functools.partial(_locate, layer=combined)
+    warnings = review(rules, catalogue, combined.settings["models"], locate)
     return RuleSet(name, rules, catalogue, _revision(rules), files, warnings, classifier)
 
 

@@ -35,6 +35,18 @@ Effort = Literal["low", "medium", "high", "xhigh", "max"]
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 """Lowest first."""
 
+CLIENTS = (
+    "claude-code",
+    "opencode",
+    "codex",
+    "aider",
+    "litellm",
+    "anthropic-sdk",
+    "openai-sdk",
+    "other",
+)
+"""The clients that the gateway tells apart."""
+
 BUILT_IN_RULES = (
     "budget",
     "bypass",
