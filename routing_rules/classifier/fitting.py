@@ -32,6 +32,11 @@ _FAMILIES: dict[Label, str] = {
     "bugfix": "ordinary",
     "architecture": "hard",
     "debug": "hard",
+    "label": "easy",
+    "extract": "ordinary",
+    "translate": "ordinary",
+    "question": "hard",
+    "high_stakes": "hard",
     "continue": "reply",
 }
 

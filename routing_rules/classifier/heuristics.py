@@ -2,6 +2,7 @@
 
 import re
 
+from routing_rules.classifier.lexicon import MARKS, word_lists
 from routing_rules.classifier.reading import Clause, ParsedPrompt
 from routing_rules.vocabulary import TaskClass
 
@@ -154,6 +155,14 @@ def is_bare_reply(reading: ParsedPrompt) -> bool:
     return reading.length <= _MAX_REPLY_CHARACTERS and all(
         word.isdecimal() or (len(word) == 1 and word.isascii()) for word in reading.loose_words
     )
+
+
+def is_agreement(reply: ParsedPrompt) -> bool:
+    """Whether a prompt with no task of its own approves or chooses, and does not just refuse."""
+    if not reply.text or _CLIENT_COMMAND.match(reply.text):
+        return False
+    said = set(reply.words) - MARKS - set(word_lists("proposals")["thanks"])
+    return not said or not said <= set(word_lists("proposals")["refusal"])
 
 
 def is_complaint(reading: ParsedPrompt) -> bool:

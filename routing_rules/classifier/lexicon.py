@@ -1,4 +1,4 @@
-"""Splits text of any script into words, and finds the phrases of data/lexicon.toml in them."""
+"""Splits text of any script into words, and finds the phrases of a word list in them."""
 
 import re
 import tomllib
@@ -43,7 +43,7 @@ def is_dense(word: str) -> bool:
 
 def find_cues(words: list[str]) -> Iterator[tuple[int, int, frozenset[str]]]:
     """The start, end and cues of each phrase. One that lies inside a longer one does not count."""
-    index = _index()
+    index = _index("lexicon")
     text = " ".join(words) + " "
     offset = covered = 0
     for start, word in enumerate(words):
@@ -56,12 +56,42 @@ def find_cues(words: list[str]) -> Iterator[tuple[int, int, frozenset[str]]]:
         offset += len(word) + 1
 
 
+def find_signs(words: list[str], lists: str) -> dict[str, int]:
+    """Where each list of data/`lists`.toml first matches. Phrases may overlap.
+
+    Nothing counts that starts inside a phrase of the list `ignored`. Weights know nothing of
+    these lists, so they can change without making anyone's trained model stale.
+    """
+    index = _index(lists)
+    text = " ".join(words) + " "
+    signs: dict[str, int] = {}
+    offset = ignored_until = 0
+    for start, word in enumerate(words):
+        for phrase, length, names in index.get(word[:_KEY_LENGTH], ()):
+            if start >= ignored_until and text.startswith(phrase, offset):
+                if "ignored" in names:
+                    ignored_until = start + length
+                for name in names:
+                    signs.setdefault(name, start)
+        offset += len(word) + 1
+    return signs
+
+
 @cache
-def _index() -> dict[str, list[Phrase]]:
-    source = files(__package__).joinpath("data/lexicon.toml").read_text(encoding="utf-8")
+def word_lists(name: str) -> dict[str, list[str]]:
+    """The lists of data/`name`.toml, whose entries are separated by commas and line ends."""
+    source = files(__package__).joinpath(f"data/{name}.toml").read_text(encoding="utf-8")
+    return {
+        cue: [entry.strip() for entry in re.split("[,\n]", entries) if entry.strip()]
+        for cue, entries in tomllib.loads(source).items()
+    }
+
+
+@cache
+def _index(name: str) -> dict[str, list[Phrase]]:
     cues_by_phrase: defaultdict[str, set[str]] = defaultdict(set)
-    for cue, entries in tomllib.loads(source).items():
-        for entry in entries.replace("\n", ",").split(","):
+    for cue, entries in word_lists(name).items():
+        for entry in entries:
             if words := split_words(entry):
                 cues_by_phrase[" ".join(words) + ("" if entry.endswith("*") else " ")].add(cue)
     index: defaultdict[str, list[Phrase]] = defaultdict(list)

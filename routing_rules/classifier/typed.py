@@ -2,6 +2,8 @@
 
 import re
 
+from routing_rules.classifier.envelope import without_envelope
+
 _KEPT_AT_EACH_END = 128_000
 
 _WRAPPERS = """
@@ -78,7 +80,7 @@ def typed_text(text: str) -> str:
         return ""
     for marker in _APPENDED:
         text = text.partition(marker)[0]
-    return text.rstrip()
+    return without_envelope(text).strip()
 
 
 def _without_wrappers(text: str) -> str:

@@ -23,9 +23,40 @@ _CHARACTERS_PER_TOKEN = 3
 
 
 @dataclass(frozen=True)
+class _Block:
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class _Function:
+    name: str
+
+
+@dataclass(frozen=True)
+class _Tool:
+    """In Anthropic's shape or either of OpenAI's. A hosted tool may have only a type."""
+
+    name: str = ""
+    type: str | None = None
+    function: _Function | None = None
+
+
+@dataclass(frozen=True)
 class _Question:
     prompt: str
     previous_prompt: str | None = None
+    system: str | list[str | _Block] | None = None
+    tools: list[str | _Tool] | None = None
+
+    def system_text(self) -> str:
+        blocks = self.system if isinstance(self.system, list) else [self.system or ""]
+        return "\n".join(each if isinstance(each, str) else each.text for each in blocks)
+
+    def tool_names(self) -> list[str]:
+        return [
+            tool if isinstance(tool, str) else (tool.function or tool).name or tool.type or ""
+            for tool in self.tools or ()
+        ]
 
 
 @click.command()
@@ -33,8 +64,9 @@ class _Question:
 @click.option(
     "--jsonl",
     is_flag=True,
-    help='Read lines of {"prompt", "previous_prompt"?} from standard input, '
-    'and write a line of {"class", "tier", "reason"} for each.',
+    help='Read lines of {"prompt", "previous_prompt"?, "system"?, "tools"?} from standard input, '
+    'and write a line of {"class", "tier", "reason"} for each. '
+    "A line with neither system nor tools is a coding agent's prompt.",
 )
 @rules_option
 def command(prompt: str | None, jsonl: bool, rules_source: str) -> None:
@@ -84,19 +116,23 @@ def _as_json(verdict: Verdict) -> str:
 
 
 def _decide(question: _Question, ruleset: RuleSet) -> Verdict:
-    from routing_rules.classifier import Verdict, classify, typed_text
+    from routing_rules.classifier import Setting, Verdict, classify, typed_text
     from routing_rules.floor import floor_for
     from routing_rules.matching import Facts
 
     rules = ruleset.rules
     typed = typed_text(question.prompt)
-    found = classify(typed, [typed_text(question.previous_prompt or "")], ruleset.classifier)
+    previous = filter(None, [typed_text(question.previous_prompt or "")])
+    setting = Setting(question.system_text(), question.tool_names())
+    described = question.system is not None or question.tools is not None
+    found = classify(typed, previous, ruleset.classifier, setting if described else None)
     facts = partial(
         Facts,
         prompt=typed,
         headers={},
         requested_model=rules.tiers["opus"],
-        tool_names=(),
+        tool_names=setting.tools,
+        system=setting.system,
         prompt_tokens=len(question.prompt) // _CHARACTERS_PER_TOKEN,
     )
     floor = floor_for(rules, found, facts)

@@ -1,0 +1,123 @@
+"""What must hold for a coding prompt whatever the weights and the thresholds say."""
+
+import re
+from typing import NamedTuple
+
+from routing_rules.classifier.lexicon import find_signs, is_dense
+from routing_rules.classifier.reading import ParsedPrompt
+from routing_rules.vocabulary import TaskClass
+
+_SHORT_QUESTION = 18
+_WORK = frozenset({"build", "fix", "refactor", "edit", "remove", "restyle", "git", "run"})
+_CHORES = _WORK | {"housekeeping", "delegate"}
+# A path, a file name, an identifier, a flag, a ticket or a link.
+_NAMES_SOMETHING = re.compile(
+    r"`|\w\(\)|\b[a-z]{2,}[A-Z][a-z]|[A-Za-z]_[A-Za-z]|[a-z]/(?:\s|\Z)|(?<!\w)[.@/][a-zA-Z]{2}"
+    r"|[a-z]{2}/[a-z]{2}|\w\.[a-z]{1,5}\b|#\d|\s--[a-z]"
+)
+_SUM = re.compile(r"\d ?(?:[+*×^%]|x \d|/ \d)")
+
+
+class Guard(NamedTuple):
+    task_class: TaskClass | None
+    """None if the class is left open, as long as it is not an easy one."""
+    reason: str
+
+
+def guard_for(reading: ParsedPrompt) -> Guard | None:
+    signs = find_signs(reading.words, "guards")
+    asks = _is_question(reading, signs)
+    if _turns_on_stakes(reading, signs):
+        return Guard("high_stakes", "a question on which health, law or money may turn")
+    if asks and _seeks_a_cause(reading, signs):
+        return Guard("debug", "a question about a fault whose cause is unknown")
+    if _can_destroy(reading, signs):
+        return Guard(None, "work that can destroy something is not for Haiku")
+    if asks and _is_about_a_fault(reading, signs):
+        return Guard(None, "a question about a fault or a cause is not a lookup")
+    if (asks or "teach" in signs) and not _is_about_the_workspace(reading, signs):
+        return Guard(None, "a question that the workspace may not answer is not for Haiku")
+    return None
+
+
+def has_high_stakes(reading: ParsedPrompt) -> bool:
+    """For a prompt that is already known to be a question."""
+    return bool(find_signs(reading.words, "guards").keys() & {"stakes", "stakes_topic"})
+
+
+def _is_question(reading: ParsedPrompt, signs: dict[str, int]) -> bool:
+    if _opens_with(reading, _CHORES) and not is_dense(reading.words[0]):
+        return False
+    return "?" in reading.words or "why" in reading.cues or _starts(reading, "question", signs)
+
+
+def _opens_with(reading: ParsedPrompt, cues: frozenset[str]) -> bool:
+    return any(clause.opening & cues for clause in reading.clauses[:1])
+
+
+def _starts(reading: ParsedPrompt, sign: str, signs: dict[str, int]) -> bool:
+    """Whether the sign begins a clause. In a script without spaces, it may be anywhere."""
+    return sign in signs and any(
+        is_dense(clause.words[-1]) or find_signs(clause.words[:4], "guards").get(sign) == 0
+        for clause in reading.clauses[:4]
+    )
+
+
+def _turns_on_stakes(reading: ParsedPrompt, signs: dict[str, int]) -> bool:
+    if not signs.keys() & {"stakes", "stakes_topic"}:
+        return False
+    seeks_advice = "advice" in signs
+    if "verdict" in signs:
+        return True
+    if _opens_with(reading, _CHORES) and not seeks_advice:
+        return False
+    in_code = "code" in signs or bool(_NAMES_SOMETHING.search(reading.text))
+    if "stakes" in signs:
+        return seeks_advice or not (in_code or "where" in signs or "fault" in reading.cues)
+    asks = _is_question(reading, signs) and not signs.keys() & {"workspace", "where", "trouble"}
+    return not in_code and (seeks_advice or (asks and "why" not in reading.cues))
+
+
+def _seeks_a_cause(reading: ParsedPrompt, signs: dict[str, int]) -> bool:
+    if reading.size > _SHORT_QUESTION:
+        return False
+    troubled = "trouble" in signs or "elusive" in reading.cues
+    if "why" in reading.cues or "why" in signs:
+        return troubled or "intent" not in signs
+    if "cause" in signs:
+        return True
+    return troubled and "handling" not in signs and "status" not in signs
+
+
+def _is_about_a_fault(reading: ParsedPrompt, signs: dict[str, int]) -> bool:
+    if "why" in reading.cues or "cause" in signs:
+        return True
+    troubled = "trouble" in signs or bool(reading.cues & {"fault", "elusive", "puzzled"})
+    return troubled and "handling" not in signs
+
+
+def _can_destroy(reading: ParsedPrompt, signs: dict[str, int]) -> bool:
+    if not signs.keys() & {"destroy", "remove", "precious"}:
+        return False
+    only_reads = all(
+        find_signs(clause.words[:4], "guards").get("reading") == 0 or is_dense(clause.words[-1])
+        for clause in reading.clauses
+    )
+    if only_reads and "reading" in signs and not is_dense(reading.words[-1]):
+        return False
+    if "destroy" in signs:
+        return True
+    if "precious" in signs:
+        return "remove" in signs or not ("prose" in signs or (only_reads and "reading" in signs))
+    return "prose" not in signs and "cosmetic" not in reading.cues
+
+
+def _is_about_the_workspace(reading: ParsedPrompt, signs: dict[str, int]) -> bool:
+    if "ours" in signs:
+        return "general" not in signs or "workspace" in signs
+    if "general" in signs or _SUM.search(reading.text):
+        return False
+    if _NAMES_SOMETHING.search(reading.text) or signs.keys() & {"pointer", "placed"}:
+        return True
+    # "What is a branch?" is about branches, and "what is the branch?" about this one.
+    return "workspace" in signs and "indefinite" not in signs
