@@ -6,7 +6,7 @@ from typing import Literal
 from routing_rules.classifier.elements import Element, top_elements
 from routing_rules.classifier.lexicon import find_signs, split_words, word_lists
 from routing_rules.classifier.setting import name_words
-from routing_rules.classifier.supplied import stated_task
+from routing_rules.classifier.stated import stated_task
 
 _MAX_ELEMENTS = 40
 _MAX_DEPTH = 3

@@ -35,7 +35,9 @@ def guard_for(reading: ParsedPrompt) -> Guard | None:
         return Guard(None, "work that can destroy something is not for Haiku")
     if asks and _is_about_a_fault(reading, signs):
         return Guard(None, "a question about a fault or a cause is not a lookup")
-    if (asks or "teach" in signs) and not _is_about_the_workspace(reading, signs):
+    if "opinion" in signs or (_starts(reading, "changes_code", signs) and "prose" not in signs):
+        return Guard(None, "an opinion or a change to code is not for Haiku")
+    if (asks or _starts(reading, "teach", signs)) and not _is_about_the_workspace(reading, signs):
         return Guard(None, "a question that the workspace may not answer is not for Haiku")
     return None
 
@@ -48,7 +50,9 @@ def has_high_stakes(reading: ParsedPrompt) -> bool:
 def _is_question(reading: ParsedPrompt, signs: dict[str, int]) -> bool:
     if _opens_with(reading, _CHORES) and not is_dense(reading.words[0]):
         return False
-    return "?" in reading.words or "why" in reading.cues or _starts(reading, "question", signs)
+    if "?" in reading.words or "why" in reading.cues or "cause" in signs:
+        return True
+    return _starts(reading, "question", signs) or _starts(reading, "why", signs)
 
 
 def _opens_with(reading: ParsedPrompt, cues: frozenset[str]) -> bool:
@@ -64,12 +68,12 @@ def _starts(reading: ParsedPrompt, sign: str, signs: dict[str, int]) -> bool:
 
 
 def _turns_on_stakes(reading: ParsedPrompt, signs: dict[str, int]) -> bool:
+    if "verdict" in signs and ("code" not in signs or "stakes" in signs):
+        return not _opens_with(reading, _WORK)
     if not signs.keys() & {"stakes", "stakes_topic"}:
         return False
     seeks_advice = "advice" in signs
-    if "verdict" in signs:
-        return True
-    if _opens_with(reading, _CHORES) and not seeks_advice:
+    if _opens_with(reading, _CHORES) and not (seeks_advice and "?" in reading.words):
         return False
     in_code = "code" in signs or bool(_NAMES_SOMETHING.search(reading.text))
     if "stakes" in signs:
@@ -90,9 +94,11 @@ def _seeks_a_cause(reading: ParsedPrompt, signs: dict[str, int]) -> bool:
 
 
 def _is_about_a_fault(reading: ParsedPrompt, signs: dict[str, int]) -> bool:
-    if "why" in reading.cues or "cause" in signs:
+    if "cause" in signs:
         return True
-    troubled = "trouble" in signs or bool(reading.cues & {"fault", "elusive", "puzzled"})
+    if "why" in reading.cues and "intent" not in signs:
+        return True
+    troubled = "trouble" in signs or bool(reading.cues & {"fault", "elusive"})
     return troubled and "handling" not in signs
 
 

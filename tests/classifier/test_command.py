@@ -84,3 +84,18 @@ def test_classifying_needs_no_numerical_library():
     line = b'{"prompt": "is the cache shared between workers?"}'
     done = subprocess.run([sys.executable, "-c", program], input=line, capture_output=True)
     assert "trained model" in json.loads(done.stdout)["reason"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "task_class"),
+    [
+        ({"tools": []}, "question"),
+        ({"tools": ["Bash"]}, "chore"),
+        ({"tools": [{"name": "Bash", "input_schema": {}}]}, "chore"),
+        ({"tools": [{"type": "function", "function": {"name": "shell"}}]}, "chore"),
+        ({"system": [{"type": "text", "text": "Translate into Czech."}]}, "translate"),
+    ],
+)
+def test_a_line_may_describe_its_setting(setting, task_class):
+    line = json.dumps({"prompt": "commit and push", **setting})
+    assert answers(run("--jsonl", stdin=line))[0]["class"] == task_class

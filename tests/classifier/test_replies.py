@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from routing_rules.classifier import classify
+from routing_rules.classifier import classify, proposed_work
 
 DESIGN = "Design the architecture for a multi-region payment platform"
 APPROVALS = [
@@ -88,3 +88,26 @@ def test_a_report_that_the_last_attempt_failed_is_a_complaint(prompt):
 )
 def test_other_talk_of_failure_is_no_complaint(prompt):
     assert not classify(prompt).complaint
+
+
+@pytest.mark.parametrize(
+    ("prompt", "is_reply"),
+    [("yes", True), ("option 2", True), ("no thanks", False), ("", False), ("ok, push it", False)],
+)
+def test_only_an_approval_or_a_choice_is_a_reply(prompt, is_reply):
+    assert classify(prompt, [DESIGN]).is_reply == is_reply
+
+
+@pytest.mark.parametrize(
+    ("said", "work"),
+    [
+        ("That is renamed. Want me to redesign the schema?", "redesign the schema"),
+        ("I suggest refactoring the loader.", "refactor the loader"),
+        ("I can shard the queue. Shall I go ahead?", "shard the queue"),
+        ("The tests pass. Push the branch?", "Push the branch"),
+        ("All done. Let me know if you need anything else.", ""),
+        ("", ""),
+    ],
+)
+def test_proposed_work(said, work):
+    assert proposed_work(said) == work

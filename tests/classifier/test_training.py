@@ -6,6 +6,7 @@ from click.testing import CliRunner
 from proxy.cli import main as tokenthrift
 from routing_rules.classifier import WeightsError, classify, load_weights
 from routing_rules.classifier.examples import seed_examples
+from routing_rules.classifier.instruction_model import SHIPPED
 from routing_rules.classifier.train import main
 from tests.support.outside import shared_data
 
@@ -43,6 +44,14 @@ def test_the_shipped_weights_are_what_the_script_trains(tmp_path):
     for example in seed_examples():
         retrained = classify(example.prompt, model=model).probabilities
         assert classify(example.prompt).probabilities == pytest.approx(retrained, abs=0.03)
+
+
+def test_the_shipped_instruction_model_is_what_its_script_trains():
+    from routing_rules.classifier.train_instructions import fit_instructions
+
+    shipped = json.loads(SHIPPED.read_bytes())
+    for name, row in fit_instructions().items():
+        assert shipped.get(name, [0] * len(row)) == pytest.approx(row, abs=80)
 
 
 @pytest.mark.parametrize(

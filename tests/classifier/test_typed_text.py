@@ -61,3 +61,29 @@ def test_a_reminder_never_changes_the_result(prompt, injected):
     assert typed_text(f"<system-reminder>{injected}</system-reminder>{prompt}") == typed_text(
         prompt
     )
+
+
+@pytest.mark.parametrize(
+    "envelope",
+    [
+        "<context>Monday</context>\n<frobState>idle</frobState>\n<userRequest>\n@\n</userRequest>",
+        "<relay><origin>chat</origin><text>@</text></relay>",
+        "<panel_layout>two columns</panel_layout>\n@",
+        "<whatever>@</whatever>",
+    ],
+)
+def test_an_unknown_envelope_comes_off(envelope):
+    assert typed_text(envelope.replace("@", "run the tests")) == "run the tests"
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "<div><p>Hello</p></div>",
+        "<UserContext>\n<App/>\n</UserContext>\nadd a theme",
+        "<order_list><id>4</id></order_list>\nconvert this to JSON",
+        "<pr_description>The total is wrong.</pr_description>\nImplement the change.",
+    ],
+)
+def test_pasted_markup_is_kept(block):
+    assert typed_text(block) == block
