@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from itertools import combinations
+from itertools import combinations, pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -33,11 +33,17 @@ def features(sentences: Sequence[Sentence], place: Place) -> dict[str, float]:
     signs = sorted({sign for each in sentences for sign in each.signs} - _UNTELLING)
     opening = {sign for each in sentences for sign in each.opening} - _UNTELLING
     words = {word[:_STEM_LENGTH] for each in sentences for word in each.words[:_MAX_WORDS]}
+    pairs = {
+        f"pair {first[:_STEM_LENGTH]} {second[:_STEM_LENGTH]}"
+        for each in sentences
+        for first, second in pairwise(("^", *each.words[:_MAX_WORDS]))
+    }
     groups = (
         (2.2, {f"has {sign}" for sign in signs} | {f"opens {sign}" for sign in opening}),
         (1.2, {f"{place} has {sign}" for sign in signs}),
         (1.8, {f"{first} with {second}" for first, second in combinations(signs, 2)}),
         (2.0, {f"word {word}" for word in words}),
+        (1.6, pairs),
     )
     scaled = {
         name: weight / math.sqrt(len(names) + 3) for weight, names in groups for name in names

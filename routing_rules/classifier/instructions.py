@@ -11,13 +11,13 @@ _MAX_SYSTEM_SENTENCES = 60
 _SYSTEM_OPENING = 8
 _SHORT_SYSTEM = 5
 _FEW_WORDS = 7
-_CONFIDENCE = 0.6
+_CONFIDENCE = 0.55
 _CONFIDENCE_IN_A_PART = 0.85
 """A long text has many sentences, and so many chances to mislead."""
 
 # The dearer classes come first, so that "translate and summarise" is served as a translation.
 _KINDS: tuple[TaskClass, ...] = ("translate", "extract", "label", "summarize", "format")
-_GETS_TEXT = frozenset({"text", "standing", "at_text", "recast", "hands_off", "summarize_noun"})
+_GETS_TEXT = frozenset({"text", "standing", "at_text", "hands_off", "kind", "capitals", "arrow"})
 
 
 def asks_for_more(sentences: Iterable[Sentence]) -> bool:
@@ -44,9 +44,10 @@ def implied_task(sentences: Sequence[Sentence], place: Place, is_whole: bool) ->
         return None
     kind, chance = described_task(sentences, place)
     signs = {sign for each in sentences for sign in each.signs}
-    # "One line only" and "use JSON" are about the model's own answer.
-    if place == "system" and kind in ("summarize", "format") and not signs & _GETS_TEXT:
-        return None
+    # "Use a table" and "You are a vet. List the doses" are about the model's own answer.
+    may_be_style = "persona" in signs or (place == "system" and kind in ("summarize", "format"))
+    if may_be_style and not signs & _GETS_TEXT:
+        is_whole = False
     return kind if chance >= (_CONFIDENCE if is_whole else _CONFIDENCE_IN_A_PART) else None
 
 

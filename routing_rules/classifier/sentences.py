@@ -13,7 +13,18 @@ _SENTENCE = re.compile(r"(?:[^.?!:\n。？！：]|[.?!:](?=[^\s\"“'«]))+[.?!:
 _CHOICES = re.compile(
     r"\w ?[/|] ?\w+ ?[/|] ?\w|(?:, ?[^\s,]+(?: [^\s,]+)?){2}|\b[01] ?(?:-|to) ?\d"
 )
-_CLAUSE_MARK = re.compile(r"[,;(—–]| - ")
+_CLAUSE_MARK = re.compile(r"[,(—–]|;(?![Dd][Rr])| - ")
+_LANGUAGE = "(?:ar|cs|da|de|el|en|es|fi|fr|he|hi|it|ja|jp|ko|nl|pl|pt|ru|sv|th|tr|uk|vi|zh)"
+_ARROW = "(?:<?[-=]{0,2}>|[→↔⇒])"
+_SHAPES = {
+    "arrow": re.compile(rf"^\w+ ?{_ARROW} ?\w"),
+    "language": re.compile(rf"(?i)\b{_LANGUAGE}(?: ?{_ARROW} ?|-|2| to ){_LANGUAGE}\b"),
+    "letters": re.compile(r"\bA\W{1,5}B\W{1,5}C\b|\bA ?[-–] ?[D-J]\b"),
+    "capitals": re.compile(r"\b[A-Z][A-Z\d_]+(?:, | or | ?[/|] ?)[A-Z][A-Z\d_]+\b"),
+    "scale": re.compile(r"\b[01](?: \(\w+\))? ?(?:-|–|to|and) ?(?:[1-7]|100?)\b"),
+    "template": re.compile(r'\{ ?"|" ?\| ?"'),
+}
+"""Signs that lie in punctuation or capitals, which the word lists do not see."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,10 +63,11 @@ def _read(text: str) -> Sentence:
     words = split_words(_CLAUSE_MARK.sub(" , ", text))
     found = find_signs(words, "instructions")
     signs = set(found)
-    for sign in signs & {"solve", "converse", "answer", "request"}:
+    for sign in signs & {"solve", "exam", "converse", "answer", "request"}:
         if 0 < found[sign] - found.get("negation", found[sign]) <= _NEGATION_REACH:
             signs.remove(sign)
-            signs.add("only" if sign != "solve" else "hands_off")
+            signs.add("hands_off" if sign in ("solve", "exam") else "only")
+    signs.update(sign for sign, shape in _SHAPES.items() if shape.search(text))
     if "or" in signs or _CHOICES.search(text):
         signs.add("choices")
     if text.endswith(("?", "？")):
@@ -64,6 +76,9 @@ def _read(text: str) -> Sentence:
     dense = sum(map(is_dense, plain))
     # Japanese and Korean put the verb last.
     opening = signs if 2 * dense > len(plain) else signs & _opening_signs(words)
+    if "label" in opening and "or" in signs and not signs & {"joiner", "further"}:
+        # In "tag it as explain, prove or recall" the verbs are the labels.
+        signs, opening = signs - {"solve"}, opening - {"solve"}
     size = len(plain) - dense * 2 // 3
     introduces = text.endswith((":", "："))
     return Sentence(tuple(plain), frozenset(signs), frozenset(opening), size, introduces)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from routing_rules.classifier.elements import top_elements
+from routing_rules.classifier.instruction_model import described_task
 from routing_rules.classifier.instructions import asks_for_more, implied_task, named_task
 from routing_rules.classifier.lexicon import word_lists
 from routing_rules.classifier.sentences import Sentence, read_sentence, sentences_in
@@ -14,6 +15,8 @@ _END_CHARACTERS = 1200
 _FIRST_LINES, _LAST_LINES, _SENTENCES = 3, 3, 4
 _MIN_DATA_CHARACTERS = 4
 _SHORT_LINE = 240
+_AGREEMENT = 0.5
+_ASKING = frozenset({"decide", "fetch", "recast", "request", "question", "from_text"})
 
 _DATA = "\n§§§§§§\n"
 """Stands for text that is marked as data, so that nothing in it can pass for an instruction."""
@@ -23,10 +26,6 @@ _SHORT_QUOTE = re.compile(r"(?<!\w)[\"“«「'‘][^\n]{2,25}[\"”»」'’]")
 _TAG = re.compile(r"</?[A-Za-z][\w-]{0,40}>")
 _OPTION = re.compile(r"\s*\(?[A-Ja-e][.)\u3000]\s*\S")
 _CODE = re.compile(r"[=;{]$|==|\w\(.*\)[:;]?$|^(?:def|return|import|assert|//|\\\\)|^\[/?\w+\]$")
-_RESULTS = frozenset(
-    {"kind", "field", "short", "layout", "language", "text", "hands_off", "only", "choices"}
-    | {"label_noun", "extract_noun", "translate_noun", "summarize_noun", "format_noun"}
-)
 
 
 class _Passage(NamedTuple):
@@ -43,8 +42,9 @@ class _Passage(NamedTuple):
 def stated_task(message: str) -> TaskClass | None:
     lines = _lines(message)
     passages = list(_passages(lines))
-    if not passages or _is_an_order_to_solve(passages[0]):
-        return None
+    if passages and _is_an_order_to_solve(passages[0]):
+        # The order is itself the text only if another line says not to carry it out.
+        passages = list(filter(_forbids_solving, passages))
     for find in (_named, _implied):
         for passage in passages:
             if kind := find(passage):
@@ -96,14 +96,17 @@ def _passages_in(line: str, data_elsewhere: bool, is_edge: bool) -> Iterator[_Pa
         yield _Passage(line, head, True, True, is_edge)
         if not is_edge or asks_for_more(each for each in head if "further" in each.opening):
             return
+    is_a_brief = any(each.has("hands_off", "label_noun", "job") for each in head)
     # The data may follow on the same line, after a colon or after "this review."
     for count, sentence in enumerate(head[: len(texts) - 1], 1):
         goes_on = asks_for_more(each for each in head[count:] if "further" in each.opening)
         if (sentence.introduces or sentence.points) and not goes_on:
-            is_set_off = sentence.introduces and count <= 2 and sentence.size > 1
+            is_set_off = sentence.introduces and sentence.size > 1 and (count <= 2 or is_a_brief)
             yield _Passage(line, head[:count], True, is_set_off, is_edge)
     if is_short and not has_data:
         yield _Passage(line, head, bool(_SHORT_QUOTE.search(line)), False, is_edge)
+        if len(head) > 1 and head[-1].points and "further" not in head[-1].opening:
+            yield _Passage(line, head[-1:], True, False, is_edge)
     elif is_edge and not is_short:
         yield _Passage(line, head, has_data, False, is_edge)
         yield _Passage(line, [read_sentence(text) for text in texts[-1:]], True, False, is_edge)
@@ -115,13 +118,20 @@ def _is_an_order_to_solve(first: _Passage) -> bool:
     )
 
 
+def _forbids_solving(passage: _Passage) -> bool:
+    sentences = passage.sentences
+    return any(each.has("hands_off") for each in sentences) and any(e.points for e in sentences)
+
+
 def _named(passage: _Passage) -> TaskClass | None:
     if asks_for_more(passage.sentences) or any(each.has("problem") for each in passage.sentences):
         return None
     is_prominent = passage.is_edge and passage.stands_apart
     for position, sentence in enumerate(passage.sentences):
         may_command = is_prominent or position == 0 or sentence.has("text", "at_text")
-        if may_command and (kind := named_task(sentence, passage.has_data)):
+        kind = named_task(sentence, passage.has_data) if may_command else None
+        # Within a longer text the verb may be part of a story, so the model must agree.
+        if kind and (is_prominent or described_task([sentence], "message")[1] >= _AGREEMENT):
             return kind
     return None
 
@@ -131,15 +141,18 @@ def _implied(passage: _Passage) -> TaskClass | None:
     signs = frozenset().union(*(each.signs for each in sentences))
     if "standing" in signs and signs & {"label", "extract", "translate", "summarize", "kind"}:
         return implied_task(sentences, "system", is_whole=False)
-    # A bare question with a colon or a quotation in it is not an instruction.
-    is_about_text = any(each.points for each in sentences) or bool(signs & _RESULTS)
-    if not (passage.has_data and is_about_text) or signs & {"problem", "programming"}:
+    if not passage.has_data or "problem" in signs:
         return None
-    if passage.stands_apart and (passage.is_edge or "text" in signs):
-        return implied_task(sentences, "message", passage.is_edge)
-    if len(sentences) == 1 and passage.is_edge and sentences[0].points:
+    if passage.stands_apart and (passage.is_edge or signs & {"text", "at_text", "hands_off"}):
+        return implied_task(sentences, "message", passage.is_edge and "programming" not in signs)
+    if len(sentences) <= 2 and passage.is_edge and any(map(_asks_of_a_text, sentences)):
         return implied_task(sentences, "message", is_whole=False)
     return None
+
+
+def _asks_of_a_text(sentence: Sentence) -> bool:
+    """Whether it asks for something, unlike the many sentences of a story that mention a text."""
+    return sentence.points and (sentence.has("asks") or not sentence.opening.isdisjoint(_ASKING))
 
 
 def _adds_a_request(lines: list[str], task_line: str) -> bool:

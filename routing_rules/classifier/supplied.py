@@ -17,6 +17,7 @@ _END_CHARACTERS = 1200
 _SHORT_LINE = 240
 _SENTENCES = 4
 _TURNS_A_TASK_LASTS = 6
+_MAX_TURNS_READ = 8
 _MAX_SCHEMA_CHARACTERS = 6000
 _SCHEMA_NAME = re.compile(r'"([\w -]{1,60})"\s*:\s*\{|"(?:title|name)"\s*:\s*"([\w -]{1,60})"')
 
@@ -83,13 +84,18 @@ def _earlier_task(prompt: str, previous: Sequence[str]) -> TaskClass | None:
         return None
     is_next = "next" in opening[0].opening and (opening[0].introduces or "\n" in prompt)
     is_text = is_next or not (_asks_something(prompt) or opening[0].has("reaction"))
+    readings = 0
     for age, text in enumerate(previous, 1):
         earlier = _opening(text)
-        if any(each.has("standing") for each in earlier) and (kind := stated_task(text)):
+        is_standing = any(each.has("standing") for each in earlier)
+        kind = None
+        if (is_standing or is_text) and readings < _MAX_TURNS_READ:
+            kind, readings = stated_task(text), readings + 1
+        if kind and is_standing:
             return None if any("aside" in each.opening for each in opening) else kind
         if any("aside" in each.opening for each in earlier):
             return None
-        if is_text and (kind := stated_task(text)):
+        if kind:
             return kind
         # A task that was set once lasts only while text follows text.
         is_text = is_text and age < _TURNS_A_TASK_LASTS and (is_next or not _asks_something(text))

@@ -1,6 +1,7 @@
 """Remakes the shipped instruction model: `python -m routing_rules.classifier.train_instructions`"""
 
 import tomllib
+from itertools import cycle
 
 import msgspec
 from sklearn.feature_extraction import DictVectorizer  # type: ignore[import-untyped]
@@ -19,11 +20,13 @@ _PLACES: tuple[Place, ...] = ("system", "message")
 def fit_instructions() -> dict[str, list[int]]:
     """A row of weights for each feature, with a column for each class in alphabetical order."""
     seed = tomllib.loads(SHIPPED.with_name("instruction_seed.toml").read_text(encoding="utf-8"))
+    asides = cycle(seed["asides"].splitlines())
     examples = [
-        (features(read_sentences(line), place), label)
+        (features(read_sentences(text), place), label)
         for place in _PLACES
         for label, lines in seed[place].items()
         for line in lines.splitlines()
+        for text in (line, f"{line}\n{next(asides)}")
     ]
     vectorizer = DictVectorizer()
     inputs = vectorizer.fit_transform([each for each, _ in examples])
