@@ -45,9 +45,10 @@ def implied_task(sentences: Sequence[Sentence], place: Place, is_whole: bool) ->
     kind, chance = described_task(sentences, place)
     signs = {sign for each in sentences for sign in each.signs}
     # "Use a table" and "You are a vet. List the doses" are about the model's own answer.
-    may_be_style = "persona" in signs or (place == "system" and kind in ("summarize", "format"))
-    if may_be_style and not signs & _GETS_TEXT:
-        is_whole = False
+    if not signs & _GETS_TEXT:
+        if "persona" in signs:
+            return None
+        is_whole = is_whole and not (place == "system" and kind in ("summarize", "format"))
     return kind if chance >= (_CONFIDENCE if is_whole else _CONFIDENCE_IN_A_PART) else None
 
 
