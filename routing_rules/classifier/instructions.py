@@ -17,7 +17,7 @@ _CONFIDENCE_IN_A_PART = 0.85
 
 # The dearer classes come first, so that "translate and summarise" is served as a translation.
 _KINDS: tuple[TaskClass, ...] = ("translate", "extract", "label", "summarize", "format")
-_GETS_TEXT = frozenset({"text", "standing", "at_text", "hands_off", "kind", "capitals", "arrow"})
+_GETS_TEXT = frozenset({"standing", "at_text", "hands_off", "kind", "capitals", "arrow"})
 
 
 def asks_for_more(sentences: Iterable[Sentence]) -> bool:
@@ -45,7 +45,7 @@ def implied_task(sentences: Sequence[Sentence], place: Place, is_whole: bool) ->
     kind, chance = described_task(sentences, place)
     signs = {sign for each in sentences for sign in each.signs}
     # "Use a table" and "You are a vet. List the doses" are about the model's own answer.
-    if not signs & _GETS_TEXT:
+    if not (signs & _GETS_TEXT or any(each.names_a_source for each in sentences)):
         if "persona" in signs:
             return None
         is_whole = is_whole and not (place == "system" and kind in ("summarize", "format"))
@@ -92,7 +92,8 @@ def standing_task(system: str) -> TaskClass | None:
     if is_one_job and (kind := implied_task(opening, "system", is_whole=opening == sentences)):
         return kind
     for position, sentence in prominent:
-        if sentence.has("text", "standing") and (kind := implied_task([sentence], "system", False)):
+        is_about_text = sentence.names_a_source or sentence.has("standing")
+        if is_about_text and (kind := implied_task([sentence], "system", False)):
             return None if _has_other_duties(sentences, position, around) else kind
     return None
 

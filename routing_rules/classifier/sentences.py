@@ -42,6 +42,17 @@ class Sentence:
         """Whether it points at a text, as "the above" and "this email" do."""
         return "at_text" in self.signs or self.signs >= {"pointer", "text"}
 
+    @property
+    def names_a_source(self) -> bool:
+        """Whether it names a text by a word that cannot mean the answer, as "list" can."""
+        return self.has("text") and (
+            any(map(is_dense, self.words))
+            or any(
+                "text" in own and own.isdisjoint(("layout", "fetch"))
+                for own in map(_signs_of, self.words)
+            )
+        )
+
     def has(self, *signs: str) -> bool:
         return not self.signs.isdisjoint(signs)
 
