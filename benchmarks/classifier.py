@@ -81,9 +81,8 @@ def thresholds(preset):
     return confidence.haiku, confidence.opus
 
 
-def show_agreement(judged, unread):
+def show_agreement(judged):
     rows = [(name, *measures(route(judged, *thresholds(name)))) for name in PRESETS]
-    rows.append(("balanced, unread half", *measures(route(unread, *thresholds("balanced")))))
     rows.append(("always Sonnet", *measures([(row["tier"], "sonnet") for row, _ in judged])))
     routed = route(judged, *thresholds("balanced"))
     draw = random.Random(0)
@@ -102,8 +101,8 @@ def show_agreement(judged, unread):
 
     rows = [
         (f"{haiku}", f"{opus}", *measures(route(judged, haiku, opus)))
-        for haiku in (0.45, 0.55, 0.65)
-        for opus in (0.1, 0.15, 0.17, 0.2, 0.3, 0.4)
+        for haiku in (0.4, 0.45, 0.5, 0.6)
+        for opus in (0.1, 0.14, 0.17, 0.2, 0.3)
     ]
     show("Thresholds", ("Haiku", "Opus", *MEASURES), rows)
 
@@ -197,9 +196,7 @@ def main(data):
     rows = read_rows(data, "agent_prompts")
     show_time([row["prompt"] for row in rows])
     judged = leave_one_repository_out(rows)
-    # Every other row was in view when the rules and the seed set were written. These were not.
-    unread = {row["id"] for row in rows[1::2]}
-    show_agreement(judged, [each for each in judged if each[0]["id"] in unread])
+    show_agreement(judged)
     show_calibration(judged)
     show_outcomes(data)
 

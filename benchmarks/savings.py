@@ -56,7 +56,7 @@ async def fidelity_of(recordings: Sequence[Recording]) -> Bills:
     """On the recorded models."""
     recorded = baseline.Recorded()
     direct = await replay(recordings, None, on_exchange=recorded.add)
-    unlogged = baseline.Baseline(direct, recorded, {}).assumed.values()
+    unlogged = baseline.DirectCosts(direct, recorded, {}).assumed.values()
     return {
         "recorded": recorded.usd or 0.0,
         "baseline": direct.billed_usd,

@@ -18,6 +18,8 @@ class TierFloor(NamedTuple):
     exact: bool = False
     """The tier is to be used as it is, whatever the cache would favour."""
     effort: Effort | None = None
+    is_about_effort: bool = False
+    """The rule asks for the client's effort, and so holds even when that has been raised."""
 
 
 def floor_for(
@@ -30,7 +32,9 @@ def floor_for(
     rule = first_match(rules, facts(verdict.task_class))
     if rule is None:
         return floor
-    floor = floor._replace(rule=rule.name, effort=rule.effort)
+    floor = floor._replace(
+        rule=rule.name, effort=rule.effort, is_about_effort=bool(rule.when.effort)
+    )
     if rule.tier:
         return floor._replace(tier=rule.tier, exact=True)
     tier = max(verdict.tier, rule.min_tier or verdict.tier, key=TIERS.index)

@@ -6,18 +6,21 @@ from msgspec.structs import replace
 
 from proxy.accounting.baseline import Baseline
 from proxy.accounting.context.observer import ContextObserver
-from proxy.accounting.misses import find_miss
+from proxy.accounting.misses import OUR_BETA, find_miss
 from proxy.accounting.receipt import Receipt
 from proxy.accounting.rereads import reread_usd
 from proxy.delivery import Delivery
 from proxy.ledger.observation import Reason
 from proxy.ledger.record import CallRecord, Decision, Option, Outcome, Usage
 from proxy.levers import REGISTERED
+from proxy.levers.effort import LATE_BETA, LowerEffort, estimated_saving
+from proxy.levers.routing import Routing
 from proxy.levers.trimming import Trimming
 from proxy.planning import updates
 from proxy.planning.keepalive import plan_keepalives
 from proxy.planning.lifetime import write_price
 from proxy.planning.plan import Plan
+from proxy.planning.shadow import CacheForecast
 from proxy.planning.traffic_stats import Wait
 from proxy.prompt.blocks import FIVE_MINUTES
 from proxy.prompt.clients import Caller, tool_search_is_off
@@ -27,6 +30,7 @@ from routing_rules.providers import DEFAULT_PROVIDER
 from routing_rules.vocabulary import TIERS
 
 _MAX_MODEL_NAME = 200
+_LATE_BETA_COOLDOWN_SECONDS = 90 * 86_400
 _WAITS_FOR_TOOL = ("tool_use", "pause_turn")
 
 
@@ -43,6 +47,8 @@ class CallAccount:
         """The levers for which this call's loss has started a cooldown."""
         self.advice: tuple[Reason, ...] = ()
         """Why the conversation would do better to start afresh."""
+        self.is_declined = False
+        """A routed model refused before any output, and the request is to be sent again."""
         self._went_as_planned = True
         self._catalogue = ruleset.catalogue
         self._model = ruleset.catalogue.get(model)
@@ -106,6 +112,8 @@ class PlannedAccount(CallAccount):
         self._observer = observer
         self.advice = observer.advice if observer else ()
         self._requested = context.known(context.requested)
+        self.changes_choices = plan.demand.choices not in (None, context.choices)
+        self._has_started = False
         self._without: dict[str, Usage] | None = None
         self._is_first = conversation.last_prompt is None
         self._after_pause = context.arrived - conversation.last_at > FIVE_MINUTES
@@ -121,6 +129,7 @@ class PlannedAccount(CallAccount):
             rule=plan.route.rule,
             requested_model=context.prompt.model[:_MAX_MODEL_NAME],
             escalation=plan.route.escalation,
+            effort=plan.lowered_effort or "",
             dropped_thinking=plan.needs_drop_block and plan.drops_thinking,
             decisions=tuple(plan.decisions),
             added_seconds=context.now - context.arrived,
@@ -131,6 +140,7 @@ class PlannedAccount(CallAccount):
 
     def on_response_start(self, now: float) -> None:
         plan, context, opening = self.plan, self.plan.context, self.receipt.opening or Usage()
+        self._has_started, self.record.correction = True, plan.demand.correction
         if model := context.known(plan.variant.model):
             # A fallback has another cache than the one that the plan and the baseline describe.
             if self._requested and opening.prompt and self._went_as_planned:
@@ -144,8 +154,15 @@ class PlannedAccount(CallAccount):
 
     def on_completion(self, outcome: Outcome, status: int, now: float) -> CallRecord:
         record, context = super().on_completion(outcome, status, now), self.plan.context
-        if self.receipt.opening is None:
+        if self.is_declined:
+            record.baseline_usd, record.savings = 0.0, {Routing.name: -record.actual_usd}
+            self._note_savings(now)
+        if not self._has_started:
             return record
+        if (level := self.plan.lowered_effort) and self._model:
+            output_usd = record.usage.output * self._model.prices_at(record.usage.prompt).output
+            asked = context.effort_on(self._model)
+            record.effort_estimate_usd = estimated_saving(output_usd, level, asked)
         wait: Wait = "tool" if self.receipt.stop_reason in _WAITS_FOR_TOOL else "turn"
         if self._without is not None and self._requested and self._model:
             self._split_savings(self._without, self._requested)
@@ -162,6 +179,10 @@ class PlannedAccount(CallAccount):
         if not context.prompt.thread:
             record.predicted_cache_read = plan.usage.cache_read
         record.miss = find_miss(plan, model, opening)
+        if record.miss and record.miss.where == OUR_BETA:
+            # The client would have read its cache, so this miss is not in the baseline.
+            plan = plan._replace(forecast=CacheForecast(model.id, plan.forecast.markers))
+            updates.start_cooldown(context.tenant, LATE_BETA, now + _LATE_BETA_COOLDOWN_SECONDS)
         baseline = Baseline(plan, REGISTERED, model, requested, opening)
         sizes, self._without = baseline.sizes, baseline.without
         record.tokens_saved, record.tokens_trimmed = sizes.saved_by_format, sizes.trimmed
@@ -179,6 +200,8 @@ class PlannedAccount(CallAccount):
         for lever, usage in reversed(without.items()):
             before = self.receipt.usd(self._catalogue, requested, usage)
             record.savings[lever], usd = before - usd, before
+        if record.miss and record.miss.where == OUR_BETA and not self.plan.is_routed:
+            record.savings[LowerEffort.name] = record.savings.pop(Routing.name, 0.0)
         if record.reread_usd:
             record.savings[Trimming.name] -= record.reread_usd
         record.baseline_usd = usd - record.reread_usd
@@ -187,6 +210,8 @@ class PlannedAccount(CallAccount):
         context, savings = self.plan.context, self.record.savings
         if context.prompt.caches_for_an_hour:
             updates.note_hourly_client(context.tenant, self.record)
+        if self.plan.demand.task.choice:
+            return  # What the person's choice costs says nothing of the levers.
         weighted = {
             lever.name: (usd, weight)
             for lever in REGISTERED

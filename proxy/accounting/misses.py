@@ -10,6 +10,8 @@ from proxy.prompt.blocks import DIGEST_SIZE
 from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM, TOOLS, Prompt
 from routing_rules.catalogue import Model
 
+OUR_BETA = "anthropic-beta, added to lower the effort"
+
 _FINGERPRINT_SIZE = 4
 _AS_PREDICTED = 0.9
 _SETTINGS = "thinking, effort, tool choice, speed, format or images"
@@ -40,6 +42,8 @@ def _surprise(plan: Plan, last: PromptSummary) -> tuple[MissCause, str]:
         return "settings_changed", "anthropic-beta"
     if last.settings != plan.context.prompt.settings_digests:
         return "settings_changed", _SETTINGS  # On some models they cost tools and system too.
+    if plan.variant.betas and not plan.context.conversation.adds_effort_beta:
+        return "settings_changed", OUR_BETA
     return "unexplained", "the entry should have been there"
 
 

@@ -27,6 +27,9 @@ class Receipt:
     wants_first_call: bool = False
     first_call: str = ""
     """The ID of the reply's first tool call, which is read only if it is wanted."""
+    wants_signature: bool = False
+    signature: str = ""
+    """That of the thinking that opens the reply, also read only if it is wanted."""
 
     @classmethod
     def of(cls, prompt: Usage, output_tokens: int, stop_reason: str) -> "Receipt":

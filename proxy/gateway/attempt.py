@@ -10,7 +10,7 @@ from proxy.accounting.context.advice import advice_header
 from proxy.delivery import Delivered, Delivery, UndeliveredError
 from proxy.gateway.admission import Reservation
 from proxy.gateway.ledger_writer import LedgerWriter
-from proxy.gateway.reply import MeteredStream, read_whole
+from proxy.gateway.reply import MeteredStream, is_empty_refusal, read_whole
 from proxy.http import (
     Clock,
     Headers,
@@ -87,10 +87,13 @@ class Attempt(Generic[_Account]):
         self._is_complete = False
         self._response: Response = error_response(502, "api_error", "the call was not made")
 
-    async def start(self, model_name: str | None = None, peek: bool = False) -> None:
+    async def start(
+        self, model_name: str | None = None, peek: bool = False, may_decline: bool = False
+    ) -> None:
         """Sends the request. The reply will name `model_name`, if one is given.
 
-        With `peek`, it waits to see whether a stream's first event is an overload.
+        With `peek`, it waits to see whether the reply is an overload. With `may_decline` too,
+        it also looks for a refusal with no output.
         """
         try:
             self.account.on_attempt()
@@ -104,12 +107,15 @@ class Attempt(Generic[_Account]):
                 self._response = stream = MeteredStream(
                     response, receipt, model_name, self._start_response, self._end_stream
                 )
-                self.is_overloaded = peek and await stream.opens_overloaded()
+                opening = await stream.peek(may_decline) if peek else "served"
+                self.is_overloaded = opening == "overloaded"
+                self.account.is_declined = opening == "declined"
                 return
             body = await response.read()
             if response.status == 200:
                 body = read_whole(body, receipt, model_name)
-                if receipt.opening is not None:
+                self.account.is_declined = may_decline and is_empty_refusal(body, receipt)
+                if receipt.opening is not None and not self.account.is_declined:
                     self._start_response()
             else:
                 self.error_text = body
@@ -125,7 +131,7 @@ class Attempt(Generic[_Account]):
 
     @property
     def succeeded(self) -> bool:
-        return self._response.status == 200 and not self.is_overloaded
+        return self._response.status == 200 and not (self.is_overloaded or self.account.is_declined)
 
     async def deliver(self) -> Response:
         """The response for the client. A stream completes the attempt as it ends."""
@@ -146,7 +152,7 @@ class Attempt(Generic[_Account]):
 
     async def discard(self) -> None:
         """Closes and books an attempt that another is to replace."""
-        self.status = 529 if self.status == 200 else self.status
+        self.status = 529 if self.status == 200 and self.is_overloaded else self.status
         self.account.record.trims = ()  # That one books them, if it carries them.
         await self._complete("retried")
         await self._response.aclose()

@@ -7,18 +7,19 @@ from functools import partial
 
 from proxy.gateway.admission import Reservation
 from proxy.gateway.conversations import ConversationStore, Recalled
+from proxy.gateway.effort_log import EffortLog
 from proxy.gateway.hooks import CaptureHooks
 from proxy.gateway.rewriter import Rewriter
-from proxy.gateway.sender import with_drop_block_beta
+from proxy.gateway.sender import with_betas
 from proxy.gateway.trim_log import TrimLog
 from proxy.http import Clock, Request
 from proxy.offload import offload_if
 from proxy.planning import updates
 from proxy.planning.context import RequestContext
 from proxy.prompt.clients import Caller, identify_purpose
+from proxy.prompt.efforts import EFFORT_BETA, EFFORT_BETAS
 from proxy.prompt.prompt import Prompt
 from proxy.prompt.reader import LongReadError, PromptReader
-from proxy.prompt.render import can_drop_block, drop_block_parameter
 from proxy.prompt.spans import UnreadableError
 from proxy.prompt.trims import Trimmed
 from proxy.prompt.variant import Content, Variant
@@ -34,11 +35,12 @@ class ContextBuilder:
         conversations: ConversationStore,
         rewriter: Rewriter,
         trims: TrimLog,
+        efforts: EffortLog,
         hooks: CaptureHooks,
         clock: Clock,
     ) -> None:
         self._reader, self._conversations = reader, conversations
-        self._rewriter, self._trims = rewriter, trims
+        self._rewriter, self._trims, self._efforts = rewriter, trims, efforts
         self._hooks, self._clock = hooks, clock
 
     async def read(self, body: bytes, caller: Caller) -> Prompt | None:
@@ -75,6 +77,7 @@ class ContextBuilder:
             ruleset=ruleset,
             arrived=arrived,
             now=self._clock(),
+            choices=await conversations.choices(caller, conversation, prompt),
         )
         if ceiling := await reservation.admit(context):
             context = replace(context, ceiling=ceiling)
@@ -82,9 +85,9 @@ class ContextBuilder:
         context = self._hooks.on_request(context)
         updates.note_arrival(context)
         rewrites = await self._rewriter.decide(context)
-        return replace(
-            context, rewrites=rewrites, trims=await self._trims.read(prompt, context.now)
-        )
+        trims = await self._trims.read(prompt, context.now)
+        efforts = await self._efforts.read(prompt, context.conversation, context.now)
+        return replace(context, rewrites=rewrites, trims=trims, efforts=efforts)
 
     async def with_recorded_edits(
         self, request: Request, body: bytes, caller: Caller, ruleset: RuleSet
@@ -96,12 +99,16 @@ class ContextBuilder:
         rewrites = await self._rewriter.recorded(prompt, self._clock())
         conversation = (await self._recall(prompt, caller)).conversation
         trimmed = Trimmed(prompt, await self._trims.read(prompt, self._clock()))
-        model, headers = ruleset.rules.baseline_model(prompt.model), request.headers
-        variant = Variant(Content(prompt, rewrites, trimmed), model, prompt.client_markers)
-        is_unbound = conversation.drop_block or trimmed.drop_block
-        if is_unbound and can_drop_block(prompt, ruleset.catalogue.get(model)):
-            variant = variant._replace(parameters=(drop_block_parameter(prompt),))
-            headers = with_drop_block_beta(headers.copy())
+        efforts = tuple(await self._efforts.read(prompt, conversation, self._clock()))
+        needs_beta = (efforts or conversation.adds_effort_beta) and not caller.betas & EFFORT_BETAS
+        variant = Variant(
+            Content(prompt, rewrites, trimmed),
+            model := ruleset.rules.baseline_model(prompt.model),
+            prompt.client_markers,
+            efforts=efforts,
+            betas=(EFFORT_BETA,) if needs_beta else (),
+        ).accepted_by(ruleset.catalogue.get(model), conversation.drop_block or trimmed.drop_block)
+        headers = with_betas(request.headers.copy(), variant.betas)
         return replace(request, headers=headers, body=variant.body())
 
     async def _recall(self, prompt: Prompt, caller: Caller) -> Recalled:

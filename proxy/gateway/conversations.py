@@ -22,9 +22,10 @@ from proxy.planning.context_history import ContextHistory
 from proxy.planning.forks import branch_of, is_fork, shares_prefix
 from proxy.planning.prefixes import PrefixTracker
 from proxy.planning.shadow import ShadowCache
-from proxy.planning.state import Conversation, Entry, Tenant, View
+from proxy.planning.state import Choices, Conversation, Entry, Tenant, View
 from proxy.prompt.blocks import FIVE_MINUTES, salted_hash
 from proxy.prompt.clients import Caller, Purpose
+from proxy.prompt.efforts import has_new_input
 from proxy.prompt.prompt import FIRST_MESSAGE, Prompt
 from proxy.storage.base import State, StorageError
 from proxy.storage.store import SqlStore
@@ -90,7 +91,24 @@ class ConversationStore:
         self._monitor = monitor
         self.tenants = Tenants(store, monitor)
         self._conversations: LRU[str, Conversation] = LRU(REMEMBERED_CONVERSATIONS)
+        self._choices: LRU[bytes, Choices] = LRU(REMEMBERED_CONVERSATIONS)
         self._pointers: LRU[bytes, ConversationPointer] = LRU(REMEMBERED_POINTERS)
+
+    async def choices(self, caller: Caller, conversation: Conversation, prompt: Prompt) -> Choices:
+        """The person's choices of tier. A session's outlast its conversations."""
+        if not caller.root_session:
+            return conversation.choices
+        key = self._choices_key(caller)
+        may_be_stale = self._store.shared and has_new_input(prompt, prompt.answers)
+        if key not in self._choices or may_be_stale:
+            stored = await self.load(key, Choices)
+            self._choices[key] = stored or self._choices.get(key) or Choices()
+        return self._choices[key]
+
+    def save_choices(self, context: RequestContext) -> dict[bytes, State]:
+        """What to store once they have changed."""
+        state = State(states.encode(context.choices))
+        return {self._choices_key(context.caller): state} if context.caller.root_session else {}
 
     async def recall(self, caller: Caller, purpose: Purpose, prompt: Prompt) -> Recalled:
         lane = (
@@ -292,6 +310,9 @@ class ConversationStore:
 
     def _opening_key(self, caller: Caller, purpose: Purpose, prompt: Prompt) -> bytes:
         return b"opening:" + self._history_key(caller, purpose, prompt, FIRST_MESSAGE + 1)
+
+    def _choices_key(self, caller: Caller) -> bytes:
+        return b"choices:" + self._key(caller.tenant, caller.root_session)
 
     def _reply_key(self, caller: Caller, reply_id: str) -> bytes:
         return self._key(caller.tenant, reply_id)

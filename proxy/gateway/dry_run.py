@@ -21,6 +21,7 @@ from proxy.planning.forks import branch_of
 from proxy.planning.keepalive import keepalive_usd
 from proxy.planning.planner import plan
 from proxy.planning.state import Conversation, Tenant
+from proxy.prompt.efforts import contained_in
 from proxy.prompt.render import Rewrite
 from proxy.prompt.trims import Trim
 from routing_rules.loader import PRESETS, RuleSet, load_rules
@@ -75,6 +76,7 @@ class DryRun:
             answered_by=conversation.model,
             ruleset=replace(preset, catalogue=observed.ruleset.catalogue),
             trims=self._trims.get(conversation_id) or observed.trims,
+            efforts=contained_in(observed.prompt, conversation.efforts) or observed.efforts,
             withdrawn=frozenset(),
         )
 

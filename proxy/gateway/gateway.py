@@ -17,6 +17,7 @@ from proxy.gateway.attempt import (
 from proxy.gateway.context_builder import ContextBuilder
 from proxy.gateway.context_tracker import ContextTracker
 from proxy.gateway.conversations import ConversationStore
+from proxy.gateway.effort_log import EffortLog
 from proxy.gateway.handler import RequestHandler
 from proxy.gateway.hooks import CaptureHooks
 from proxy.gateway.housekeeping import Housekeeping
@@ -69,10 +70,14 @@ class Gateway:
         self._context_tracker = tracker = ContextTracker(conversations, store.salt, keeps_paths)
         self._keepalives = keepalives = KeepaliveScheduler(metered, conversations, rules, admission)
         rewriter, trims, lock = Rewriter(store, monitor), TrimLog(store, monitor), CacheWriteLock()
-        reader = PromptReader(store.salt)
-        self._builder = ContextBuilder(reader, conversations, rewriter, trims, hooks, clock)
-        sender = PlanSender(metered, conversations, tracker, keepalives, lock, hooks)
-        self._handler = RequestHandler(sender, rewriter, trims, lock, hooks, monitor, clock)
+        reader, efforts = PromptReader(store.salt), EffortLog(store, monitor)
+        self._builder = ContextBuilder(
+            reader, conversations, rewriter, trims, efforts, hooks, clock
+        )
+        sender = PlanSender(metered, conversations, tracker, keepalives, efforts, lock, hooks)
+        self._handler = RequestHandler(
+            sender, rewriter, trims, efforts, lock, hooks, monitor, clock
+        )
         self.housekeeping = Housekeeping(
             store, metered.ledger, conversations.tenants, clock, monitor
         )

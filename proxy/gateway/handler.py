@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from proxy.gateway.admission import NotAdmittedError
+from proxy.gateway.effort_log import EffortLog
 from proxy.gateway.hooks import CaptureHooks
 from proxy.gateway.monitor import Monitor
 from proxy.gateway.overload_tracker import OverloadTracker
@@ -16,6 +17,7 @@ from proxy.gateway.write_lock import CacheWriteLock
 from proxy.http import Clock, Headers, Response, WholeResponse, error_body
 from proxy.ledger.record import Decision
 from proxy.levers import REGISTERED
+from proxy.levers.effort import LowerEffort
 from proxy.levers.routing import Routing
 from proxy.levers.trimming import Trimming, overflow
 from proxy.offload import offload_if
@@ -40,13 +42,14 @@ class RequestHandler:
         sender: PlanSender,
         rewriter: Rewriter,
         trims: TrimLog,
+        efforts: EffortLog,
         write_lock: CacheWriteLock,
         hooks: CaptureHooks,
         monitor: Monitor,
         clock: Clock,
     ) -> None:
         self._sender, self._rewriter, self._trims = sender, rewriter, trims
-        self._write_lock, self._hooks = write_lock, hooks
+        self._efforts, self._write_lock, self._hooks = efforts, write_lock, hooks
         self._monitor, self._clock = monitor, clock
         self._overloads = OverloadTracker()
 
@@ -63,7 +66,8 @@ class RequestHandler:
             body = error_body("invalid_request_error", problem)
             raise NotAdmittedError(WholeResponse(400, headers, body))
         try:
-            attempt = await self._send_with_retries(client, await self._with_trim_committed(first))
+            first = await self._with_effort_committed(await self._with_trim_committed(first))
+            attempt = await self._send_with_retries(client, first)
             if not attempt.succeeded:
                 self._rewriter.went_unanswered(first.context.rewrites.new)
             return await attempt.deliver()
@@ -88,17 +92,25 @@ class RequestHandler:
             replace(context, trims=standing, withdrawn=frozenset({Trimming.name}))
         )
 
+    async def _with_effort_committed(self, first: Plan) -> Plan:
+        """The same for a new effort message. One that restores the client's level goes anyway."""
+        context, change = first.context, first.new_effort
+        if change is None or await self._efforts.commit(change, context.now):
+            return first
+        return await self._without(first, LowerEffort.name) if first.lowered_effort else first
+
     async def _send_with_retries(self, client: ClientRequest, first: Plan) -> PlannedAttempt:
         is_routed = Routing.name in first.new_changes
         if is_routed and self._overloads.rule_out(first):
-            first, is_routed = await self._unrouted(first), False
+            first, is_routed = await self._without(first, Routing.name), False
         attempt = await self._send(client, first)
         if is_routed:
             self._overloads.note(first, attempt.is_overloaded)
-        if is_routed and attempt.is_overloaded:
+        if is_routed and (attempt.is_overloaded or attempt.account.is_declined):
+            is_overloaded = attempt.is_overloaded
             await attempt.discard()
-            attempt = await self._send(client, await self._unrouted(first))
-            attempt.account.record.escalation = "overloaded"
+            attempt = await self._send(client, await self._without(first, Routing.name))
+            attempt.account.record.escalation = "overloaded" if is_overloaded else "refused"
         elif suspects := _suspects(attempt):
             await attempt.discard()
             every_lever = frozenset(lever.name for lever in REGISTERED)
@@ -112,11 +124,12 @@ class RequestHandler:
             self._overloads.failed_twice(first)
         return attempt
 
-    async def _unrouted(self, routed: Plan) -> Plan:
-        context = replace(routed.context, withdrawn=frozenset({Routing.name}))
-        # The reasons for a trim were priced on the model that is now being left.
-        kept = [c._replace(reasons=()) if c.lever == Trimming.name else c for c in routed.changes]
-        return await self._plan(context, [change for change in kept if change.persists])
+    async def _without(self, earlier: Plan, lever: str) -> Plan:
+        """Plans again without one lever, keeping what the others have put on record."""
+        context = replace(earlier.context, withdrawn=earlier.context.withdrawn | {lever})
+        # The reasons for a trim were priced on the earlier plan.
+        kept = [c._replace(reasons=()) if c.lever == Trimming.name else c for c in earlier.changes]
+        return await self._plan(context, [c for c in kept if c.persists and c.lever != lever])
 
     async def _send(self, client: ClientRequest, planned: Plan) -> PlannedAttempt:
         """Sends a plan, and again with `drop_block` if its thinking is bound to another history."""
@@ -150,6 +163,8 @@ class RequestHandler:
             await self._rewriter.withdraw(context.rewrites.new)
         if trim := refused.new_trim:
             await self._trims.withdraw(context.prompt, trim)
+        if effort := refused.new_effort:
+            await self._efforts.withdraw(effort)
 
 
 def _suspects(attempt: PlannedAttempt) -> list[Change]:

@@ -1,8 +1,9 @@
 """Relaying a reply while reading its usage on the side."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Any
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, Literal
 
 import msgspec
 
@@ -15,6 +16,10 @@ from proxy.limits import MAX_BODY_BYTES
 from proxy.prompt.spans import Splice, UnreadableError, members, readable, spliced
 
 _METERED_EVENTS = sse.pattern_for(b"message_start", b"message_delta", b"message_stop", b"error")
+_CONTENT_EVENTS = sse.pattern_for(b"content_block_start", b"content_block_delta")
+_NO_TEXT = re.compile(rb'"text": ?""')
+_HOLD_SECONDS = 3
+"""The longest that a stream's opening is held back to see whether the model refuses."""
 _CALL = b'"tool_use"'
 _OVERLOADS = ("overloaded_error", "rate_limit_error")
 _CUT = "upstream's stream ended before the reply was complete"
@@ -35,9 +40,21 @@ def read_whole(body: bytes, receipt: Receipt, model_name: str | None) -> bytes:
         return body
     if receipt.wants_first_call and "content" in fields:
         receipt.first_call = _first_call(loads_or_none(data[slice(*fields["content"])]))
+    if receipt.wants_signature and "content" in fields:
+        match loads_or_none(data[slice(*fields["content"])]):
+            case [{"signature": str(signature)}, *_]:
+                receipt.signature = signature
     if model_name is None or "model" not in fields:
         return body
     return spliced(body, [Splice(*fields["model"], msgspec.json.encode(model_name))])
+
+
+def is_empty_refusal(body: bytes, receipt: Receipt) -> bool:
+    """Whether a whole reply refuses before any output."""
+    if receipt.stop_reason != "refusal":
+        return False
+    content = (loads_or_none(body) or {}).get("content") or []
+    return all(block == {"type": "text", "text": ""} for block in content)
 
 
 class MeteredStream(Response):
@@ -60,21 +77,49 @@ class MeteredStream(Response):
         self._on_end: Callable[[bool], Awaitable[None]] | None = on_end
         self._buffer = sse.EventBuffer()
         self._peeked = b""
+        self._pending: asyncio.Task[bytes] | None = None
         self._completed = self._drained = self._awaits_usage = False
         self._error: str | None = None
 
-    async def opens_overloaded(self) -> bool:
-        """Waits for the first event, which is kept for `read_chunk`."""
-        self._peeked = await self._next_events()
-        return self._receipt.opening is None and self._error in _OVERLOADS
+    async def peek(self, may_decline: bool) -> Literal["overloaded", "declined", "served"]:
+        """Waits for the first output. What has come by then is kept for `read_chunk`."""
+        on_begin, self._on_begin = self._on_begin, None
+        try:
+            await self._wait_for_output()
+        finally:
+            self._on_begin = on_begin
+        if may_decline and self._receipt.stop_reason == "refusal" and not _has_output(self._peeked):
+            self._on_begin = None
+            return "declined"
+        asyncio.get_running_loop().call_soon(self._tell_begun)
+        is_overloaded = self._receipt.opening is None and self._error in _OVERLOADS
+        return "overloaded" if is_overloaded else "served"
+
+    async def _wait_for_output(self) -> None:
+        self._peeked, loop = await self._next_events(), asyncio.get_running_loop()
+        deadline = loop.time() + _HOLD_SECONDS
+        while not (_has_output(self._peeked) or self._has_ended or self._receipt.stop_reason):
+            self._pending = asyncio.create_task(self._next_events())
+            await asyncio.wait([self._pending], timeout=deadline - loop.time())
+            if not self._pending.done():
+                return
+            self._peeked, self._pending = self._peeked + self._pending.result(), None
+
+    @property
+    def _has_ended(self) -> bool:
+        return self._completed or self._drained or self._error is not None
 
     async def read_chunk(self) -> bytes:
-        events, self._peeked = self._peeked or await self._next_events(), b""
-        if self._completed or self._drained or self._error is not None:
+        events, self._peeked = self._peeked, b""
+        if not events:
+            events, self._pending = await (self._pending or self._next_events()), None
+        if self._has_ended and not self._pending:
             await self._end()
         return events
 
     async def aclose(self) -> None:
+        if self._pending:
+            self._pending.cancel()
         try:
             await self._upstream.aclose()
         finally:
@@ -124,6 +169,8 @@ class MeteredStream(Response):
             starts = (loads_or_none(data) for _, data in sse.parse(events) if _CALL in data)
             blocks = [start.get("content_block") for start in starts if isinstance(start, dict)]
             self._receipt.first_call = _first_call(blocks)
+        if self._receipt.wants_signature and b'"signature"' in events:
+            self._receipt.signature += "".join(_opening_signature(events))
         splices = []
         for event in _METERED_EVENTS.finditer(events):
             payload = loads_or_none(event[2]) if event[2] else None
@@ -148,6 +195,21 @@ class MeteredStream(Response):
                 error = payload.get("error")
                 self._error = str(error.get("type")) if isinstance(error, dict) else ""
         return spliced(events, splices) if splices else events
+
+
+def _opening_signature(events: bytes) -> Iterator[str]:
+    """The parts of the first block's signature."""
+    for _, data in sse.parse(events):
+        match loads_or_none(data):
+            case {"index": 0, "delta": {"signature": str(part)}} | {
+                "index": 0,
+                "content_block": {"signature": str(part)},
+            }:
+                yield part
+
+
+def _has_output(events: bytes) -> bool:
+    return any(not _NO_TEXT.search(event[2] or b"") for event in _CONTENT_EVENTS.finditer(events))
 
 
 def _first_call(blocks: Any) -> str:

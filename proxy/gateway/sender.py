@@ -1,5 +1,6 @@
 """Sending one plan upstream, and what the gateway keeps from each phase of that attempt."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from proxy.accounting.account import PlannedAccount
@@ -9,6 +10,7 @@ from proxy.gateway.attempt import Attempt, AttemptCallbacks, MeteredUpstream, wi
 from proxy.gateway.context_tracker import ContextTracker
 from proxy.gateway.conversations import ConversationStore
 from proxy.gateway.dry_run import DryRun
+from proxy.gateway.effort_log import EffortLog
 from proxy.gateway.hooks import CaptureHooks
 from proxy.gateway.keepalives import KeepaliveScheduler
 from proxy.gateway.write_lock import CacheWriteLock
@@ -16,7 +18,6 @@ from proxy.http import Headers, Request
 from proxy.levers.routing import Routing
 from proxy.offload import offload_if
 from proxy.planning.plan import Plan
-from proxy.prompt.render import DROP_BLOCK_BETA
 
 PlannedAttempt = Attempt[PlannedAccount]
 
@@ -30,10 +31,10 @@ class ClientRequest:
     attempts: list[PlannedAttempt] = field(default_factory=list)
 
 
-def with_drop_block_beta(headers: Headers) -> Headers:
-    betas = headers.getall("anthropic-beta", [])
-    if not any(DROP_BLOCK_BETA in value for value in betas):
-        headers["anthropic-beta"] = ",".join([*betas, DROP_BLOCK_BETA])
+def with_betas(headers: Headers, added: Iterable[str]) -> Headers:
+    own = headers.getall("anthropic-beta", [])
+    if missing := [beta for beta in added if not any(beta in value for value in own)]:
+        headers["anthropic-beta"] = ",".join([*own, *missing])
     return headers
 
 
@@ -46,12 +47,13 @@ class PlanSender(AttemptCallbacks[PlannedAccount]):
         conversations: ConversationStore,
         context_tracker: ContextTracker,
         keepalives: KeepaliveScheduler,
+        efforts: EffortLog,
         write_lock: CacheWriteLock,
         hooks: CaptureHooks,
     ) -> None:
         self._metered, self._conversations = metered, conversations
         self._context_tracker, self._keepalives = context_tracker, keepalives
-        self._write_lock, self._hooks = write_lock, hooks
+        self._efforts, self._write_lock, self._hooks = efforts, write_lock, hooks
         self._dry_run = DryRun()
 
     async def send(self, client: ClientRequest, plan: Plan) -> PlannedAttempt:
@@ -69,6 +71,8 @@ class PlanSender(AttemptCallbacks[PlannedAccount]):
     def on_response_start(self, attempt: PlannedAttempt) -> None:
         plan, receipt = attempt.account.plan, attempt.account.receipt
         attempt.states |= self._conversations.remember(plan.context, receipt.message_id)
+        if attempt.account.changes_choices:
+            attempt.states |= self._conversations.save_choices(plan.context)
         if plan.context.purpose.role != "fork":
             attempt.states |= self._context_tracker.remember(plan.context)
         self._write_lock.release(plan)
@@ -78,6 +82,8 @@ class PlanSender(AttemptCallbacks[PlannedAccount]):
         context, was_answered = plan.context, attempt.has_started_response
         own = None if context.purpose.role == "fork" else context.conversation
         self._write_lock.release(plan)
+        if effort := plan.newest_effort:
+            attempt.states |= self._efforts.notes_of(effort, attempt.account.receipt.signature)
         if was_answered and first_call:
             attempt.states |= self._conversations.remember_call(context, first_call)
         if was_answered and plan.model:
@@ -88,10 +94,9 @@ class PlanSender(AttemptCallbacks[PlannedAccount]):
 
     async def _attempt(self, client: ClientRequest, plan: Plan) -> PlannedAttempt:
         context, prompt = plan.context, plan.context.prompt
-        body = await offload_if(prompt.is_large, plan.body)
-        headers = without_controls(client.request.headers)
-        if plan.drops_thinking:
-            headers = with_drop_block_beta(headers)
+        variant = plan.as_sent()
+        body = await offload_if(prompt.is_large, variant.body)
+        headers = with_betas(without_controls(client.request.headers), variant.betas)
         # So that a retry does not go down the whole list of fallbacks again.
         if failed := [
             f for each in client.attempts if each.delivery for f in each.delivery.failures
@@ -107,5 +112,8 @@ class PlanSender(AttemptCallbacks[PlannedAccount]):
         self._hooks.on_attempt(attempt)
         keeps_name = context.rules.routing.reply_model == "requested"
         name = prompt.model if keeps_name and plan.variant.model != prompt.model else None
-        await attempt.start(name, peek=Routing.name in plan.new_changes)
+        is_routed = Routing.name in plan.new_changes
+        account.receipt.wants_signature = plan.newest_effort is not None
+        # Another try on the requested model would go over a budget's cap.
+        await attempt.start(name, is_routed, may_decline=is_routed and context.ceiling is None)
         return attempt

@@ -3,11 +3,14 @@
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from proxy.ledger.record import Decision, Option
 from proxy.planning.candidates import Candidates, candidates, tier_models
 from proxy.planning.context import AS_REQUESTED, Ceiling, RequestContext, Restrictions
 from proxy.planning.demand import Escalation
 from proxy.planning.horizon import Prospect, compaction_models, expected_terms
+from proxy.planning.person import KEEPING_RULES
 from proxy.planning.plan import Change, Plan
 from proxy.planning.planner import Lever, Search
 from proxy.planning.prices import usage_usd
@@ -105,12 +108,35 @@ class _Router:
             route = self._for_fork()
         else:
             route = self._for_task()
-        return self._capped(route, context.ceiling) if context.ceiling else route
+        route = self._capped(route, context.ceiling) if context.ceiling else route
+        if self._search.demand.is_new_turn and context.purpose.role == "main" and not self._why:
+            return route._replace(options=self._with_other_tiers(route))
+        return route
+
+    def _with_other_tiers(self, route: _Route) -> tuple[Option, ...]:
+        """Every tier that was not weighed, with what this request alone would cost on it."""
+        weighed = {option.name for option in route.options}
+        usable, ruled_out = self._candidates
+        others = [
+            Option(model.id, usd, {"this request": usd}, "this request only")
+            for model in usable
+            if model.id not in weighed
+            for usd in [usage_usd(model, self._plan_on(model).usage)]
+        ]
+        return (*route.options, *(o for o in ruled_out if o.name not in weighed), *others)
 
     @cached_property
     def _candidates(self) -> Candidates:
         tokens = self._context.billed_tokens(self._request.content)
-        return candidates(self._context, self._requested, tokens)
+        task = self._search.demand.task
+        return candidates(self._context, self._requested, tokens, task.floor if task.choice else 0)
+
+    @property
+    def _may_move_down(self) -> bool:
+        """At a new turn, or when the person interrupts one to choose a tier."""
+        demand = self._search.demand
+        before = self._context.conversation.task.choice
+        return demand.is_new_turn or demand.task.choice not in (None, before)
 
     def _name(self, model: Model) -> str:
         """The requested model keeps the client's spelling."""
@@ -127,7 +153,7 @@ class _Router:
             return context.purpose.role.replace("_", "-"), reason
         if "observe" in why:
             return "observe", "the rules make no changes"
-        if context.caller.pin:
+        if context.caller.pin or self._search.demand.task.choice:
             return None
         if not context.rules.routing.enabled:
             return "routing-off", "the rules do not route"
@@ -155,7 +181,7 @@ class _Router:
 
     def _for_task(self) -> _Route:
         """Of the models at or above the floor, the cheapest over the rest of the conversation."""
-        rank, is_new_turn = self._context.rank, self._search.demand.is_new_turn
+        rank, is_new_turn = self._context.rank, self._may_move_down
         usable, ruled_out = self._candidates
         floor = self._floor(rank(self._current), rank(usable[-1]))
         allowed = [model for model in usable if rank(model) >= floor.rank] or usable[-1:]
@@ -167,34 +193,40 @@ class _Router:
         chosen, reason = allowed[0], floor.reason
         options = list(ruled_out) if is_new_turn else []
         if len(allowed) > 1 and not floor.exact:
-            priced = self._priced(allowed)
+            priced = self._priced()
             chosen = min(allowed, key=lambda model: priced[model.id].usd or 0.0)
             reason += ", then the cheapest over the expected rest of the conversation"
-            options += [priced.get(m.id) or Option(m.id, note="below the floor") for m in usable]
+            options += [
+                priced[m.id] if m in allowed else replace(priced[m.id], note="below the floor")
+                for m in usable
+            ]
         return _Route(self._name(chosen), floor.rule, reason, tuple(options), floor.escalation)
 
     def _floor(self, current: int, highest: int) -> _Floor:
         demand, pin = self._search.demand, self._context.caller.pin
         task = demand.task
-        if pin:
+        if task.choice:
+            floor = _Floor(task.floor, True, task.rule, "the person chose the tier")
+        elif pin:
             floor = _Floor(PINS.index(pin), True, "pin", "the request pins its tier")
         else:
             reason = (
                 f"{'exactly' if demand.exact else 'at least'} {PINS[task.floor]}, by {task.rule}"
             )
             floor = _Floor(task.floor, demand.exact, task.rule or "continuing", reason)
-        if demand.escalation and not pin and floor.rank <= current < highest:
+        is_fixed = pin or task.choice
+        if demand.escalation and not is_fixed and floor.rank <= current < highest:
             reason = f"a tier up, on {demand.escalation.replace('_', ' ')}"
             exact = floor.exact or not demand.is_new_turn
             return _Floor(current + 1, exact, "escalation", reason, demand.escalation)
-        if not demand.is_new_turn and floor.rank <= current:
+        if not self._may_move_down and floor.rank <= current:
             reason = "the model does not move down inside a turn"
             return floor._replace(rank=current, exact=True, reason=reason)
-        if demand.escalation and floor.rank < current:
+        if demand.escalation and not task.choice and floor.rank < current:
             return floor._replace(rank=current, reason="no step down after a failed attempt")
         return floor
 
-    def _priced(self, allowed: list[Model]) -> dict[str, Option]:
+    def _priced(self) -> dict[str, Option]:
         tokens = self._context.billed_tokens(self._request.content)
         prospects = [
             Prospect(model, plan.usage, plan.ttl if model.cache_markers else 0)
@@ -204,7 +236,6 @@ class _Router:
         return {
             each.model.id: Option(each.model.id, sum(terms.values()), terms)
             for each in prospects
-            if each.model in allowed
             for terms in [expected_terms(self._context, each, prospects, tokens)]
         }
 
@@ -226,7 +257,8 @@ class _Router:
         """Prices the prompt alone, so that a warm model beats a cheaper one that is cold."""
         task, pin = self._context.conversation.task, self._context.caller.pin
         # A pin or a rule of the user's own says which models may see this conversation's work.
-        by_user = PINS.index(pin) if pin else 0 if task.rule in CLASS_RULES.values() else task.floor
+        is_users = task.rule not in (*CLASS_RULES.values(), *KEEPING_RULES)
+        by_user = PINS.index(pin) if pin else task.floor if is_users else 0
         allowed = compaction_models(self._context, self._candidates.usable, by_user)
         costs = {model.id: usage_usd(model, self._plan_on(model).usage) for model in allowed}
         chosen = min(allowed, key=lambda model: costs[model.id])

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from proxy.ledger.record import Decision, Option, TrimEvent
 from proxy.planning.context import RequestContext, Restrictions
-from proxy.planning.demand import Demand, facts_of
+from proxy.planning.demand import Demand
+from proxy.planning.facts import facts_of
 from proxy.planning.horizon import chance_of_needing
 from proxy.planning.lifetime import write_price
 from proxy.planning.plan import Change, Plan

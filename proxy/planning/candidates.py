@@ -26,14 +26,18 @@ def tier_models(context: RequestContext) -> list[str]:
     return list(dict.fromkeys(context.rules.tiers[tier] for tier in TIERS))
 
 
-def candidates(context: RequestContext, requested: Model, prompt_tokens: int) -> Candidates:
+def candidates(
+    context: RequestContext, requested: Model, prompt_tokens: int, chosen: int = 0
+) -> Candidates:
+    """None is above the requested one, unless that is `auto` or the person has `chosen` it."""
     prompt = context.prompt
     needs = needs_of(prompt, context.caller.betas, round(prompt_tokens * _SIZE_MARGIN))
     ceiling = context.rank(requested)
     usable, ruled_out = [], []
     for model in filter(None, map(context.known, tier_models(context))):
         own_rank = context.rank(model) if model.rank is None else model.rank
-        if model is requested or not (own_rank < ceiling or prompt.model.lower() == AUTO):
+        is_allowed = own_rank < ceiling or ceiling < own_rank == chosen
+        if model is requested or not (is_allowed or prompt.model.lower() == AUTO):
             continue
         if obstacle := _obstacle(context, model, requested, needs):
             ruled_out.append(Option(model.id, note=obstacle))

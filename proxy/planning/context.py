@@ -1,15 +1,16 @@
 """Everything that the planner may look at for one request."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from proxy.planning.prefixes import PrefixReuse, PrefixTracker
 from proxy.planning.projection import Projection
 from proxy.planning.shadow import Cache, ShadowCache
-from proxy.planning.state import DEFAULT_SCALE, Conversation, Tenant, View
+from proxy.planning.state import DEFAULT_SCALE, Choices, Conversation, Tenant, View
 from proxy.prompt.clients import Caller, Purpose
+from proxy.prompt.efforts import EffortChange, client_level, is_lower
 from proxy.prompt.prompt import Prompt
 from proxy.prompt.render import Rewrite
 from proxy.prompt.trims import Trim, Trimmed
@@ -17,7 +18,7 @@ from proxy.prompt.variant import Content
 from routing_rules.catalogue import Model
 from routing_rules.loader import RuleSet
 from routing_rules.schema import Rules
-from routing_rules.vocabulary import TIERS
+from routing_rules.vocabulary import AUTO, TIERS, Effort
 
 AS_REQUESTED = len(TIERS)
 """A floor that only the requested model meets."""
@@ -67,6 +68,9 @@ class RequestContext:
     rewrites: Rewrites = Rewrites()  # noqa: RUF009
     trims: Sequence[Trim] = ()
     """Those that earlier requests recorded."""
+    efforts: Sequence[EffortChange] = ()
+    """The effort messages that earlier requests inserted, and that this one contains."""
+    choices: Choices = field(default_factory=Choices)
     withdrawn: frozenset[str] = frozenset()
     """Levers to do without, on a retry."""
     is_answered: bool = False
@@ -131,6 +135,17 @@ class RequestContext:
             added = content.tokens - last.estimated_tokens
             return max(0, last.billed_tokens + round(added * self.scale))
         return round(content.tokens * self.scale)
+
+    def effort_on(self, model: Model | None) -> Effort:
+        """The level that the client's own request would run at."""
+        return client_level(self.prompt) or (model.default_effort if model else "high")
+
+    @cached_property
+    def raises_effort(self) -> bool:
+        """Whether the client asks for more than its model's default."""
+        # Clients send `high` to a model that they do not know.
+        model = None if self.prompt.model.lower() == AUTO else self.known(self.requested)
+        return is_lower(model.default_effort if model else "high", self.effort_on(model))
 
     def cache(self, view: View, model: str, key_at: Callable[[int], bytes]) -> Cache:
         return self.shadow.of(self.tenant.id, view, model, key_at)

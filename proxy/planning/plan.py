@@ -6,11 +6,13 @@ from proxy.ledger.record import Decision, TrimEvent, Usage
 from proxy.planning.context import RequestContext
 from proxy.planning.demand import Demand, Escalation
 from proxy.planning.shadow import CacheForecast
+from proxy.prompt.efforts import EffortChange, inserted_level, is_lower
 from proxy.prompt.prompt import FIRST_MESSAGE
-from proxy.prompt.render import can_drop_block, drop_block_parameter
+from proxy.prompt.render import can_drop_block
 from proxy.prompt.trims import Trim
 from proxy.prompt.variant import NO_EDIT, Edit, Variant
 from routing_rules.catalogue import Model
+from routing_rules.vocabulary import Effort
 
 
 class Change(NamedTuple):
@@ -69,6 +71,27 @@ class Plan(NamedTuple):
         return self.variant.trimmed.trims[-1] if any(c.trims for c in self.changes) else None
 
     @property
+    def newest_effort(self) -> EffortChange | None:
+        """The effort message that ends the request, if one does."""
+        answers = self.context.prompt.answers
+        return next((each for each in self.variant.efforts[-1:] if each.answers == answers), None)
+
+    @property
+    def new_effort(self) -> EffortChange | None:
+        """The same, if it has yet to be recorded."""
+        return None if self.newest_effort in self.context.efforts else self.newest_effort
+
+    @property
+    def lowered_effort(self) -> Effort | None:
+        """The level in force, if it is ours and below the client's."""
+        level = (
+            inserted_level(self.context.prompt, self.as_sent().efforts)
+            if self.variant.efforts
+            else None
+        )
+        return level if level and is_lower(level, self.context.effort_on(self.model)) else None
+
+    @property
     def route(self) -> Change:
         return next(change for change in self.changes if change.rule)
 
@@ -88,8 +111,7 @@ class Plan(NamedTuple):
         return decisions
 
     def body(self) -> bytes:
-        if not self.drops_thinking:
-            return self.variant.body()
-        return (
-            Edit(parameters=(drop_block_parameter(self.context.prompt),)).apply(self.variant).body()
-        )
+        return self.as_sent().body()
+
+    def as_sent(self) -> Variant:
+        return self.variant.accepted_by(self.model, self.drops_thinking)

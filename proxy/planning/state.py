@@ -11,8 +11,10 @@ from msgspec import Struct, field
 from proxy.planning.circuit_breaker import CircuitBreaker
 from proxy.planning.context_history import ContextHistory
 from proxy.planning.traffic_stats import GAP_EDGES, Mean, TrafficStats, Wait, prior
+from proxy.prompt.efforts import EffortChange
 from proxy.prompt.prompt import Prompt
-from routing_rules.vocabulary import TaskClass
+from routing_rules.classifier.overrides import Choice
+from routing_rules.vocabulary import Effort, TaskClass
 
 DEFAULT_SCALE = 1.5
 """Billed tokens per o200k token, until reported usage says otherwise."""
@@ -81,6 +83,21 @@ class Task(Struct):
     rules_revision: str = ""
     started: int = 0
     """How many answers came before it. "Go on" continues a task, and starts none."""
+    choice: Choice | None = None
+    """The person chose the tier."""
+    effort: Effort | None = None
+    """Set by the rule."""
+    is_planning: bool = False
+
+
+class Choices(Struct):
+    """The tiers that the person has chosen."""
+
+    for_session: Choice | None = None
+    for_task: Choice | None = None
+    """For its subagents, and for the conversation that goes on with it after a compaction."""
+    has_tools: bool = False
+    """The person's conversation offers tools, so a request without any is the client's own."""
 
 
 class TurnStart(Struct, rename={"last_prompt": "outline"}):
@@ -139,6 +156,10 @@ class Conversation(Struct):
     turn_start: TurnStart | None = None
     fork_openings: dict[str, int] = {}
     """By the hash of a turn's first words: how often, in a row, such a turn proved to be a fork."""
+    choices: Choices = field(default_factory=Choices)
+    """Used only if the client names no session."""
+    efforts: list[EffortChange] = []
+    adds_effort_beta: bool = False
 
     @property
     def tools(self) -> bytes:

@@ -18,6 +18,7 @@ from proxy.planning.plan import Change, Plan
 from proxy.planning.shadow import CacheUse
 from proxy.planning.state import Conversation, Entry, Lease, PromptSummary, Tenant, TurnStart, View
 from proxy.planning.traffic_stats import Wait, gap_bucket, take_back
+from proxy.prompt.efforts import contained_in
 from proxy.prompt.prompt import SYSTEM
 from proxy.prompt.turn import typed_before, typed_now
 from routing_rules.catalogue import Model
@@ -27,6 +28,7 @@ _HUMAN_PAUSE_SECONDS = 60
 _MIN_TOKENS_TO_CALIBRATE = 500
 _SCALE_STEP = 0.2
 _MAX_FORK_OPENINGS = 8
+_EFFORTS_OF_OTHER_BRANCHES = 64
 
 # Request
 
@@ -167,9 +169,21 @@ def note_response_start(plan: Plan, usage: Usage) -> None:
     )
     if plan.route.escalation and plan.model:
         conversation.task.floor = min(context.rank(plan.model), len(TIERS) - 1)
+    if plan.demand.choices:
+        overwrite(context.choices, plan.demand.choices)
+    if plan.variant.efforts or conversation.efforts:
+        here = contained_in(prompt, conversation.efforts)
+        elsewhere = [change for change in conversation.efforts if change not in here]
+        conversation.efforts = [*elsewhere[-_EFFORTS_OF_OTHER_BRANCHES:], *plan.variant.efforts]
+    conversation.adds_effort_beta |= bool(plan.variant.betas)
     conversation.ever_routed |= plan.is_routed
     conversation.ever_marked |= len(plan.variant.markers) > len(prompt.client_markers)
     conversation.client_ever_marked |= bool(prompt.client_markers)
+
+
+def start_cooldown(tenant: Tenant, name: str, until: float) -> None:
+    """One that holds for every model."""
+    extend_cooldowns(tenant, {f"{name} ": until})
 
 
 def note_history(conversation: Conversation, history: ContextHistory) -> None:

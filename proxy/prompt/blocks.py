@@ -79,6 +79,7 @@ class Section(Struct, frozen=True, gc=False):
     notable: tuple[int, ...]
     """The few blocks with a marker, a payload, media or thinking."""
     sets_effort: bool = False
+    effort: str = ""
     deferred_tools: tuple[str, ...] = ()
 
 

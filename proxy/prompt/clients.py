@@ -24,6 +24,7 @@ _CLIENTS_BY_USER_AGENT = {
     "openai/": "openai-sdk",
 }
 CLIENTS = (*_CLIENTS_BY_USER_AGENT.values(), "other")
+CODING_CLIENTS = ("claude-code", "opencode", "codex", "aider")
 
 SESSION_HEADERS = (
     "x-tokenthrift-session",

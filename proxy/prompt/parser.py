@@ -60,7 +60,9 @@ class SectionParser:
             role = _string(data, fields.get("role"))
             content = fields.get("content")
             blocks = self._content(role, data, content) if content else []
-            return _section(role, blocks, sets_effort="output_config" in fields)
+            config = value_at(data, fields.get("output_config"))
+            effort = str(config.get("effort") or "") if isinstance(config, dict) else ""
+            return _section(role, blocks, sets_effort="output_config" in fields, effort=effort)
         except UnreadableError:
             return _section("", [_opaque(data, 0, whole)])
 

@@ -211,8 +211,14 @@ class Prompt:
             offset += self.fields["messages"][0]
         return span[0] + offset, span[1] + offset
 
+    def start_of_message(self, section: int) -> int:
+        return self.fields["messages"][0] + self._layout.offsets[section]
+
+    def value_in(self, number: int, span: Span) -> Any:
+        return value_at(self._readable, self.in_body(number, span))
+
     def string_at(self, number: int, span: Span) -> str:
-        text: str = value_at(self._readable, self.in_body(number, span)) or ""
+        text: str = self.value_in(number, span) or ""
         return text
 
     def texts(self, section: int) -> list[str]:

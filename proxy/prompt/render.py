@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from proxy.prompt.blocks import ONE_HOUR
+from proxy.prompt.efforts import EffortChange, splice_for
 from proxy.prompt.prompt import Marker, Prompt
 from proxy.prompt.spans import Span, Splice, UnreadableError, readable, set_member, spliced
 from routing_rules.catalogue import Model
@@ -50,9 +51,11 @@ def render(
     rewrites: Iterable[Rewrite],
     markers: Sequence[Marker],
     parameters: Iterable[Parameter],
+    efforts: Iterable[EffortChange],
 ) -> bytes:
     """`markers` are all that the request should carry, the client's own included."""
     splices = [Splice(*prompt.in_body(r.block, r.span), r.literal) for r in rewrites]
+    splices += [splice_for(prompt, change) for change in efforts]
     if model != prompt.model:
         splices.append(Splice(*prompt.fields["model"], msgspec.json.encode(model)))
     for marker in dict.fromkeys(markers):

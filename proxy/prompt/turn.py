@@ -1,5 +1,6 @@
 """What the conversation's latest steps show: what the person typed, and how the tools fared."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -11,6 +12,12 @@ from routing_rules.classifier import typed_text
 ROUNDS_EXAMINED = 32
 _NEAR_BLOCKS = 32
 """A call is nearly always this close to its result, which saves a pass over the history."""
+_QUEUED = re.compile(
+    r"The user sent a new message while you were working:"
+    r"(.*?)(?:\n\n(?=IMPORTANT|This is)|</system-|\Z)",
+    re.DOTALL,
+)
+"""How Claude Code passes on what the person types in the middle of a turn."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +38,10 @@ def typed_before(prompt: Prompt) -> Iterator[str]:
     for section in range(prompt.newest_turn - 1, SYSTEM, -1):
         if typed := _typed_in(prompt, section):
             yield typed
+
+
+def last_answer(prompt: Prompt) -> str:
+    return "\n".join(prompt.texts(prompt.newest_turn - 1)) if prompt.answers else ""
 
 
 def in_tool_loop(prompt: Prompt) -> bool:
@@ -62,9 +73,11 @@ def tool_called(prompt: Prompt, result_number: int) -> str | None:
 
 
 def _typed_in(prompt: Prompt, section: int) -> str:
-    if prompt.sections[section].role != "user":
-        return ""
-    return "\n".join(filter(None, map(typed_text, prompt.texts(section))))
+    role = prompt.sections[section].role
+    texts = prompt.texts(section) if role in ("user", "system") else []
+    typed = [typed_text(text) for text in texts if role == "user"]
+    queued = [found[1].strip() for text in texts for found in _QUEUED.finditer(text)]
+    return "\n".join(filter(None, dict.fromkeys([*typed, *queued])))
 
 
 def _rounds(prompt: Prompt) -> Iterator[tuple[set[bytes], list[Block]]]:

@@ -6,9 +6,19 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from proxy.prompt.efforts import EffortChange, takes_effort_messages
 from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM, Marker, Prompt, digests_of_settings
-from proxy.prompt.render import Parameter, Removed, Rewrite, render
+from proxy.prompt.render import (
+    DROP_BLOCK_BETA,
+    Parameter,
+    Removed,
+    Rewrite,
+    can_drop_block,
+    drop_block_parameter,
+    render,
+)
 from proxy.prompt.trims import Trimmed, as_sent
+from routing_rules.catalogue import Model
 
 
 class Content:
@@ -46,6 +56,9 @@ class Variant(NamedTuple):
     raises_ttl: bool = False
     parameters: tuple[Parameter, ...] = ()
     """Top-level members that replace the client's."""
+    efforts: tuple[EffortChange, ...] = ()
+    betas: tuple[str, ...] = ()
+    """Those that are added to the client's."""
 
     @classmethod
     def of(cls, prompt: Prompt, model: str) -> "Variant":
@@ -57,13 +70,23 @@ class Variant(NamedTuple):
         return self.content.trimmed
 
     def body(self) -> bytes:
-        content = self.content
-        return render(content.prompt, self.model, content.edits, self.markers, self.parameters)
+        prompt, edits = self.content.prompt, self.content.edits
+        return render(prompt, self.model, edits, self.markers, self.parameters, self.efforts)
+
+    def accepted_by(self, model: Model | None, drop_block: bool) -> "Variant":
+        """Without effort messages that the model would refuse, and with `drop_block` if asked."""
+        prompt, variant = self.content.prompt, self
+        if (self.efforts or self.betas) and not takes_effort_messages(prompt, model):
+            variant = variant._replace(efforts=(), betas=())
+        if drop_block and can_drop_block(prompt, model):
+            edit = Edit(parameters=(drop_block_parameter(prompt),), betas=(DROP_BLOCK_BETA,))
+            variant = edit.apply(variant)
+        return variant
 
     def prefix_key(self, block: int) -> bytes:
         """Equal for two variants exactly when a cache entry at this block would serve both.
 
-        Rewrites do not count, since a block is rewritten in the same way every time.
+        Rewrites and effort messages do not count, since they are the same every time.
         """
         prompt, key = self.content.prompt, self.content.trimmed.prefix_key(block)
         if not self.parameters or block < prompt.starts[SYSTEM]:
@@ -95,6 +118,8 @@ class Edit(NamedTuple):
     rewrites: tuple[Rewrite, ...] = ()
     trimmed: Trimmed | None = None
     parameters: tuple[Parameter, ...] = ()
+    efforts: tuple[EffortChange, ...] = ()
+    betas: tuple[str, ...] = ()
 
     def apply(self, variant: Variant) -> Variant:
         if self is NO_EDIT:
@@ -109,6 +134,8 @@ class Edit(NamedTuple):
             variant.markers if self.markers is None else self.markers,
             variant.raises_ttl or self.raises_ttl,
             variant.parameters + self.parameters,
+            variant.efforts + self.efforts,
+            variant.betas + self.betas,
         )
 
 

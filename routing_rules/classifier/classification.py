@@ -5,8 +5,13 @@ from dataclasses import dataclass
 from itertools import islice
 
 from routing_rules.classifier.coding import CAUTIOUS, Judgement, certain, follow, own_task
-from routing_rules.classifier.guards import has_high_stakes
-from routing_rules.classifier.heuristics import is_agreement, is_bare_reply, is_complaint
+from routing_rules.classifier.guards import guard_for, has_high_stakes
+from routing_rules.classifier.heuristics import (
+    is_agreement,
+    is_bare_reply,
+    is_complaint,
+    plain_class,
+)
 from routing_rules.classifier.reading import read
 from routing_rules.classifier.sections import request_in
 from routing_rules.classifier.setting import Setting, is_coding_agent
@@ -15,6 +20,8 @@ from routing_rules.classifier.weights import Weights, shipped_weights
 from routing_rules.vocabulary import TaskClass
 
 _MAX_EARLIER_PROMPTS = 20
+_PLAIN_ANYWHERE: tuple[TaskClass, ...] = ("code", "bugfix", "chore")
+"""Outside a coding agent these count too, if they are asked for in a short, plain sentence."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +84,8 @@ def _outside_coding(prompt: str, previous: Iterable[str], setting: Setting) -> C
                 return _classification(kept, inherited=True, is_reply=True)
     if has_high_stakes(reading):
         judgement = certain("high_stakes", "a question on which health, law or money may turn")
+    elif (plain := plain_class(reading)) in _PLAIN_ANYWHERE and not guard_for(reading):
+        judgement = certain(plain, f"plainly worded as {plain}")
     else:
         judgement = certain("question", "not a coding agent, and not plainly work on supplied text")
     return _classification(judgement, complaint=is_complaint(reading), is_reply=is_reply)

@@ -17,6 +17,7 @@ CAUTIOUS: TaskClass = "code"
 _FOLLOW_UP_CONFIDENCE = 0.6
 _EASY: tuple[TaskClass, ...] = ("lookup", "format", "summarize", "chore", "label")
 _EASY_IN_DOUBT = 0.3
+_SURE = 0.8
 
 
 class Judgement(NamedTuple):
@@ -40,7 +41,7 @@ def own_task(reading: ParsedPrompt, weights: Weights) -> Judgement | None:
     if guard and guard.task_class:
         return certain(guard.task_class, guard.reason)
     judgement = _unguarded(reading, weights)
-    if guard and judgement:
+    if guard and judgement and not (guard.is_doubt and _easy_share(judgement) >= _SURE):
         return _with_easy_classes_capped(judgement, 0, guard.reason)
     return judgement
 
@@ -73,10 +74,13 @@ def _unguarded(reading: ParsedPrompt, weights: Weights) -> Judgement | None:
     return _with_easy_classes_capped(judgement, _EASY_IN_DOUBT, f"{judgement.reason}, {doubt}")
 
 
+def _easy_share(judgement: Judgement) -> float:
+    return sum(judgement.probabilities[name] for name in _EASY)
+
+
 def _with_easy_classes_capped(judgement: Judgement, cap: float, reason: str) -> Judgement:
     """Gives what the easy classes have over `cap` to the cautious one."""
-    probabilities = judgement.probabilities
-    easy = sum(probabilities[name] for name in _EASY)
+    probabilities, easy = judgement.probabilities, _easy_share(judgement)
     if easy <= cap:
         return judgement
     capped = {name: probabilities[name] * cap / easy for name in _EASY}

@@ -10,10 +10,26 @@ from routing_rules.vocabulary import TaskClass
 _SHORT_QUESTION = 18
 _WORK = frozenset({"build", "fix", "refactor", "edit", "remove", "restyle", "git", "run"})
 _CHORES = _WORK | {"housekeeping", "delegate"}
+_EASY_WORK = _CHORES | {
+    "summarize",
+    "digest",
+    "locate",
+    "verify",
+    "cosmetic",
+    "label",
+    "repository",
+    "command",
+    "docs",
+}
+_LAST_WORDS_OF_A_WHY = ("why", "y", "cause", "how", "where")
 # A path, a file name, an identifier, a flag, a ticket or a link.
 _NAMES_SOMETHING = re.compile(
     r"`|\w\(\)|\b[a-z]{2,}[A-Z][a-z]|[A-Za-z]_[A-Za-z]|[a-z]/(?:\s|\Z)|(?<!\w)[.@/][a-zA-Z]{2}"
     r"|[a-z]{2}/[a-z]{2}|\w\.[a-z]{1,5}\b|#\d|\s--[a-z]"
+)
+# "What is dependency injection?" names no thing of the workspace's, as "the" or "my" would.
+_DEFINITION = re.compile(
+    r"what(?:s| is| are) (?!(?:the|my|your|in|on|under|left|next|\w+(?:ed|ing))\b)"
 )
 _SUM = re.compile(r"\d ?(?:[+*×^%]|x \d|/ \d)")
 
@@ -22,6 +38,8 @@ class Guard(NamedTuple):
     task_class: TaskClass | None
     """None if the class is left open, as long as it is not an easy one."""
     reason: str
+    is_doubt: bool = False
+    """Nothing speaks against an easy class, so a model that is sure of one overrules this."""
 
 
 def guard_for(reading: ParsedPrompt) -> Guard | None:
@@ -39,6 +57,10 @@ def guard_for(reading: ParsedPrompt) -> Guard | None:
         return Guard(None, "an opinion or a change to code is not for Haiku")
     if (asks or _starts(reading, "teach", signs)) and not _is_about_the_workspace(reading, signs):
         return Guard(None, "a question that the workspace may not answer is not for Haiku")
+    if asks and "judgement" in signs:
+        return Guard(None, "a question that calls for judgement is not a lookup")
+    if not (reading.cues & _EASY_WORK or _is_about_the_workspace(reading, signs)):
+        return Guard(None, "nothing shows it to be a lookup or a chore", is_doubt=True)
     return None
 
 
@@ -48,6 +70,8 @@ def has_high_stakes(reading: ParsedPrompt) -> bool:
 
 
 def _is_question(reading: ParsedPrompt, signs: dict[str, int]) -> bool:
+    if reading.words and reading.words[-1] in _LAST_WORDS_OF_A_WHY:
+        return True
     if _opens_with(reading, _CHORES) and not is_dense(reading.words[0]):
         return False
     if "?" in reading.words or "why" in reading.cues or "cause" in signs:
@@ -75,6 +99,8 @@ def _turns_on_stakes(reading: ParsedPrompt, signs: dict[str, int]) -> bool:
     seeks_advice = "advice" in signs
     if _opens_with(reading, _CHORES) and not (seeks_advice and "?" in reading.words):
         return False
+    if "judgement" in signs and _is_question(reading, signs) and "where" not in signs:
+        return True
     in_code = "code" in signs or bool(_NAMES_SOMETHING.search(reading.text))
     if "stakes" in signs:
         return seeks_advice or not (in_code or "where" in signs or "fault" in reading.cues)
@@ -125,5 +151,7 @@ def _is_about_the_workspace(reading: ParsedPrompt, signs: dict[str, int]) -> boo
         return False
     if _NAMES_SOMETHING.search(reading.text) or signs.keys() & {"pointer", "placed"}:
         return True
+    if _DEFINITION.match(" ".join(reading.words[:4])):
+        return False
     # "What is a branch?" is about branches, and "what is the branch?" about this one.
     return "workspace" in signs and "indefinite" not in signs

@@ -4,7 +4,7 @@ extends: balanced
 
 routing:
   confidence:
-    haiku: 0.35  # go to Haiku only at this probability or more
+    haiku: 0.3   # go to Haiku only at this probability or more
     opus: 0.3    # stay on Opus from this probability
 
 trim:

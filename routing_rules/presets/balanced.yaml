@@ -32,7 +32,7 @@ routing:
   auto_baseline: opus     # what `auto` is compared with, and gets when routing is off
   reply_model: requested  # or actual
   confidence:
-    haiku: 0.45           # go to Haiku only at this probability or more
+    haiku: 0.4            # go to Haiku only at this probability or more
     opus: 0.14            # stay on Opus from this probability
   weigh_cache: true       # count the cache that a switch would lose
   compaction: warm        # the cheapest warm model from Sonnet up; or requested

@@ -90,12 +90,12 @@ def test_classifying_needs_no_numerical_library():
     ("setting", "task_class"),
     [
         ({"tools": []}, "question"),
-        ({"tools": ["Bash"]}, "chore"),
-        ({"tools": [{"name": "Bash", "input_schema": {}}]}, "chore"),
-        ({"tools": [{"type": "function", "function": {"name": "shell"}}]}, "chore"),
+        ({"tools": ["Bash"]}, "lookup"),
+        ({"tools": [{"name": "Bash", "input_schema": {}}]}, "lookup"),
+        ({"tools": [{"type": "function", "function": {"name": "shell"}}]}, "lookup"),
         ({"system": [{"type": "text", "text": "Translate into Czech."}]}, "translate"),
     ],
 )
 def test_a_line_may_describe_its_setting(setting, task_class):
-    line = json.dumps({"prompt": "commit and push", **setting})
+    line = json.dumps({"prompt": "where is the retry limit defined?", **setting})
     assert answers(run("--jsonl", stdin=line))[0]["class"] == task_class

@@ -55,3 +55,19 @@ def test_ordinary_work_is_left_alone(prompt, tier):
 
 def test_a_class_that_a_rule_chose_has_no_odds_in_its_reason():
     assert "%" not in verdict("commit and push").reason + verdict("where is the leak?").reason
+
+
+@pytest.mark.parametrize(
+    ("prompt", "task_class"),
+    [
+        ("Is the tax rounding in totals.py correct?", "high_stakes"),
+        ("Is the locking in pool.py safe?", "code"),
+        ("What is dependency inversion?", "code"),
+        ("tcp keepalive interval", "code"),
+        ("restart got stuck why", "debug"),
+    ],
+)
+def test_judgement_definitions_and_bare_topics_are_not_easy(prompt, task_class):
+    found = classify(prompt)
+    assert found.probabilities["lookup"] + found.probabilities["chore"] == 0
+    assert task_class == "code" or found.task_class == task_class

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.gateway import HAIKU, OPUS, running
 
-QUESTION = {"model": OPUS, "input": "What is the default port of Postgres?"}
+QUESTION = {"model": OPUS, "input": "Commit and push."}
 
 
 @pytest.mark.parametrize(

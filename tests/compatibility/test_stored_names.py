@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from msgspec import inspect
-from proxy.recordings.capture.checkpoint import Checkpoint
 
 from proxy.ledger.record import CallRecord
 from proxy.planning.context_history import ProjectMemory
 from proxy.planning.state import Conversation, Tenant
 from proxy.prompt.trims import Trim
+from proxy.recordings.capture.format import Checkpoint
 
 
 def names_in(kind, path):

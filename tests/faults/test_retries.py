@@ -4,7 +4,7 @@ from aiohttp import web
 
 from proxy.gateway.overload_tracker import COOLDOWN_SECONDS
 from proxy.simulator import Fault
-from tests.support.agent import LOOKUP
+from tests.support.agent import LOOKUP, TOOLS
 from tests.support.gateway import HAIKU, OPUS
 from tests.support.upstreams import USAGE, serving_with
 
@@ -15,7 +15,8 @@ async def ask(rig, number=0):
     """With the SDK's default of three attempts."""
     async with anthropic.AsyncAnthropic(base_url=rig.url, api_key="sk-test-key") as client:
         messages = [{"role": "user", "content": f"{LOOKUP} In module {number}."}]
-        return await client.messages.create(model=OPUS, max_tokens=2000, messages=messages)
+        request = {"model": OPUS, "max_tokens": 2000, "tools": TOOLS, "messages": messages}
+        return await client.messages.create(**request)
 
 
 def models(rig):

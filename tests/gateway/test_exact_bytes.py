@@ -75,6 +75,7 @@ def test_only_the_markers_differ(requests):
 
 def test_only_the_models_name_differs_when_a_request_is_routed():
     body = f"""{{ "metadata": {{"model": "{OPUS}", "n": 1.10}}, "mod\\u0065l" : "{OPUS}",
+        "system": "You are a coding agent.",
         "max_tokens": 2000, "messages": [{{"role": "user", "content": "{LOOKUP} \\ud83d"}}]}}"""
     expected = body.replace(f' : "{OPUS}"', f' : "{HAIKU}"')
     assert forwarded([body.encode()], "balanced") == [expected.encode()]

@@ -169,7 +169,7 @@ async def test_auto_works_where_nothing_is_routed(start, preset):
     "fields",
     [
         {"thinking": {"type": "adaptive"}},
-        {"output_config": {"effort": "high"}},
+        {"output_config": {"effort": "medium"}},
         {"max_tokens": 128_000},
         {"headers": {"anthropic-beta": "context-1m-2025-08-07"}},
         {"size": 249_000},

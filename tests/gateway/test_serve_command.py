@@ -75,6 +75,22 @@ async def test_signed_thinking_survives_kill_9_and_a_new_preset_at_every_turn(ri
     assert report(folder)["actual_usd"] == pytest.approx(rig.simulator.total_usd)
 
 
+async def test_changes_of_effort_survive_kill_9_at_every_turn(rig):
+    easy = {"name": "easy", "when": {"class": "lookup"}, "effort": "low"}
+    rig.rules_file.write_text(rules("lossless", rules=[easy]))
+    arguments = ("--port", "0", "--data-dir", str(rig.data_dir), "--rules", str(rig.rules_file))
+    agent = Agent(rig, stream=True)
+    for turn, said in enumerate([DESIGN, LOOKUP, DESIGN, LOOKUP, DESIGN]):
+        async with child(rig, *arguments):
+            before = agent.prompt_tokens if turn else 0
+            await agent.say(said)
+            assert agent.read == before
+    inserted = [
+        m["output_config"]["effort"] for m in agent.sent["messages"] if m["role"] == "system"
+    ]
+    assert (inserted, rig.refusals) == (["low", "medium", "low", "medium"], [])
+
+
 async def test_it_starts_offline_on_loopback_and_says_what_it_spends(rig):
     async with child(rig, "--port", "0", "--upstream", rig.upstream + "/v1/") as process:
         assert rig.url.startswith("http://127.0.0.1:")

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from proxy.simulator import Fault, Reply
-from tests.support.agent import DESIGN, LOOKUP, rules
+from tests.support.agent import CLAUDE_CODE, DESIGN, LOOKUP, rules
 from tests.support.gateway import HAIKU, HEADERS, OPUS, until
 from tests.support.simulated_api import words
 from tests.support.upstreams import closing, event, opening, streaming
@@ -47,7 +47,7 @@ async def test_only_the_models_name_differs_in_a_routed_stream(start, reply_mode
 
     settings = rules(routing={"reply_model": reply_model})
     rig = await start(settings, upstream_app=streaming(chunks))
-    answer = await rig.post(ask(LOOKUP))
+    answer = await rig.post(ask(LOOKUP), CLAUDE_CODE)
     assert answer.model == HAIKU
     assert answer.raw == opening(OPUS if reply_model == "requested" else HAIKU) + rest
 

@@ -21,7 +21,7 @@ PRELUDE = f"""
 import json, os, signal, sys, time, urllib.request
 
 def ask(base="ANTHROPIC_BASE_URL", path="/v1/messages", key="sk-test-key", **more):
-    question = {{"role": "user", "content": "What is the default port of Postgres?"}}
+    question = {{"role": "user", "content": "Commit and push."}}
     more["system"] = "Answer in one line. " * 400
     body = {{"model": "{OPUS}", "max_tokens": 2000, "messages": [question], **more}}
     headers = {{"authorization": "Bearer " + key, "anthropic-version": "2023-06-01"}}

@@ -71,7 +71,7 @@ def coding_agent(rng: Random, project: str, *, tool_search: bool = True) -> Agen
 def coding_session(
     rng: Random, agent: Agent, start: float, tasks: Sequence[TaskClass], *, stuck: bool = False
 ) -> list[DemoRequest]:
-    """A session of these tasks. With `stuck`, the first one's tests keep failing."""
+    """A session of these tasks. With `stuck`, tests keep failing, and the person doubts the end."""
     script = _session(rng, agent, start)
     delegated: list[DemoRequest] = []
     for number, task in enumerate(tasks):
@@ -83,6 +83,9 @@ def coding_session(
             _change_code(script, failures=3 if stuck and number == 0 else 0)
         script.answer(filler.prose(rng, 3 if task in _LIGHT else rng.randint(10, 30)))
         script.wait(*rng.choices(list(_PAUSES), list(_PAUSES.values()))[0])
+    if stuck:
+        script.say("Are you sure? That does not look right.")
+        script.answer(filler.prose(rng, 6))
     return script.steps + delegated
 
 

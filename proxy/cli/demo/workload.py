@@ -48,11 +48,12 @@ def workload(end: float, seed: int = 0) -> list[DemoRequest]:
         steps += coding.coding_session(rng, checkout, _around(rng, opening, 0.5), morning)
         start = _around(rng, opening, 4.5)
         steps += coding.coding_session(rng, storefront, start, afternoon, stuck=trouble)
-        for number, hour in enumerate((2, 3.5, 6, 7.5)):
-            overloads = 2 if trouble and number == 2 else 0
-            steps += support_chat(rng, support, _around(rng, opening, hour), overloads)
+        for hour in (2, 3.5, 6, 7.5):
+            steps += support_chat(rng, support, _around(rng, opening, hour))
         steps += analyst_run(rng, analyst, _around(rng, opening, 7))
-        steps += review_batch(rng, reviews, opening + _WORKING_DAY - 300, reviews=12)
+        steps += review_batch(
+            rng, reviews, opening + _WORKING_DAY - 300, reviews=12, overloads=2 * trouble
+        )
     last_opening = end - _WORKING_DAY
     days = (_around(rng, opening, 2.5) for opening in (last_opening - DAY, last_opening))
     steps += coding.long_feature(rng, checkout, *days)
@@ -70,15 +71,13 @@ def support_agent(rng: Random) -> Agent:
     return Agent(headers(_USER_AGENT, "support"), params)
 
 
-def support_chat(rng: Random, agent: Agent, start: float, overloads: int = 0) -> list[DemoRequest]:
+def support_chat(rng: Random, agent: Agent, start: float) -> list[DemoRequest]:
     """A support chat with no cache markers, whose tools answer in indented JSON."""
     script = Script(rng, agent, start)
     script.say(rng.choice(_COMPLAINTS))
     record = filler.customer_record(rng)
     customer = {"customer": str(record["customer_id"])}
     script.call("get_customer", customer, json.dumps(record, indent=2))
-    if overloads:
-        script.overload(overloads)
     orders = filler.order_rows(rng, rng.randint(6, 30))
     script.call("list_orders", customer, json.dumps(orders, indent=2))
     script.answer(filler.prose(rng, 5))
@@ -94,11 +93,15 @@ def review_agent(rng: Random) -> Agent:
     return Agent(headers("litellm/1.114.0", "reviews"), params)
 
 
-def review_batch(rng: Random, agent: Agent, start: float, reviews: int) -> list[DemoRequest]:
+def review_batch(
+    rng: Random, agent: Agent, start: float, reviews: int, overloads: int = 0
+) -> list[DemoRequest]:
     """One-shot requests that share a long system prompt."""
     steps = []
-    for _ in range(reviews):
+    for number in range(reviews):
         script = Script(rng, agent, start)
+        if overloads and number == reviews // 2:
+            script.overload(overloads)
         script.say(
             f"Summarize this review in two lines.\n\n{filler.prose(rng, rng.randint(8, 40))}"
         )

@@ -22,7 +22,7 @@ from proxy.levers.routing import Routing
 from proxy.planning.context import Ceiling, RequestContext, Rewrites
 from proxy.planning.prefixes import PrefixReuse
 from proxy.planning.shadow import ShadowCache
-from proxy.planning.state import Conversation, Tenant
+from proxy.planning.state import Choices, Conversation, Tenant
 from proxy.prompt.prompt import Prompt
 from proxy.prompt.render import Rewrite
 from proxy.recordings.bundles.files import Bundle, BundleError
@@ -82,6 +82,7 @@ class BundlePlayer(CaptureHooks):
             answered_by=known.answered_by,
             tenant=tenant,
             shadow=shadow,
+            choices=known.choices or Choices(),
             arrived=known.arrived,
             ceiling=Ceiling(*known.ceiling) if known.ceiling else None,
         )
@@ -95,6 +96,7 @@ class BundlePlayer(CaptureHooks):
             context,
             rewrites=Rewrites(standing, new),
             trims=self._checkpoint.trims,
+            efforts=self._checkpoint.efforts,
             withdrawn=context.withdrawn | ({Routing.name} if is_unrouted else set()),
             reuse=self._reuse,
         )

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from msgspec import Raw, Struct
 
-from proxy.planning.state import Entry, View
+from proxy.planning.state import Choices, Entry, View
 from proxy.prompt.clients import SESSION_HEADERS, Purpose
+from proxy.prompt.efforts import EffortChange
 from proxy.prompt.trims import Trim
 
 VERSION = 1
@@ -124,5 +125,7 @@ class Checkpoint(Struct, omit_defaults=True):
     """The shadow cache's entries that were looked at, as they were found."""
     encoded: list[Encoded] = []
     trims: list[Trim] = []
+    efforts: list[EffortChange] = []
+    choices: Choices | None = None
     purpose: Purpose | None = None
     """Given for a fork, which only its conversation shows to be one."""

@@ -1,6 +1,7 @@
 """Recording the planner's inputs while the gateway serves a request."""
 
 from contextvars import ContextVar
+from copy import copy
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -56,6 +57,7 @@ class RecordingHooks(CaptureHooks):
             context.answered_by,
             context.caller.subscription,
             context.ceiling,
+            choices=copy(context.choices),
             purpose=context.purpose if context.purpose.follows_parent else None,
         )
         return replace(context, shadow=context.shadow.logging_to(inputs.lookups))
@@ -63,6 +65,7 @@ class RecordingHooks(CaptureHooks):
     def before_plan(self, context: RequestContext) -> RequestContext:
         if (inputs := current_inputs.get(None)) and inputs.checkpoint:
             inputs.checkpoint.trims = list(context.trims)
+            inputs.checkpoint.efforts = list(context.efforts)
             inputs.checkpoint.encoded = [
                 Encoded(each.block, each.span, each.encoder, each.tokens_saved)
                 for each in context.rewrites.standing

@@ -35,6 +35,7 @@ from proxy.recordings.replay.recording import (
     Recording,
 )
 
+_CODING_AGENT = "You are a coding agent.\n"
 MANIFEST = "manifest.jsonl"
 
 ASSUMED_SYSTEM_TOKENS = 16_000
@@ -109,7 +110,10 @@ def _parse_conversation(prefixes: Mapping[str, int], line: bytes) -> Recording:
         if missing is None:
             missing = _unrecorded_tokens(conversation, [*system, *messages[0].blocks])
         if missing > 0:
-            system.insert(0, blocks.text_block(blocks.filler(missing)))
+            # As in `classify`, a recording with no system prompt and no tools is a coding agent's.
+            role = "" if system or conversation.tools else _CODING_AGENT
+            missing -= blocks.visible_tokens([blocks.text_block(role)]) if role else 0
+            system.insert(0, blocks.text_block(role + blocks.filler(missing)))
     return Recording(
         id=conversation.id,
         source=conversation.source,
