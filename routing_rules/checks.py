@@ -51,6 +51,14 @@ def check_rules(rules: list[RawSettings]) -> None:
         _check_conditions(rule.get("when", {}), (*path, "when"))
 
 
+def check_examples(examples: list[RawSettings]) -> None:
+    for index, example in enumerate(examples):
+        for key in ("prompt", "tier"):
+            if key not in example:
+                fix = "write it as `- {prompt: run the tests, tier: haiku}`"
+                raise SettingError(("examples", index), f"an example needs `{key}`", fix)
+
+
 def _check_conditions(when: RawSettings, path: KeyPath) -> None:
     if 0 < when.get("max_tokens", 0) < when.get("min_tokens", 0):
         problem = "`min_tokens` is above `max_tokens`, so nothing can match"

@@ -15,7 +15,7 @@ _NOT_IN_A_TOOL_NAME = re.compile(r"[\s|,^$\\()\[\]{}+]|\.\*")
 _EXPRESSION = re.compile(r"^\^|\$$|\||^\.\*")
 _GLOB_FIX = "only * and ? are special in a glob; list alternatives as [a, b]"
 _OF_REPLIES = re.compile(
-    r"x-tokenthrift-(id|conversation|model|rule|class|adapted|advice|budget)"
+    r"x-tokenthrift-(id|conversation|model|rule|class|adapted|advice|budget|recovery|upstream)"
     r"|anthropic-ratelimit-.*|retry-after|set-cookie"
 )
 _TAKEN_FROM_THE_KEY = ("cookie", "anthropic-workspace-id", "anthropic-organization-id")

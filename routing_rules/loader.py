@@ -12,13 +12,13 @@ import msgspec
 
 from routing_rules.budgets import check_limits
 from routing_rules.catalogue import Catalogue, bundled_ids, resolve_overrides
-from routing_rules.checks import check_models, check_rules, review
+from routing_rules.checks import check_examples, check_models, check_rules, review
 from routing_rules.classifier import Weights, WeightsError, load_weights
 from routing_rules.errors import KeyPath, Place, RulesError, SettingError, closest, quote
 from routing_rules.fields import RawSettings, merge
 from routing_rules.provider_checks import check_upstreams, complete_providers, provider_models
 from routing_rules.reading import parse, read_text
-from routing_rules.schema import Rules
+from routing_rules.schema import Example, Rules
 from routing_rules.upstreams import Upstreams
 from routing_rules.validation import validate
 from routing_rules.vocabulary import TIERS
@@ -44,6 +44,8 @@ class RuleSet:
     """What is allowed but probably not meant, each with its place and fix."""
     classifier: Weights | None = None
     """None for the shipped weights."""
+    examples: tuple[tuple[Place, Example], ...] = ()
+    """The file's own. They are kept out of `rules`, and so out of the revision."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,8 +140,10 @@ def _build(name: str, layers: list[_Layer], files: tuple[Path, ...]) -> RuleSet:
         """The folder of the file that gives a setting."""
         return next(f.parent for f, own in zip(files, layers, strict=False) if key in own.places)
 
+    written = layers[0].settings.get("examples", [])
     try:
-        rules = _complete(combined.settings, folder_of)
+        check_examples(written)
+        rules = _complete(combined.settings | {"examples": ()}, folder_of)
         catalogue = Catalogue(rules.models, Upstreams(rules.providers, rules.upstreams))
         check_models(rules, catalogue)
         check_limits(rules.budgets, rules.rate_limits, rules.gates)
@@ -148,7 +152,11 @@ def _build(name: str, layers: list[_Layer], files: tuple[Path, ...]) -> RuleSet:
         raise RulesError(_locate(error.path, combined), error.problem, error.fix) from None
     locate = functools.partial(_locate, layer=combined)
     warnings = review(rules, catalogue, combined.settings["models"], locate)
-    return RuleSet(name, rules, catalogue, _revision(rules), files, warnings, classifier)
+    examples = tuple(
+        (locate(("examples", at)), msgspec.convert(each, Example))
+        for at, each in enumerate(written)
+    )
+    return RuleSet(name, rules, catalogue, _revision(rules), files, warnings, classifier, examples)
 
 
 def _revision(rules: Rules) -> str:

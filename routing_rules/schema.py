@@ -27,6 +27,7 @@ from routing_rules.vocabulary import AUTO, TIERS, Effort, TaskClass, Tier
 
 Format = Literal["auto", "json", "toon", "keep"]
 _Expression = Annotated[str, Meta(min_length=1, max_length=4096)]
+_Prose = Annotated[str, Meta(min_length=1, max_length=100_000)]
 _LONGEST_CACHED_NAME = 256
 CALLER_CONDITIONS = ("client", "key", "team", "project", "workload")
 _T = TypeVar("_T")
@@ -168,6 +169,25 @@ class Rule(Section, frozen=True):
     ] = None
 
 
+class Example(Section, frozen=True):
+    """A request, and the tier that it should get on a cold cache. `rules check` runs it."""
+
+    prompt: Annotated[_Prose, doc("What the person types.")]
+    tier: Annotated[Literal[Tier, "requested"], doc("The tier that it should get.")]
+    rule: Annotated[Text | None, doc("The rule that should decide, or `class:NAME`.")] = None
+    system: Annotated[_Prose, doc("The system prompt.")] = ""
+    tools: Annotated[tuple[Text, ...], doc("The names of the tools that are offered.")] = ()
+    previous_prompt: Annotated[_Prose, doc("What the person typed before.")] = ""
+    model: Annotated[Text, doc("The requested model or tier; opus unless given.")] = "opus"
+    effort: Annotated[Effort | None, doc("The client's effort level.")] = None
+    headers: Annotated[dict[Text, Text], doc("Request headers.")] = field(default_factory=dict)
+    client: Annotated[Text, doc("The client, such as claude-code.")] = "other"
+    key: Annotated[Text, doc("The name of the issued key.")] = ""
+    team: Annotated[Text, doc("The issued key's team.")] = ""
+    project: Annotated[Text, doc("The project.")] = ""
+    workload: Annotated[Text, doc("The workload.")] = ""
+
+
 class Keepalive(Section, frozen=True):
     """Reads that keep a cache entry alive through a pause."""
 
@@ -298,6 +318,9 @@ class Rules(Section, frozen=True, kw_only=True):
     gates: Annotated[dict[Text, Gate], doc("What pauses a conversation, by name.")] = field(
         default_factory=dict
     )
+    examples: Annotated[
+        tuple[Example, ...], doc("Requests with their expected tiers. They are not inherited.")
+    ] = ()
 
     def alias_for(self, name: str) -> Tier | None:
         """The tier that a foreign model name stands for."""
@@ -322,12 +345,14 @@ def json_schema() -> _Schema:
         definition["properties"] = {
             key: _as_written(value) for key, value in definition["properties"].items()
         }
-        if name not in ("Rules", "Rule", "When"):
+        if name not in ("Rules", "Rule", "When", "Example"):
             definition["type"] = ["object", "null"]  # all of its lines may be commented out
     definitions["Rule"]["anyOf"] = [_giving("tier"), _giving("min_tier"), _giving("effort")]
     definitions["Rule"]["not"] = _giving("tier", "min_tier")
+    definitions["Example"]["required"] = ["prompt", "tier"]
     root = definitions.pop("Rules")
-    root["properties"]["rules"]["anyOf"].append({"type": "null"})
+    for key in ("rules", "examples"):
+        root["properties"][key]["anyOf"].append({"type": "null"})
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **root,

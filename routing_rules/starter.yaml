@@ -48,6 +48,13 @@ extends: balanced
 #       workload: 'nightly-*'
 #     effort: low
 
+## Requests with the tier that each should get. `tokenthrift rules check` runs them.
+# examples:
+#   - prompt: what does this function return?
+#     headers: {x-team: evals}
+#     tier: opus
+#     rule: evaluations
+
 ## What to spend on keeping a conversation's cache alive through one pause.
 # cache:
 #   keepalive:

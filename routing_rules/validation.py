@@ -77,7 +77,7 @@ class _Walker:
 
     def _nothing(self, node: Node, kind: types.Type, path: KeyPath) -> Any:
         """The value of a bare key: empty for a commented-out section, and otherwise an error."""
-        if path == ("rules",):
+        if path in (("rules",), ("examples",)):
             return []
         if isinstance(kind, types.StructType | types.DictType) and "when" not in path:
             return {}
@@ -131,7 +131,9 @@ class _Walker:
             return key, fields[key]
         if kind.cls is Secret:  # The key may be a credential, so it is not quoted.
             raise self.error(node, f"unknown key in {_label(path)}", _mapping_example(kind))
-        valid_places = _valid_places().get(key)
+        # `headers` is an example's key, but in a rule it is a slip for `header`.
+        is_slip = f"{key}s" in fields or key.removesuffix("s") in fields
+        valid_places = None if is_slip else _valid_places().get(key)
         fix = (
             f"it belongs {' or '.join(valid_places)}" if valid_places else did_you_mean(key, fields)
         )

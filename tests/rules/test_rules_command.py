@@ -50,11 +50,12 @@ def test_every_example_in_the_init_file_works(write, monkeypatch):
 
 
 @pytest.mark.parametrize("page", ["rules.md"])
-def test_every_example_in_the_docs_works(load, page):
+def test_every_example_in_the_docs_works(write, page):
     examples = re.findall(r"```yaml\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
     assert examples
     for example in examples:
-        assert load(example).warnings == ()
+        result = run("check", write(example))
+        assert (result.exit_code, result.stderr) == (0, "")
         assert fits_schema(example)
 
 

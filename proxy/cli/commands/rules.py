@@ -44,10 +44,13 @@ def init(file: Path) -> None:
 @command.command()
 @click.argument("source", metavar="[PRESET_OR_FILE]", envvar="TOKENTHRIFT_RULES", required=False)
 def check(source: str | None) -> None:
-    """Show what the rules do, and anything that looks wrong. Exits with 1 on an error.
+    """Show what the rules do and what looks wrong, and run the file's examples.
+
+    Exits with 1 on an error, or if an example fails.
 
     With no argument, checks what `serve` would use: TOKENTHRIFT_RULES, or else balanced.
     """
+    from routing_rules.examples import failed_examples
     from routing_rules.loader import load_rules
     from routing_rules.summary import summarize
 
@@ -58,6 +61,13 @@ def check(source: str | None) -> None:
         click.echo(f"Warning: {warning}", err=True)
     if source is None and Path("tokenthrift.yaml").exists():
         click.echo("\nTo check the file here: tokenthrift rules check tokenthrift.yaml")
+    failures, total = list(failed_examples(rule_set)), len(rule_set.examples)
+    for failure in failures:
+        click.echo(f"Failed: {failure}", err=True)
+    if total:
+        click.echo(f"Examples {total - len(failures)} of {total} pass")
+    if failures:
+        raise click.exceptions.Exit(1)
 
 
 @command.command()
