@@ -82,6 +82,14 @@ def _routing() -> list[Panel]:
             NUMBER,
             WASTE,
         ),
+        ranking(
+            "Corrections",
+            "Answers that a person doubted or rejected, by the rule that routed them.",
+            count("corrections", RANGE, by="rule"),
+            "rule",
+            NUMBER,
+            WASTE,
+        ),
     ]
 
 

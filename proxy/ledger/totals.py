@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any, Literal, Self, get_args
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import astuple
 
 from proxy.ledger.period import Period
@@ -41,6 +41,22 @@ class MissTotal(Struct, frozen=True):
     """Empty for expiries, which are added up whatever the length of the pause."""
     calls: int
     tokens: int
+    usd: float
+
+
+class CorrectionTotal(Struct, frozen=True):
+    """How often people corrected the answers that were routed one way."""
+
+    task_class: str = field(name="class")
+    rule: str
+    tier: str
+    count: int
+
+
+class EffortEstimate(Struct, frozen=True):
+    """Usage cannot show what lower effort saved, so this is in no other figure."""
+
+    requests: int
     usd: float
 
 

@@ -14,7 +14,8 @@ from proxy.ledger.period import timestamp
 from proxy.ledger.record import CallRecord, Decision
 from proxy.ledger.totals import Totals
 from proxy.reporting.display import dollars, plain, saving, table
-from proxy.reporting.report import ASSUMPTION, FORMAT_VERSION
+from proxy.reporting.report import ASSUMPTION, EFFORT_SOURCE, FORMAT_VERSION
+from proxy.reporting.wording import corrected
 
 _PLACES = 6
 _OUTCOMES = {
@@ -32,12 +33,18 @@ def to_json(record: CallRecord) -> dict[str, Any]:
         **_in_full(record),
         "savings": Totals.of(record).by_lever,
         "saved_usd": record.baseline_usd - record.actual_usd,
+        "effort_estimate_source": EFFORT_SOURCE if record.effort else None,
     }
 
 
 def render(record: CallRecord) -> RenderableType:
     blocks = [_facts(_identity(record)), *map(_decision, record.decisions), _facts(_usage(record))]
     blocks.append(_money(record) if record.priced else Text("Unpriced: the model has no price."))
+    if record.effort and record.priced:
+        estimate = (
+            f"Lower effort saved an estimated {dollars(record.effort_estimate_usd, _PLACES)}."
+        )
+        blocks.append(Group(Text(estimate), Text(EFFORT_SOURCE, style="dim")))
     if record.savings.get("routing"):
         blocks.append(Text(ASSUMPTION, style="dim"))
     return Group(*[part for block in blocks for part in (Text(), block)][1:])
@@ -80,6 +87,8 @@ def _identity(record: CallRecord) -> Iterator[tuple[str, str]]:
     yield "Asked for", record.requested_model
     yield "Sent to", f"{record.model} ({record.tier})" if record.tier else record.model
     yield "Escalation", record.escalation.replace("_", " ")
+    yield "Effort", record.effort and f"lowered to {record.effort}"
+    yield "Corrects", corrected(record.correction)
     yield "Withdrawn", ", ".join(record.withdrawn)
     if record.dropped_thinking:
         yield "Thinking", "upstream was allowed to drop blocks bound to a different conversation"

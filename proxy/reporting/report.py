@@ -15,7 +15,16 @@ from proxy.ledger.observation import Debt, Parts, Reason, Work
 from proxy.ledger.period import Period, timestamp
 from proxy.ledger.record import LEVERS
 from proxy.ledger.sums import FILL_BANDS, ProjectMap
-from proxy.ledger.totals import FIGURES, TIME_GROUPINGS, Grouping, MissTotal, Selection, Totals
+from proxy.ledger.totals import (
+    FIGURES,
+    TIME_GROUPINGS,
+    CorrectionTotal,
+    EffortEstimate,
+    Grouping,
+    MissTotal,
+    Selection,
+    Totals,
+)
 from proxy.ledger.unsettled import Unsettled
 from proxy.storage.books import SqlBooks
 from proxy.storage.context import SqlContextBooks
@@ -27,6 +36,11 @@ MAX_FILES = 50
 
 FORMAT_VERSION = 1
 ASSUMPTION = "Routing and trimming savings assume that the same work gets done."
+EFFORT_SOURCE = (
+    "The estimate for lower effort applies to each call's output cost the ratios in Anthropic's"
+    " cost guide for Opus 5.5 on a SWE-bench Pro subset ($0.11 a task at low effort, $0.21 at"
+    " medium, $0.29 at high), which we did not reproduce. It is in no other figure."
+)
 
 _ALL_TIME = Period()
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
@@ -140,6 +154,8 @@ class Account(Struct, frozen=True):
     misses: list[MissTotal]
     tokens_saved: dict[str, int]
     would_save: dict[str, float]
+    corrections: list[CorrectionTotal]
+    effort: EffortEstimate
     context: ContextReport
     holdout: Comparison | None
 
@@ -153,6 +169,8 @@ class Account(Struct, frozen=True):
             misses=books.misses(selection),
             tokens_saved=books.tokens_saved(selection),
             would_save=books.would_save(selection),
+            corrections=books.corrections(selection),
+            effort=books.effort_estimate(selection),
             context=ContextReport.read(books.context, selection, maps),
             holdout=read_holdout(books.context, selection),
         )
@@ -161,6 +179,8 @@ class Account(Struct, frozen=True):
         return _figures(self.totals) | {
             "tokens_saved_by_format": self.tokens_saved,
             "would_save": self.would_save,
+            "corrections": to_builtins(self.corrections),
+            "effort_estimate": asdict(self.effort) | {"source": EFFORT_SOURCE},
             "miss_causes": [asdict(miss) for miss in self.misses],
             "context": self.context.to_json(),
             "holdout": to_builtins(self.holdout),

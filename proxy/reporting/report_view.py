@@ -10,11 +10,11 @@ from rich.text import Text
 from proxy.ledger.holdout import Comparison
 from proxy.ledger.period import Period, timestamp
 from proxy.ledger.sums import FileStats, ProjectMap, ToolStats
-from proxy.ledger.totals import TIME_GROUPINGS, Grouping, MissTotal, Totals
+from proxy.ledger.totals import TIME_GROUPINGS, CorrectionTotal, Grouping, MissTotal, Totals
 from proxy.ledger.unsettled import Unsettled
 from proxy.reporting import wording
 from proxy.reporting.display import counted, dollars, plain, saving, share, table
-from proxy.reporting.report import ASSUMPTION, Account, ContextReport, Report
+from proxy.reporting.report import ASSUMPTION, EFFORT_SOURCE, Account, ContextReport, Report
 from proxy.reporting.wording import LABELS, figure
 
 _MISSES_SHOWN = 8
@@ -53,6 +53,10 @@ def _account(account: Account, by: Grouping, spent: str) -> Iterator[RenderableT
     yield _groups(account, by)
     if account.misses:
         yield _misses(account.misses)
+    if account.corrections:
+        yield _corrections(account.corrections)
+    if account.effort.requests:
+        yield Group(Text(wording.effort_note(account.effort)), Text(EFFORT_SOURCE, "dim"))
     if account.would_save:
         presets = table("Observed: another preset", figures=("Would have saved",))
         for preset, usd in sorted(account.would_save.items(), key=lambda item: item[1]):
@@ -157,6 +161,16 @@ def _misses(misses: list[MissTotal]) -> Table:
     for miss in rows:
         figures = f"{miss.calls:,}", f"{miss.tokens:,}", dollars(miss.usd)
         shown.add_row(miss.cause.replace("_", " "), plain(miss.where), *figures)
+    return shown
+
+
+def _corrections(corrections: list[CorrectionTotal]) -> Table:
+    shown = table("Corrected class", "Rule", "Tier", figures=("Corrections",))
+    for each in corrections[:_ROWS_SHOWN]:
+        names = (plain(name or "(none)") for name in (each.task_class, each.rule, each.tier))
+        shown.add_row(*names, f"{each.count:,}")
+    if rest := corrections[_ROWS_SHOWN:]:
+        shown.add_row(Text("(all others)", "dim"), "", "", f"{sum(c.count for c in rest):,}")
     return shown
 
 

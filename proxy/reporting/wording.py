@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
 from proxy.accounting.context.advice import FULL, SAME_ERRORS
 from proxy.ledger.holdout import MIN_SESSIONS, Comparison, Conclusion, Measure
+from proxy.ledger.record import Correction
+from proxy.ledger.totals import EffortEstimate
 from proxy.planning.context_history import COMPARED_ROUNDS
 from proxy.reporting.display import counted, dollars, share
 from proxy.reporting.report import ContextReport
@@ -51,6 +53,18 @@ def span(ends: tuple[float, float] | None) -> str:
     if ends is None:
         return "-"
     return f"{ends[0]:+z.0%} to {f'{ends[1]:+z.0%}' if ends[1] < 10 else 'over +999%'}"
+
+
+def corrected(answer: Correction | None) -> str:
+    if answer is None:
+        return ""
+    task_class, rule, tier = (name or "(none)" for name in astuple(answer))
+    return f"an answer from {tier}, of class {task_class}, by the rule {rule}"
+
+
+def effort_note(effort: EffortEstimate) -> str:
+    requests = counted(effort.requests, "request")
+    return f"{requests} ran at lower effort, which saved an estimated {dollars(effort.usd)}."
 
 
 def holdout_note(comparison: Comparison) -> str:

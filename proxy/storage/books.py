@@ -6,7 +6,15 @@ from typing import Any
 
 from proxy.ledger.period import DAY, HOUR, Period, timestamp
 from proxy.ledger.record import CallRecord
-from proxy.ledger.totals import FIGURES, Grouping, MissTotal, Selection, Totals
+from proxy.ledger.totals import (
+    FIGURES,
+    CorrectionTotal,
+    EffortEstimate,
+    Grouping,
+    MissTotal,
+    Selection,
+    Totals,
+)
 from proxy.ledger.unsettled import Unsettled
 from proxy.storage import codec, rollups
 from proxy.storage.context import SqlContextBooks
@@ -56,6 +64,19 @@ class SqlBooks:
     def would_save(self, selection: Selection) -> dict[str, float]:
         """What each preset would have saved on the calls made under `observe`."""
         return {name: sums.saved_usd for name, sums in self._sums(selection, "would_save").items()}
+
+    def corrections(self, selection: Selection) -> list[CorrectionTotal]:
+        """By the class, rule and tier of the answer that was corrected, commonest first."""
+        found = []
+        for key, sums in self._sums(selection, "correction").items():
+            task_class, tier, rule = key.split(" ", 2)
+            if sums.requests:
+                found.append(CorrectionTotal(task_class, rule, tier, sums.requests))
+        return sorted(found, key=lambda each: -each.count)
+
+    def effort_estimate(self, selection: Selection) -> EffortEstimate:
+        sums = Totals.sum(self._sums(selection, "effort").values())
+        return EffortEstimate(sums.requests, sums.saved_usd)
 
     def find_calls(self, id_or_prefix: str, limit: int) -> list[CallRecord]:
         """The call with this ID, or else up to `limit` calls whose IDs start with it."""

@@ -88,6 +88,12 @@ def _entries(record: CallRecord) -> Iterator[tuple[str, str, _Figures]]:
         yield from ((f"{dimension}/{lever}", key, saved) for dimension, key in keys.items())
     if miss := record.miss:
         yield "miss", f"{miss.cause} {'' if miss.cause == 'expired' else miss.where}", figures
+    if wrong := record.correction:
+        counted = Totals(requests=totals.requests).figures
+        yield "correction", f"{wrong.task_class} {wrong.tier} {wrong.rule}", counted
+    if record.effort:
+        estimate = Totals(requests=totals.requests, saved_usd=record.effort_estimate_usd)
+        yield "effort", record.effort, estimate.figures
     for name, tokens in record.tokens_saved.items():
         yield "format", name, Totals(tokens_saved=tokens).figures
     for preset, usd in record.would_save.items():

@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from proxy.cli import main
-from proxy.ledger.record import CacheMiss, Decision, Option, Usage
+from proxy.ledger.record import CacheMiss, Correction, Decision, Option, Usage
 from tests.support.ledger import book, call
 
 ROUTING = Decision(
@@ -15,6 +15,7 @@ ROUTING = Decision(
         Option("haiku", note="below the class's tier"),
         Option("sonnet", 0.03, {"cold write": 0.02, "later turns": 0.01}),
         Option("opus", 0.07, {"later turns": 0.07}),
+        Option("small", 0.01, note="below the floor"),
     ),
 )
 
@@ -26,6 +27,9 @@ def explain(tmp_path):
         id="abc123",
         task_class="bugfix",
         rule="by-class",
+        correction=Correction("chore", "[b]easy", "haiku"),
+        effort="low",
+        effort_estimate_usd=0.004,
         requested_model="[/red]\x1b[2J",
         decisions=(ROUTING,),
         usage=Usage(input=4, cache_write_5m=12_000, output=90),
@@ -46,6 +50,10 @@ def test_it_shows_the_options_the_reason_and_the_money(explain):
         "haiku ruled out below the class's tier",
         "sonnet (chosen) $0.030000 cold write $0.020000 later turns $0.010000",
         "opus $0.070000",
+        "small $0.010000 below the floor",
+        "Effort lowered to low",
+        "Corrects an answer from haiku, of class chore, by the rule [b]easy",
+        "Lower effort saved an estimated $0.004000. The estimate",
         "Cache read 0 (predicted 11,000)",
         "tools changed (tools[3]): 11,000 tokens, $0.015000 extra",
         "Saved $0.035000 cache markers -$0.005000",

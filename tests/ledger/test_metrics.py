@@ -5,19 +5,21 @@ from typing import get_args, get_type_hints
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from proxy.ledger.record import LEVERS, CacheMiss, CallRecord, MissCause, Usage
+from proxy.ledger.record import LEVERS, CacheMiss, CallRecord, Correction, MissCause, Usage
 from proxy.ledger.totals import Totals
 from proxy.reporting.metrics.calls import MAX_PROJECTS, Metrics
 from tests.support.ledger import call
 from tests.support.outside import ROOT, program
 
 USAGE = Usage(input=100, cache_read=900, output=5)
+WRONG = Correction("chore", "class:chore", "haiku")
 TRAFFIC = [
     call(2.0, model="big", tier="opus", rule="hard", usage=USAGE, savings={"routing": 3.0}),
     call(1.0, model="big", savings={"routing": -0.5}, would_save={"lossless": -0.25}),
     call(0.25, kind="keepalive", usage=USAGE, savings={"cache_lifetime": -0.25}),
     call(64.0, subscription=True, client="cli", savings=dict.fromkeys(LEVERS, 1.0)),
-    call(outcome="retried", status=400, rule="hard"),
+    call(outcome="retried", status=400, rule="hard", effort="low", correction=WRONG),
+    call(effort="low", effort_estimate_usd=0.5, correction=WRONG),
     call(outcome="error", status=0, predicted_cache_read=5000),
     call(outcome="incomplete", withdrawn=LEVERS, dropped_thinking=True, tool_search_off=True),
     call(usage=USAGE, predicted_cache_read=1000, tokens_saved={"json": 7, "toon": 9}),
@@ -79,6 +81,10 @@ def test_health_and_routing_are_counted(metrics):
         ("rule_hits", {"rule": "hard"}, 1),
         ("tier_requests", {"tier": "opus"}, 1),
         ("escalations", {"cause": "overloaded"}, 1),
+        ("escalations", {"cause": "refused"}, 1),
+        ("corrections", {"class": "chore", "rule": "class:chore", "tier": "haiku"}, 1),
+        ("lowered_effort_requests", {"effort": "low"}, 1),
+        ("effort_estimate_usd", {}, 0.5),
         ("upstream_errors", {"status": "400"}, 1),
         ("upstream_errors", {"status": "none"}, 1),
         ("keepalives", {"result": "hit"}, 1),
@@ -120,8 +126,9 @@ def test_no_client_input_grows_the_series_without_bound(metrics):
         for n in numbers:
             text = f'{n}"\\\n\udcff' + "x" * 1000
             names = dict.fromkeys(
-                ("model", "project", "client", "rule", "task_class", "tier"), text
+                ("model", "project", "client", "rule", "task_class", "tier", "effort"), text
             )
+            names["correction"] = Correction(text, text, text)
             metrics.observe(call(1.0, outcome="error", status=n, **names))
             metrics.passed_through(n)
         return scrape(metrics).keys()

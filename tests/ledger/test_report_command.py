@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from proxy.cli import main
-from proxy.ledger.record import LEVERS, CacheMiss, Usage
+from proxy.ledger.record import LEVERS, CacheMiss, Correction, Usage
 from tests.support.ledger import book, call, utc
 
 
@@ -202,3 +202,30 @@ def test_a_clients_text_stays_text(tmp_path):
     cells = {row["project"] for row in csv.DictReader(io.StringIO(as_csv))}
     assert cells >= {f"'{formula}" for formula in formulas} | {r"\t=1", r'a,"b"\n=c', "日本🙂"}
     assert '"a;=1"' in as_csv
+
+
+@pytest.mark.parametrize("copies", [1, 100], ids=["waiting", "rolled up"])
+def test_corrections_are_counted_and_the_effort_estimate_stays_apart(tmp_path, copies):
+    chore, code = Correction("chore", "[b]my rule", "haiku"), Correction("code", "class:code", "")
+    lowered = {"effort": "low", "effort_estimate_usd": 0.5}
+    kinds = [
+        {"correction": code},
+        {"correction": chore},
+        {"correction": chore, **lowered},
+        {"correction": chore, "effort": "low", "outcome": "retried"},
+        {"subscription": True, **lowered},
+    ]
+    book(tmp_path, [call(1.0, **kind) for kind in kinds * copies])
+
+    found, text = figures(tmp_path), " ".join(report(tmp_path).stdout.split())
+
+    assert found["corrections"] == [
+        {"class": "chore", "rule": "[b]my rule", "tier": "haiku", "count": 2 * copies},
+        {"class": "code", "rule": "class:code", "tier": "", "count": copies},
+    ]
+    for account in (found, found["subscription"]):
+        estimate = account["effort_estimate"]
+        assert (estimate["requests"], estimate["usd"]) == (copies, copies / 2)
+        assert account["saved_usd"] == 0 and not any(account["by_lever"].values())
+    assert f"chore [b]my rule haiku {2 * copies}" in text
+    assert "at lower effort, which saved an estimated $" in text and estimate["source"] in text

@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.ledger.period import DAY, HOUR, timestamp
+from proxy.ledger.record import Correction
 from proxy.ledger.totals import Totals
 from proxy.reporting.page import views
 from proxy.reporting.page.address import Address
 from proxy.reporting.page.charts import SpendChart, lever_bars
-from proxy.reporting.report import ASSUMPTION
+from proxy.reporting.report import ASSUMPTION, EFFORT_SOURCE
 from proxy.storage.sqlite import FILE_NAME
 from tests.support.gateway import HAIKU, running
 from tests.support.ledger import NOON, call
@@ -156,3 +157,16 @@ def test_losses_go_left_of_the_zero_that_gains_start_from():
 
 def test_a_link_keeps_an_end_date_with_the_usual_start():
     assert Address(until="yesterday").link(by="rule") == "./?since=30d&until=yesterday&by=rule"
+
+
+async def test_corrections_and_the_effort_estimate_are_shown_apart(site):
+    wrong = Correction("chore", "<b>easy", "haiku")
+    await site.book(call(1.0, correction=wrong, effort="low", effort_estimate_usd=0.25))
+    page, timeline = await site.page(), await site.page(conversation="talk")
+
+    assert "chore <b>easy haiku 1" in page.text
+    assert "1 request ran at lower effort, which saved an estimated $0.2500" in page.text
+    assert "lowered to low, which saved an estimated $0.2500" in timeline.text
+    assert "an answer from haiku, of class chore, by the rule <b>easy" in timeline.text
+    for each in (page, timeline):
+        assert EFFORT_SOURCE in each.text and each.figures["saved_usd"] == 0

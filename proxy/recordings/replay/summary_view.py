@@ -12,7 +12,7 @@ from proxy.recordings.replay.baseline import DirectCosts, Recorded
 from proxy.recordings.replay.recording import Recording
 from proxy.recordings.replay.summary import Summary
 from proxy.reporting.display import counted, dollars, plain, saving, share, table
-from proxy.reporting.report import ASSUMPTION
+from proxy.reporting.report import ASSUMPTION, EFFORT_SOURCE
 from proxy.reporting.report_view import context_blocks
 
 _PROBLEMS_SHOWN = 10
@@ -25,6 +25,11 @@ def render(recordings: Sequence[Recording], summaries: Sequence[Summary]) -> Ren
     blocks: list[RenderableType] = [Text(_heading(recordings), style="bold"), _bills(summaries)]
     if len(first.by_source) > 1:
         blocks.append(_sources(summaries))
+    if any(
+        each.report.billed.effort.requests or each.report.subscription.effort.requests
+        for each in summaries
+    ):
+        blocks.append(_effort(summaries))
     blocks += [_alternatives(first.baseline), _models(summaries)]
     if first.baseline.recorded.misses:
         blocks.append(_misses(first.baseline.recorded))
@@ -78,6 +83,17 @@ def _bills(summaries: Sequence[Summary]) -> Table:
         bills.add_row("Subscription, notional", *[dollars(each.baseline_usd) for each in notional])
         bills.add_row("  saved", *[saving(each.saved_usd) for each in notional])
     return bills
+
+
+def _effort(summaries: Sequence[Summary]) -> RenderableType:
+    shown = _columns("Lower effort, an estimate", summaries)
+    billed = [summary.report.billed.effort for summary in summaries]
+    notional = [summary.report.subscription.effort for summary in summaries]
+    for label, efforts in (("Requests", billed), ("Subscription requests", notional)):
+        if any(each.requests for each in efforts):
+            shown.add_row(label, *[f"{each.requests:,}" for each in efforts])
+            shown.add_row("  estimated saving", *[dollars(each.usd) for each in efforts])
+    return Group(shown, Text(EFFORT_SOURCE, "dim"))
 
 
 def _alternatives(baseline: DirectCosts) -> Table:

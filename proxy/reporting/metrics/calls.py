@@ -11,7 +11,7 @@ from proxy.ledger.record import LEVERS, CallRecord, MissCause, Usage
 from proxy.reporting.metrics.context import ContextMetrics
 from proxy.reporting.metrics.limits import LimitMetrics
 from proxy.reporting.metrics.series import NONE, OTHER, Names, Registry, Tally
-from routing_rules.vocabulary import BUILT_IN_RULES, CLASS_RULES, TASK_CLASSES, TIERS
+from routing_rules.vocabulary import BUILT_IN_RULES, CLASS_RULES, EFFORTS, TASK_CLASSES, TIERS
 
 CooldownCause = Literal["refusal", "loss"]
 
@@ -21,7 +21,7 @@ MAX_UNDECLARED_RULES = 100
 _BILLING = ("api", "subscription")
 _OUTCOMES = ("ok", "incomplete", "error")
 _TOKEN_TYPES = Usage.__struct_fields__
-_ESCALATIONS = ("failing_tools", "blind_retry", "user_complaint", "overloaded")
+_ESCALATIONS = ("failing_tools", "blind_retry", "user_complaint", "overloaded", "refused")
 _ERROR_STATUSES = (400, 401, 402, 403, 404, 408, 409, 413, 429, 500, 502, 503, 504, 529)
 _PRESETS = ("lossless", "balanced", "aggressive")
 _PREDICTION_TOLERANCE = 0.05
@@ -51,6 +51,11 @@ class _Dollars:
         self._misses = usd("cache_miss", "The extra cost of misses.", cause=get_args(MissCause))
         self._keepalive_spend = usd("keepalive_spend", "What keep-alives cost.")
         self._keepalive_return = usd("keepalive_return", "Cache writes that keep-alives spared.")
+        self._effort_estimate = usd(
+            "effort_estimate",
+            "An estimate of what lower effort saved, from the ratios in Anthropic's cost guide for"
+            " Opus 5.5, which we did not reproduce. It is in no other series.",
+        )
 
     def observe(self, record: CallRecord, labels: dict[str, str]) -> None:
         self._spend.add(record.actual_usd)
@@ -66,6 +71,7 @@ class _Dollars:
         if record.kind == "keepalive":
             self._keepalive_spend.add(record.actual_usd)
         self._keepalive_return.add(record.keepalive_return_usd)
+        self._effort_estimate.add(record.effort_estimate_usd)
 
 
 class Metrics:
@@ -155,6 +161,11 @@ class Metrics:
             self._prompt_size.observe(record.usage.prompt)
         if record.escalation:
             self._escalations.add(1, record.escalation)
+        if wrong := record.correction:
+            task_class, rule = self._names["class"][wrong.task_class], self._rules[wrong.rule]
+            self._corrections.add(1, task_class, rule, wrong.tier if wrong.tier in TIERS else NONE)
+        if record.effort:
+            self._lowered.add(1, record.effort if record.effort in EFFORTS else OTHER)
         if record.dropped_thinking:
             self._dropped_thinking.add(1)
         if record.tool_search_off:
@@ -189,6 +200,16 @@ class Metrics:
         self._tiers = tally("tier_requests", "Requests by tier served.", tier=(*TIERS, NONE))
         self._rule_hits = tally("rule_hits", "Requests by rule.", rule=self._rules.labels)
         self._escalations = tally("escalations", "Moves up a tier.", cause=_ESCALATIONS)
+        labels = dict.fromkeys(("class", "rule", "tier"), ())
+        self._corrections = tally("corrections", "Answers that a person corrected.", **labels)
+        # Every class with every rule would be thousands of series, nearly all of them zero.
+        for (task_class, rule), tier in product(CLASS_RULES.items(), TIERS):
+            self._corrections.add(0, task_class, rule, tier)
+        self._lowered = tally(
+            "lowered_effort_requests",
+            "Requests by the effort that they were lowered to.",
+            effort=EFFORTS[:-1],
+        )
         self._unpriced = tally("unpriced_calls", "Calls to a model without a price.")
         self._tool_search_off = tally(
             "tool_search_off_requests", "Requests from a client whose tool search was off."

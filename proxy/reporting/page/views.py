@@ -17,13 +17,20 @@ from proxy.ledger.holdout import Comparison
 from proxy.ledger.period import Period
 from proxy.ledger.record import CallRecord
 from proxy.ledger.sums import ProjectMap
-from proxy.ledger.totals import FIGURES, Selection, Totals
+from proxy.ledger.totals import FIGURES, CorrectionTotal, EffortEstimate, Selection, Totals
 from proxy.reporting import wording
 from proxy.reporting.display import counted, dollars, share
 from proxy.reporting.page import charts
 from proxy.reporting.page.address import BREAKDOWNS, PERIODS, Address
 from proxy.reporting.page.advice import Advice, Evidence, advise
-from proxy.reporting.report import ASSUMPTION, MAX_FILES, MAX_PROJECTS, ContextReport, read_holdout
+from proxy.reporting.report import (
+    ASSUMPTION,
+    EFFORT_SOURCE,
+    MAX_FILES,
+    MAX_PROJECTS,
+    ContextReport,
+    read_holdout,
+)
 from proxy.storage.base import StorageError
 from proxy.storage.books import SqlBooks
 from proxy.storage.store import open_books
@@ -142,6 +149,8 @@ class Overview:
     """The first call of each conversation shown, which says whose it is."""
     context: ContextReport
     holdout: Comparison | None
+    corrections: list[CorrectionTotal]
+    effort: EffortEstimate
 
     @classmethod
     def read(cls, ledger: SqlBooks, address: Address, period: Period) -> Self:
@@ -176,6 +185,8 @@ class Overview:
             first_calls={name: ledger.first_call(name) for name in costliest},
             context=ContextReport.read(ledger.context, selection),
             holdout=read_holdout(ledger.context, selection),
+            corrections=ledger.corrections(selection),
+            effort=ledger.effort_estimate(selection),
         )
 
 
@@ -265,7 +276,7 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.globals.update(ASSUMPTION=ASSUMPTION, BREAKDOWNS=BREAKDOWNS, PERIODS=PERIODS)
-_templates.globals.update(wording=wording)
+_templates.globals.update(EFFORT_SOURCE=EFFORT_SOURCE, ROWS=_ROWS, wording=wording)
 _templates.filters.update(
     counted=counted,
     dollars=dollars,
