@@ -33,8 +33,8 @@ _CAUSES_SHOWN = 10
     "rules_sources",
     metavar="PRESET_OR_FILE",
     multiple=True,
-    help="Repeat it to compare.  [default: lossless, balanced and aggressive;"
-    " with --json or --emit, balanced]",
+    help="Repeat it to compare, and to list the turns that change."
+    "  [default: lossless, balanced and aggressive; with --json or --emit, balanced]",
 )
 @click.option(
     "--model",
@@ -116,7 +116,8 @@ def command(
             summaries = asyncio.run(comparing)
 
     if not as_json:
-        Console().print(render(library.recordings, summaries))
+        by_turn = bool(rules_sources) and len(summaries) > 1
+        Console().print(render(library.recordings, summaries, by_turn))
     elif len(summaries) == 1:
         click.echo(json_text(summaries[0].to_json()))
     else:

@@ -17,6 +17,7 @@ from proxy.ledger.record import CallRecord, Usage
 from proxy.planning import updates
 from proxy.planning.context import RequestContext
 from proxy.planning.state import Tenant
+from proxy.prompt.turn import typed_now
 from proxy.recordings.replay import blocks
 from proxy.recordings.replay.formats.usage import ClientCache, RecordedUsage, usage_of
 from proxy.recordings.replay.models import described, replayed_as
@@ -45,6 +46,7 @@ Kind = Literal["request", "keepalive"]
 
 # The gateway passes on headers that it does not know, and repeats them in a keep-alive.
 _RECORDING_HEADER = "x-replay-recording"
+_TYPED_CHARACTERS = 80
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +104,8 @@ class Played:
     """The simulator's, kept apart from the gateway's."""
     answers: dict[int, CallRecord] = field(default_factory=dict)
     """By the place of each recorded request, the record of the call that answered it."""
+    typed: dict[int, str] = field(default_factory=dict)
+    """By the place of each request that begins a user turn, the start of what was typed."""
 
     @property
     def billed_usd(self) -> float:
@@ -194,6 +198,7 @@ class _Run(CaptureHooks):
         self._owners: dict[tuple[str, str], Played] = {}
         self._starts: dict[str, float] = {}
         self._learned: Tenant | None = None
+        self._typed = ""
 
     def clock(self) -> float:
         return self._now
@@ -202,7 +207,8 @@ class _Run(CaptureHooks):
         self._records.append(record)
 
     def on_request(self, context: RequestContext) -> RequestContext:
-        """A bundle starts from what its tenant had learned."""
+        """Notes what was typed. A bundle starts from what its tenant had learned."""
+        self._typed = typed_now(context.prompt)
         if learned := copy.deepcopy(self._learned):
             tenant = context.tenant
             updates.overwrite(tenant, msgspec.structs.replace(learned, id=tenant.id))
@@ -224,7 +230,7 @@ class _Run(CaptureHooks):
         last_model = last.model if last else None
         self._sending = sending = Sending(exchange, requested, self._client.cache, last_model)
         self._latest[number] = _Latest(turn.number, requested, last_model, exchange.calibration)
-        self._now, self._learned = turn.at, exchange.learned
+        self._now, self._learned, self._typed = turn.at, exchange.learned, ""
         self._starts.setdefault(recording.id, turn.at)
 
         headers = Headers({"content-type": "application/json", "anthropic-version": "2023-06-01"})
@@ -236,6 +242,8 @@ class _Run(CaptureHooks):
         reply = await response.read()
         self._sending = None
 
+        if not played.typed or (self._typed and exchange.kind == "step"):
+            played.typed[turn.number] = " ".join(self._typed.split())[:_TYPED_CHARACTERS]
         if response.status != 200:
             cause = f"{response.status}: {msgspec.json.decode(reply)['error']['message']}"
             self.result.refused.append(Refused(recording.id, turn.number + 1, cause))

@@ -21,6 +21,7 @@ from proxy.ledger.period import Period
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Totals
 from proxy.recordings.replay.baseline import RUNS, DirectCosts, measure
+from proxy.recordings.replay.changes import Changes, rule_hits
 from proxy.recordings.replay.models import replayed_as
 from proxy.recordings.replay.reading import Library
 from proxy.recordings.replay.recording import ASSUMED_GAP_SECONDS
@@ -60,6 +61,9 @@ class Summary:
     notes: list[str]
     baseline: DirectCosts
     left_out: dict[str, int]
+    rule_hits: dict[str, int]
+    changes: Changes | None
+    """Against the first set of rules, and None for that one."""
 
     @property
     def model_share(self) -> dict[str, float]:
@@ -93,6 +97,8 @@ class Summary:
                 for name, source in self.by_source.items()
             },
             "model_share": self.model_share,
+            "rule_hits": self.rule_hits,
+            "changed_turns": self.changes and asdict(self.changes),
             "dominance": self.dominance and asdict(self.dominance),
             "simulator_usd": self.simulator_usd,
             "skipped": [asdict(each) for each in self.skipped],
@@ -226,6 +232,7 @@ async def compare(
     tasks = [progress.add_task(printable(rules.name), total=requests) for rules in rule_sets]
     baselines: dict[Client, DirectCosts] = {}
     summaries = []
+    first: Result | None = None
     for rules, task in zip(rule_sets, tasks, strict=True):
         # Only the gateway knows the model `auto`, and its rules say what that is compared with.
         alone = replace(client, model=client.model and rules.rules.baseline_model(client.model))
@@ -251,7 +258,10 @@ async def compare(
             notes=[*_recorded_notes(baseline), *_notes(result, library, period, maps)],
             baseline=baseline,
             left_out=dict(library.left_out.most_common()),
+            rule_hits=rule_hits(rules.rules, result),
+            changes=Changes.between(rule_sets[0].name, first, result) if first else None,
         )
+        first = first or result
         summaries.append(summary)
     return summaries
 

@@ -9,6 +9,7 @@ from rich.text import Text
 from proxy.ledger.period import timestamp
 from proxy.ledger.totals import Totals
 from proxy.recordings.replay.baseline import DirectCosts, Recorded
+from proxy.recordings.replay.changes import Changes, Served
 from proxy.recordings.replay.recording import Recording
 from proxy.recordings.replay.summary import Summary
 from proxy.reporting.display import counted, dollars, plain, saving, share, table
@@ -16,11 +17,14 @@ from proxy.reporting.report import ASSUMPTION, EFFORT_SOURCE
 from proxy.reporting.report_view import context_blocks
 
 _PROBLEMS_SHOWN = 10
+_TURNS_SHOWN = 20
 _ALTERNATIVES = {"one_hour_ttl": "The client's 1-hour TTL", "always_sonnet": "Always Sonnet"}
 _SIMULATED = "The bills are the simulator's, at today's prices. No call was made."
 
 
-def render(recordings: Sequence[Recording], summaries: Sequence[Summary]) -> RenderableType:
+def render(
+    recordings: Sequence[Recording], summaries: Sequence[Summary], by_turn: bool = False
+) -> RenderableType:
     first = summaries[0]
     blocks: list[RenderableType] = [Text(_heading(recordings), style="bold"), _bills(summaries)]
     if len(first.by_source) > 1:
@@ -31,6 +35,9 @@ def render(recordings: Sequence[Recording], summaries: Sequence[Summary]) -> Ren
     ):
         blocks.append(_effort(summaries))
     blocks += [_alternatives(first.baseline), _models(summaries)]
+    if by_turn:
+        blocks.append(_rule_hits(summaries))
+        blocks += [_changes(each.rules, each.changes) for each in summaries if each.changes]
     if first.baseline.recorded.misses:
         blocks.append(_misses(first.baseline.recorded))
     last = summaries[-1]
@@ -128,6 +135,38 @@ def _models(summaries: Sequence[Summary]) -> Table:
     for model in dict.fromkeys(model for each in shares for model in each):
         models.add_row(plain(model), *[f"{each.get(model, 0):.1%}" for each in shares])
     return models
+
+
+def _rule_hits(summaries: Sequence[Summary]) -> Table:
+    shown = _columns("Requests, by rule", summaries)
+    hits = [summary.rule_hits for summary in summaries]
+    for rule in dict.fromkeys(rule for each in hits for rule in each):
+        counts = [f"{each[rule]:,}" if rule in each else "-" for each in hits]
+        shown.add_row(plain(rule or "(none)"), *counts)
+    return shown
+
+
+def _changes(rules: str, changes: Changes) -> RenderableType:
+    total = len(changes.turns) + changes.left_out
+    heading = f"From {changes.against} to {rules}, the model or effort changes in"
+    lines = [plain(f"{heading} {counted(total, 'user turn')}", "bold")]
+    for turn in changes.turns[:_TURNS_SHOWN]:
+        difference = ("+" if turn.difference_usd > 0 else "") + dollars(turn.difference_usd)
+        lines += [
+            plain(f"{difference}  {turn.conversation}, request {turn.request}"),
+            plain(f"  > {turn.prompt or '(nothing typed)'}", "dim"),
+            plain(f"  {_served(turn.before, turn.after)} -> {_served(turn.after, turn.before)}"),
+        ]
+    if total > _TURNS_SHOWN:
+        rest = f"and {total - _TURNS_SHOWN:,} more; --json lists {len(changes.turns):,} in all"
+        lines.append(Text(rest, "dim"))
+    return Group(*lines)
+
+
+def _served(served: Served, other: Served) -> str:
+    tier_tells = served.tier and (served.tier != other.tier or served.model == other.model)
+    effort = f" at {served.effort} effort" if served.effort else ""
+    return f"{served.tier if tier_tells else served.model}{effort} ({served.rule})"
 
 
 def _dominance(summaries: Sequence[Summary]) -> Iterator[str]:
