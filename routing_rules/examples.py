@@ -5,12 +5,13 @@ from functools import partial
 from typing import NamedTuple
 
 from routing_rules.classifier import Setting, classify, typed_text
+from routing_rules.classifier.overrides import overrides_in, without_tags
 from routing_rules.errors import describe, quote
 from routing_rules.floor import TierFloor, floor_for
 from routing_rules.loader import RuleSet
 from routing_rules.matching import Facts
 from routing_rules.schema import Example
-from routing_rules.vocabulary import AUTO, CLASS_RULES, TIERS
+from routing_rules.vocabulary import AUTO, CLASS_RULES, EFFORTS, TIERS
 
 _CHARACTERS_PER_TOKEN = 3
 
@@ -50,11 +51,20 @@ def _requested_tier(example: Example, rule_set: RuleSet) -> str:
 
 def _outcome(example: Example, rule_set: RuleSet, asked: str) -> _Outcome:
     rules, model = rule_set.rules, rule_set.catalogue.get(_model(example, rule_set))
+    words = overrides_in(typed_text(example.prompt))
+    may_choose = rules.routing.overrides and (rules.routing.enabled or words.is_tag)
+    if may_choose and not rules.observe and words.choice not in (None, "auto"):
+        strongest = "requested" if asked == "requested" else "opus"
+        tier = next((tier for tier in TIERS if tier == words.choice), strongest)
+        return _Outcome(tier, "override", "the prompt chooses the tier")
     if rules.observe or not rules.routing.enabled:
         return _Outcome(asked, "observe" if rules.observe else "routing-off", "nothing is routed")
     if model is None or model.rank is None:
         return _Outcome(asked, "unknown-model", f"{quote(example.model)} has no rank")
     floor = _floor(example, rule_set, model.default_effort)
+    is_raised = EFFORTS.index(example.effort or "low") > EFFORTS.index(model.default_effort)
+    if words.wants_thought or (is_raised and not floor.is_about_effort):
+        return _Outcome(asked, "more-thought", "asking for more thought keeps the requested model")
     rule = floor.rule or CLASS_RULES[floor.task_class]
     reason = f"class {floor.task_class}: {floor.class_reason}"
     order: tuple[str, ...] = (*TIERS, "requested")
@@ -68,7 +78,8 @@ def _outcome(example: Example, rule_set: RuleSet, asked: str) -> _Outcome:
 def _floor(example: Example, rule_set: RuleSet, default_effort: str) -> TierFloor:
     typed, model = typed_text(example.prompt), _model(example, rule_set)
     setting = Setting(example.system, example.tools) if example.system or example.tools else None
-    found = classify(typed, [typed_text(example.previous_prompt)], rule_set.classifier, setting)
+    previous = filter(None, [typed_text(example.previous_prompt)])
+    found = classify(without_tags(typed), previous, rule_set.classifier, setting)
     headers = {name.lower(): value for name, value in example.headers.items()}
     facts = partial(
         Facts,

@@ -62,3 +62,12 @@ def test_the_terminal_shows_prompts_as_text_and_counts_what_it_leaves_out(compar
     assert shown.count("haiku (cheap) -> opus (shipping)") == 20
     assert "and 2 more; --json lists 21 in all" in shown
     assert "idle - 0" in shown
+
+
+def test_a_change_of_effort_is_listed_and_its_estimate_stays_apart(compare, tmp_path):
+    (tmp_path / "a.yaml").write_text("rules: [{name: usual, tier: opus}]")
+    (tmp_path / "b.yaml").write_text("rules: [{name: calm, tier: opus, effort: low}]")
+    shown = " ".join(compare([shipping("s/one")]).split())
+
+    assert "opus (usual) -> opus at low effort (calm)" in shown
+    assert "Lower effort, an estimate a.yaml b.yaml" in shown and "did not reproduce" in shown
