@@ -5,11 +5,12 @@ from functools import partial
 from typing import NamedTuple
 
 from routing_rules.classifier import Setting, classify, typed_text
-from routing_rules.classifier.overrides import overrides_in, without_tags
+from routing_rules.classifier.overrides import without_tags
 from routing_rules.errors import describe, quote
 from routing_rules.floor import TierFloor, floor_for
 from routing_rules.loader import RuleSet
 from routing_rules.matching import Facts
+from routing_rules.overruling import overrides_that_count, overruled
 from routing_rules.schema import Example
 from routing_rules.vocabulary import AUTO, CLASS_RULES, EFFORTS, TIERS
 
@@ -51,19 +52,15 @@ def _requested_tier(example: Example, rule_set: RuleSet) -> str:
 
 def _outcome(example: Example, rule_set: RuleSet, asked: str) -> _Outcome:
     rules, model = rule_set.rules, rule_set.catalogue.get(_model(example, rule_set))
-    words = overrides_in(typed_text(example.prompt))
-    may_choose = rules.routing.overrides and (rules.routing.enabled or words.is_tag)
-    if may_choose and not rules.observe and words.choice not in (None, "auto"):
-        strongest = "requested" if asked == "requested" else "opus"
-        tier = next((tier for tier in TIERS if tier == words.choice), strongest)
-        return _Outcome(tier, "override", "the prompt chooses the tier")
+    floor = _floor(example, rule_set, model.default_effort if model else "high")
+    if floor.rule == "override" and not rules.observe:
+        return _Outcome(floor.tier, floor.rule, floor.class_reason)
     if rules.observe or not rules.routing.enabled:
         return _Outcome(asked, "observe" if rules.observe else "routing-off", "nothing is routed")
     if model is None or model.rank is None:
         return _Outcome(asked, "unknown-model", f"{quote(example.model)} has no rank")
-    floor = _floor(example, rule_set, model.default_effort)
     is_raised = EFFORTS.index(example.effort or "low") > EFFORTS.index(model.default_effort)
-    if words.wants_thought or (is_raised and not floor.is_about_effort):
+    if is_raised and not floor.is_about_effort:
         return _Outcome(asked, "more-thought", "asking for more thought keeps the requested model")
     rule = floor.rule or CLASS_RULES[floor.task_class]
     reason = f"class {floor.task_class}: {floor.class_reason}"
@@ -97,4 +94,5 @@ def _floor(example: Example, rule_set: RuleSet, default_effort: str) -> TierFloo
         project=example.project or headers.get("x-tokenthrift-project", ""),
         workload=example.workload or headers.get("x-tokenthrift-workload", ""),
     )
-    return floor_for(rule_set.rules, found, facts)
+    words = overrides_that_count(rule_set, typed, found)
+    return overruled(floor_for(rule_set.rules, found, facts), words)

@@ -5,15 +5,14 @@ from msgspec.structs import replace
 from proxy.planning.context import AS_REQUESTED, RequestContext
 from proxy.planning.state import Choices, Task
 from proxy.prompt.notices import ran_model_command
-from routing_rules.classifier import Classification, Setting, classify
-from routing_rules.classifier.overrides import Choice, Overrides, overrides_in
+from routing_rules.classifier import Classification
+from routing_rules.classifier.overrides import Choice, Overrides
 from routing_rules.floor import TierFloor
+from routing_rules.overruling import overrides_that_count
 from routing_rules.vocabulary import TIERS
 
 KEEPING_RULES = ("correction", "more-thought", "plan-mode", "chosen-model")
 """Those that keep the requested model for one task."""
-
-_ON_SUPPLIED_TEXT = ("label", "extract", "translate", "format", "summarize")
 
 
 def is_persons_turn(context: RequestContext) -> bool:
@@ -22,14 +21,8 @@ def is_persons_turn(context: RequestContext) -> bool:
 
 def overrides_for(context: RequestContext, typed: str, found: Classification) -> Overrides:
     """Those in the typed text that count. A subagent's prompt was written by a model."""
-    if not is_persons_turn(context):
-        return Overrides()
-    words, routing = overrides_in(typed), context.rules.routing
-    if any(words) and not words.is_tag and _is_only_data(context, typed, found):
-        return Overrides()
-    words = words._replace(corrects=words.corrects and not context.prompt.is_opening)
-    may_choose = routing.overrides and (routing.enabled or words.is_tag)
-    return words if may_choose else words._replace(choice=None)
+    is_own = is_persons_turn(context)
+    return overrides_that_count(context.ruleset, typed, found) if is_own else Overrides()
 
 
 def choices_after(
@@ -97,12 +90,3 @@ def _is_below_requested(context: RequestContext, choice: Choice) -> bool:
     return (
         choice in TIERS and requested is not None and TIERS.index(choice) < context.rank(requested)
     )
-
-
-def _is_only_data(context: RequestContext, typed: str, found: Classification) -> bool:
-    """Whether the task is in the system prompt, so that this text is just what it works on."""
-    if found.task_class not in _ON_SUPPLIED_TEXT or found.inherited:
-        return False
-    alone = classify(typed, (), context.ruleset.classifier, Setting())
-    as_code = classify(typed, (), context.ruleset.classifier)
-    return found.task_class not in (alone.task_class, as_code.task_class)

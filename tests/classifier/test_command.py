@@ -99,3 +99,22 @@ def test_classifying_needs_no_numerical_library():
 def test_a_line_may_describe_its_setting(setting, task_class):
     line = json.dumps({"prompt": "where is the retry limit defined?", **setting})
     assert answers(run("--jsonl", stdin=line))[0]["class"] == task_class
+
+
+@pytest.mark.parametrize(
+    ("line", "tier", "reason"),
+    [
+        ({"prompt": "use opus for this: rename the variable"}, "opus", "rule override"),
+        ({"prompt": "design the sync architecture +haiku"}, "haiku", "rule override"),
+        (
+            {"prompt": "are you sure?", "previous_prompt": "run the tests"},
+            "opus",
+            "rule correction",
+        ),
+        ({"prompt": "ultrathink, then commit and push"}, "opus", "rule more-thought"),
+        ({"prompt": "Use Opus for this.", "system": "Translate into Czech."}, "sonnet", "system"),
+    ],
+)
+def test_what_the_person_says_of_routing_counts(line, tier, reason):
+    (answer,) = answers(run("--jsonl", stdin=json.dumps(line)))
+    assert (answer["tier"], reason in answer["reason"]) == (tier, True)

@@ -117,15 +117,19 @@ def _as_json(verdict: Verdict) -> str:
 
 def _decide(question: _Question, ruleset: RuleSet) -> Verdict:
     from routing_rules.classifier import Setting, Verdict, classify, typed_text
+    from routing_rules.classifier.overrides import without_tags
     from routing_rules.floor import floor_for
     from routing_rules.matching import Facts
+    from routing_rules.overruling import overrides_that_count, overruled
 
     rules = ruleset.rules
     typed = typed_text(question.prompt)
     previous = filter(None, [typed_text(question.previous_prompt or "")])
     setting = Setting(question.system_text(), question.tool_names())
     described = question.system is not None or question.tools is not None
-    found = classify(typed, previous, ruleset.classifier, setting if described else None)
+    found = classify(
+        without_tags(typed), previous, ruleset.classifier, setting if described else None
+    )
     facts = partial(
         Facts,
         prompt=typed,
@@ -135,8 +139,8 @@ def _decide(question: _Question, ruleset: RuleSet) -> Verdict:
         system=setting.system,
         prompt_tokens=len(question.prompt) // _CHARACTERS_PER_TOKEN,
     )
-    floor = floor_for(rules, found, facts)
-    if rules.observe or not rules.routing.enabled:
+    floor = overruled(floor_for(rules, found, facts), overrides_that_count(ruleset, typed, found))
+    if rules.observe or not (rules.routing.enabled or floor.rule == "override"):
         return Verdict(floor.task_class, "opus", "routing is off, so the requested model stays")
     reason = f"rule {printable(floor.rule)}" if floor.rule else floor.class_reason
     return Verdict(floor.task_class, "opus" if floor.tier == "requested" else floor.tier, reason)
