@@ -219,6 +219,8 @@ class _Router:
             reason = f"a tier up, on {demand.escalation.replace('_', ' ')}"
             exact = floor.exact or not demand.is_new_turn
             return _Floor(current + 1, exact, "escalation", reason, demand.escalation)
+        if demand.escalation and task.rule == "correction" and current < highest and not is_fixed:
+            return floor._replace(escalation=demand.escalation)
         if not self._may_move_down and floor.rank <= current:
             reason = "the model does not move down inside a turn"
             return floor._replace(rank=current, exact=True, reason=reason)

@@ -57,24 +57,25 @@ def is_in_plan_mode(prompt: Prompt, was: bool) -> bool:
         # Any file can hold those words, so only a plan tool or a client's reminder counts.
         if "plan" in tool or not tool:
             was = not _APPROVAL.matches(text) and _mode_after(text, was)
-    for text in _texts_of_turn(prompt):
+    for role, text in _texts_of_turn(prompt):
         if _mode_after(text, was) != was:
-            typed = typed_text(text)
+            typed = typed_text(text) if role == "user" else ""
             was = _mode_after(text.replace(typed, "") if typed else text, was)
     return was
 
 
 def ran_model_command(prompt: Prompt) -> bool:
-    return any(map(_MODEL_COMMAND.matches, _texts_of_turn(prompt)))
+    return any(_MODEL_COMMAND.matches(text) for _, text in _texts_of_turn(prompt))
 
 
 def _mode_after(notice: str, was: bool) -> bool:
     return not _PLAN_MODE_OFF.matches(notice) and (was or _PLAN_MODE_ON.matches(notice))
 
 
-def _texts_of_turn(prompt: Prompt) -> Iterator[str]:
+def _texts_of_turn(prompt: Prompt) -> Iterator[tuple[str, str]]:
+    """Each with its message's role."""
     for section in range(prompt.newest_turn, len(prompt.sections)):
-        yield from prompt.texts(section)
+        yield from ((prompt.sections[section].role, text) for text in prompt.texts(section))
 
 
 def _results_about_the_person(prompt: Prompt) -> Iterator[tuple[int, str, str]]:

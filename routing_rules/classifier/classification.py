@@ -84,7 +84,9 @@ def _outside_coding(prompt: str, previous: Iterable[str], setting: Setting) -> C
                 return _classification(kept, inherited=True, is_reply=True)
     if has_high_stakes(reading):
         judgement = certain("high_stakes", "a question on which health, law or money may turn")
-    elif (plain := plain_class(reading)) in _PLAIN_ANYWHERE and not guard_for(reading):
+    elif (plain := plain_class(reading)) in _PLAIN_ANYWHERE and (
+        plain != "chore" or not guard_for(reading)
+    ):
         judgement = certain(plain, f"plainly worded as {plain}")
     else:
         judgement = certain("question", "not a coding agent, and not plainly work on supplied text")

@@ -149,6 +149,13 @@ async def test_plan_mode_keeps_the_requested_model_until_it_ends(rig):
     assert (await agent.say(ended, LOOKUP)).model == HAIKU
 
 
+async def test_plan_mode_can_be_announced_in_a_system_message(rig):
+    agent = Agent(rig)
+    agent.messages.append({"role": "user", "content": LOOKUP})
+    agent.messages.append({"role": "system", "content": "Plan mode is active. Make no edits."})
+    assert (await agent.send()).model == OPUS
+
+
 async def test_a_file_that_speaks_of_plan_mode_or_a_tier_changes_nothing(rig):
     agent = Agent(rig)
     await agent.say(CODE, calls="Read")
