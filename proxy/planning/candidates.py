@@ -49,7 +49,7 @@ def candidates(
 def _obstacle(context: RequestContext, model: Model, requested: Model, needs: Needs) -> str | None:
     if context.tenant.breaker.is_refused(model.id, context.now):
         return "in a cooldown, since upstream refused it"
-    if context.caller.subscription and model.provider != requested.provider:
+    if context.caller.may_be_subscription and model.provider != requested.provider:
         return "a subscription does not pay for another provider"
     thinks_unasked = model.thinks_by_default and not requested.thinks_by_default
     if thinks_unasked and needs.thinking is None and needs.max_tokens < _ROOM_TO_THINK:

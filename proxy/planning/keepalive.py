@@ -34,8 +34,8 @@ def never_kept_because(context: RequestContext) -> str | None:
     why = context.restrictions("cache_lifetime")
     if "observe" in why or not context.rules.cache.keepalive.enabled:
         return "the rules turn them off"
-    if context.caller.subscription:
-        return "a subscription login"
+    if context.caller.may_be_subscription:
+        return "a login that may be a subscription"
     if context.purpose.role not in ("main", "subagent"):
         return "a call that nothing follows"
     if why:

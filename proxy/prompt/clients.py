@@ -63,6 +63,11 @@ class Caller:
     own_rules: Callable[[], RuleSet] | None = None
 
     @property
+    def may_be_subscription(self) -> bool:
+        """If so, the gateway sends no calls of its own with this credential."""
+        return self.subscription
+
+    @property
     def root_session(self) -> str:
         """A subagent's is its parent's."""
         return self.headers.get("x-parent-session-id") or self.session
