@@ -13,6 +13,7 @@ from routing_rules.matching import Facts
 from routing_rules.overruling import overrides_that_count, overruled
 from routing_rules.schema import Example
 from routing_rules.vocabulary import AUTO, CLASS_RULES, EFFORTS, TIERS
+from routing_rules.workloads import workload_name, workload_of
 
 _CHARACTERS_PER_TOKEN = 3
 
@@ -92,7 +93,9 @@ def _floor(example: Example, rule_set: RuleSet, default_effort: str) -> TierFloo
         key=example.key,
         team=example.team,
         project=example.project or headers.get("x-tokenthrift-project", ""),
-        workload=example.workload or headers.get("x-tokenthrift-workload", ""),
+        workload=example.workload
+        or workload_name(headers.get("x-tokenthrift-workload", ""))
+        or workload_of([example.system], [{"name": name} for name in example.tools]),
     )
     words = overrides_that_count(rule_set, typed, found)
     return overruled(floor_for(rule_set.rules, found, facts), words)

@@ -114,7 +114,7 @@ class When(Section, frozen=True):
     key: Annotated[Globs, doc("A glob for the name of the issued key.")] = ()
     team: Annotated[Globs, doc("A glob for the issued key's team.")] = ()
     project: Annotated[Globs, doc("A glob for the project.")] = ()
-    workload: Annotated[Globs, doc("A glob for the x-tokenthrift-workload header.")] = ()
+    workload: Annotated[Globs, doc("A glob for the workload's ID, or the name in its header.")] = ()
 
     def __post_init__(self) -> None:
         # Compiled now, so that no request waits for it.
@@ -185,7 +185,7 @@ class Example(Section, frozen=True):
     key: Annotated[Text, doc("The name of the issued key.")] = ""
     team: Annotated[Text, doc("The issued key's team.")] = ""
     project: Annotated[Text, doc("The project.")] = ""
-    workload: Annotated[Text, doc("The workload.")] = ""
+    workload: Annotated[Text, doc("The workload's ID or name.")] = ""
 
 
 class Keepalive(Section, frozen=True):

@@ -15,6 +15,7 @@ from proxy.prompt.prompt import Prompt
 from proxy.prompt.render import Rewrite
 from proxy.prompt.trims import Trim, Trimmed
 from proxy.prompt.variant import Content
+from proxy.prompt.workloads import WORKLOAD_HEADER, workload_id
 from routing_rules.catalogue import Model
 from routing_rules.loader import RuleSet
 from routing_rules.schema import Rules
@@ -82,6 +83,10 @@ class RequestContext:
     @cached_property
     def requested(self) -> str:
         return self.rules.baseline_model(self.prompt.model)
+
+    @cached_property
+    def workload(self) -> str:
+        return workload_id(self.prompt, self.caller.headers.get(WORKLOAD_HEADER, ""))
 
     def at(self, now: float) -> "RequestContext":
         """The context for a plan that is made at this moment."""

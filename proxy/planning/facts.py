@@ -36,7 +36,7 @@ def facts_of(context: RequestContext, task_class: TaskClass, typed: str) -> Fact
         key=caller.key,
         team=caller.team,
         project=caller.project,
-        workload=caller.headers.get("x-tokenthrift-workload", ""),
+        workload=context.workload,
         requested_tier=context.ruleset.catalogue.tier_of(model.id) if model else "",
     )
 

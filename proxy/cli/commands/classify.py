@@ -7,7 +7,7 @@ import json
 import sys
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -30,6 +30,8 @@ class _Block:
 @dataclass(frozen=True)
 class _Function:
     name: str
+    description: Any = None
+    parameters: Any = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,20 @@ class _Tool:
     name: str = ""
     type: str | None = None
     function: _Function | None = None
+    description: Any = None
+    parameters: Any = None
+    input_schema: Any = None
+    defer_loading: Any = None
+
+    def definition(self) -> dict[str, Any]:
+        """In Anthropic's shape."""
+        inner = self.function or self
+        return {
+            "name": inner.name or self.type or "",
+            "description": inner.description,
+            "input_schema": self.input_schema or inner.parameters,
+            "defer_loading": self.defer_loading,
+        }
 
 
 @dataclass(frozen=True)
@@ -52,11 +68,9 @@ class _Question:
         blocks = self.system if isinstance(self.system, list) else [self.system or ""]
         return "\n".join(each if isinstance(each, str) else each.text for each in blocks)
 
-    def tool_names(self) -> list[str]:
-        return [
-            tool if isinstance(tool, str) else (tool.function or tool).name or tool.type or ""
-            for tool in self.tools or ()
-        ]
+    def definitions(self) -> list[dict[str, Any]]:
+        tools = (_Tool(tool) if isinstance(tool, str) else tool for tool in self.tools or ())
+        return [tool.definition() for tool in tools]
 
 
 @click.command()
@@ -121,11 +135,13 @@ def _decide(question: _Question, ruleset: RuleSet) -> Verdict:
     from routing_rules.floor import floor_for
     from routing_rules.matching import Facts
     from routing_rules.overruling import overrides_that_count, overruled
+    from routing_rules.workloads import workload_of
 
     rules = ruleset.rules
     typed = typed_text(question.prompt)
     previous = filter(None, [typed_text(question.previous_prompt or "")])
-    setting = Setting(question.system_text(), question.tool_names())
+    tools = question.definitions()
+    setting = Setting(question.system_text(), [tool["name"] for tool in tools])
     described = question.system is not None or question.tools is not None
     found = classify(
         without_tags(typed), previous, ruleset.classifier, setting if described else None
@@ -137,6 +153,7 @@ def _decide(question: _Question, ruleset: RuleSet) -> Verdict:
         requested_model=rules.tiers["opus"],
         tool_names=setting.tools,
         system=setting.system,
+        workload=workload_of([setting.system], tools) if rules.rules else "",
         prompt_tokens=len(question.prompt) // _CHARACTERS_PER_TOKEN,
     )
     floor = overruled(floor_for(rules, found, facts), overrides_that_count(ruleset, typed, found))
