@@ -9,6 +9,7 @@ from proxy.simulator.books import Call
 from proxy.simulator.calibration import Adjustment, TokenCounter, hidden_thinking
 from proxy.simulator.faults import Fault
 from proxy.simulator.provider import Simulator
+from proxy.simulator.quality import PlantedQuality, PlantedWorkload, Skill
 from proxy.simulator.replies import Reply, default_responder
 from proxy.simulator.request import ParsedRequest
 
@@ -18,8 +19,11 @@ __all__ = [
     "Call",
     "Fault",
     "ParsedRequest",
+    "PlantedQuality",
+    "PlantedWorkload",
     "Reply",
     "Simulator",
+    "Skill",
     "TokenCounter",
     "create_app",
     "default_responder",
