@@ -9,7 +9,7 @@ from routing_rules.catalogue import Model
 from routing_rules.compatibility import Needs, refusal
 from routing_rules.vocabulary import AUTO, TIERS
 
-_SIZE_MARGIN = 1.1
+SIZE_MARGIN = 1.1
 _ROOM_TO_THINK = 1024
 """With less output allowed, a model that thinks unasked may use it up before it answers."""
 
@@ -31,7 +31,7 @@ def candidates(
 ) -> Candidates:
     """None is above the requested one, unless that is `auto` or the person has `chosen` it."""
     prompt = context.prompt
-    needs = needs_of(prompt, context.caller.betas, round(prompt_tokens * _SIZE_MARGIN))
+    needs = needs_of(prompt, context.caller.betas, round(prompt_tokens * SIZE_MARGIN))
     ceiling = context.rank(requested)
     usable, ruled_out = [], []
     for model in filter(None, map(context.known, tier_models(context))):
@@ -51,6 +51,11 @@ def _obstacle(context: RequestContext, model: Model, requested: Model, needs: Ne
         return "in a cooldown, since upstream refused it"
     if context.caller.may_be_subscription and model.provider != requested.provider:
         return "a subscription does not pay for another provider"
+    return why_unfit(model, requested, needs)
+
+
+def why_unfit(model: Model, requested: Model, needs: Needs) -> str | None:
+    """Why a request that was written for `requested` should not go to `model`, or None."""
     thinks_unasked = model.thinks_by_default and not requested.thinks_by_default
     if thinks_unasked and needs.thinking is None and needs.max_tokens < _ROOM_TO_THINK:
         return "it would think unasked, within a small max_tokens"

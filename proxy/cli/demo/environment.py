@@ -15,7 +15,7 @@ from rich.text import Text
 
 from proxy.cli.demo.script import DemoRequest
 from proxy.exact import Json
-from proxy.recordings.capture.replies import whole_reply
+from proxy.replies import whole_reply
 from proxy.reporting.display import dollars, plain, table
 from proxy.reporting.report import Report
 from proxy.reporting.report_view import render

@@ -21,7 +21,7 @@ from proxy.recordings.capture.credentials import Blanker, kept_headers, rules_js
 from proxy.recordings.capture.format import VERSION, Call, CapturedAttempt, Header, PackedRules
 from proxy.recordings.capture.hooks import Inputs, current_inputs
 from proxy.recordings.capture.parts import Packer
-from proxy.recordings.capture.replies import whole_reply
+from proxy.replies import whole_reply
 from routing_rules.loader import RuleSet
 
 log = logging.getLogger(__name__)
