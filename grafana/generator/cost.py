@@ -24,7 +24,7 @@ _THIS_MONTH = "now/M"
 
 
 def dashboard() -> Dashboard:
-    return laid_out("cost", "Cost", _headlines(), _over_time(), _levers(), _shares())
+    return laid_out("cost", "Cost", _headlines(), _over_time(), _levers(), _shares(), _workloads())
 
 
 def _headlines() -> list[Panel]:
@@ -116,3 +116,12 @@ def _shares() -> list[Panel]:
         ranking(f"Spend by {label}", about, usd(f"{label}_spend", RANGE, by=label), label, USD)
         for label, about in meanings.items()
     ]
+
+
+def _workloads() -> list[Panel]:
+    about = (
+        "Recurring jobs: one system prompt and set of tools, or the x-tokenthrift-workload header."
+        " The gateway's page says which client and model each ID belongs to."
+    )
+    dearest = f"topk(10, {usd('workload_spend', RANGE, by='workload')})"
+    return [ranking("Spend by workload", f"The ten dearest. {about}", dearest, "workload", USD)]

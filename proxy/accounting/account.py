@@ -24,6 +24,7 @@ from proxy.planning.shadow import CacheForecast
 from proxy.planning.traffic_stats import Wait
 from proxy.prompt.blocks import FIVE_MINUTES
 from proxy.prompt.clients import Caller, tool_search_is_off
+from proxy.prompt.workloads import named_workload
 from routing_rules.catalogue import Model
 from routing_rules.loader import RuleSet
 from routing_rules.providers import DEFAULT_PROVIDER
@@ -62,6 +63,7 @@ class CallAccount:
             project=caller.project,
             key=caller.key,
             team=caller.team,
+            workload=named_workload(caller),
             subscription=caller.subscription,
             rules_revision=ruleset.revision,
             rule="unread",
@@ -120,6 +122,7 @@ class PlannedAccount(CallAccount):
         self.record = replace(
             self.record,
             conversation=conversation.id,
+            workload=context.workload,
             role=context.purpose.role,
             arm=conversation.arm if context.rules.holdout else "",
             session=conversation.history.session if conversation.arm else "",

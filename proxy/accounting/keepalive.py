@@ -50,7 +50,7 @@ class KeepaliveAccount(CallAccount):
             self._entries += conversation.entries_on(self._unrouted.id, "kept")
         self._expected_usd = keepalive_usd(self._model, lease) if self._model else 0.0
         record.kind, record.conversation, record.rule = "keepalive", conversation.id, "keepalive"
-        record.requested_model = target.requested
+        record.requested_model, record.workload = target.requested, conversation.workload
         if conversation.arm and ruleset.rules.holdout:
             record.arm, record.session = conversation.arm, conversation.history.session
         record.task_class = conversation.task.task_class or ""

@@ -141,6 +141,7 @@ class Attempt(Generic[_Account]):
             await self._complete("incomplete" if was_cut else "ok" if self.succeeded else "error")
         described = {"id": record.id, "model": record.model, "rule": record.rule}
         described |= {"class": record.task_class, "conversation": record.conversation}
+        described["workload"] = record.workload
         described["recovery"] = "drop_block" if record.dropped_thinking else ""
         described["upstream"] = self.delivery.upstream.provider if self.delivery else ""
         for name, value in described.items():

@@ -23,6 +23,7 @@ from proxy.prompt.reader import LongReadError, PromptReader
 from proxy.prompt.spans import UnreadableError
 from proxy.prompt.trims import Trimmed
 from proxy.prompt.variant import Content, Variant
+from proxy.prompt.workloads import is_slow_to_identify, named_workload, workload_id
 from routing_rules.loader import RuleSet
 
 
@@ -62,6 +63,8 @@ class ContextBuilder:
         arrived: float,
     ) -> RequestContext:
         """Raises `NotAdmittedError` if a budget or a gate stops the request."""
+        if not named_workload(caller) and is_slow_to_identify(prompt):
+            await asyncio.to_thread(workload_id, prompt)  # It is remembered.
         conversations = self._conversations
         tenant = await conversations.tenants.get(caller.tenant)
         conversation, answered_by, purpose = await self._recall(prompt, caller)

@@ -120,6 +120,8 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True):
     key: str = ""
     """The name of the issued key, if one was used."""
     team: str = ""
+    workload: str = ""
+    """An ID, or the client's own name for it: any text. Empty if the request could not be read."""
     approvals: tuple[Approval, ...] = ()
     """Those that this call was the first to go ahead on."""
     role: Role = "main"

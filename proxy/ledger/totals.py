@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import chain
+from operator import sub
 from typing import Any, Literal, Self, get_args
 
 from msgspec import Struct, field
@@ -22,10 +23,15 @@ Grouping = Literal[
     "project",
     "key",
     "team",
+    "workload",
     "conversation",
 ]
 GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
 TIME_GROUPINGS: tuple[Grouping, ...] = ("day", "hour")
+
+MAX_WORKLOADS = 200
+"""The most that a report lists."""
+OTHER_WORKLOADS = "(all others)"
 
 
 class Selection(Struct, frozen=True):
@@ -140,6 +146,12 @@ class Totals(Struct, frozen=True, gc=False):
             by_lever[lever] = by_lever.get(lever, 0.0) + usd
         fields: list[Any] = [*map(sum, columns), by_lever]
         return cls(*fields)
+
+    def less(self, part: Self) -> Self:
+        """What is left without some of these calls."""
+        others = {k: usd - part.other_levers.get(k, 0.0) for k, usd in self.other_levers.items()}
+        fields: list[Any] = [*map(sub, self.figures, part.figures), others]
+        return type(self)(*fields)
 
     @property
     def figures(self) -> tuple[float, ...]:

@@ -15,7 +15,7 @@ from proxy.prompt.prompt import Prompt
 from proxy.prompt.render import Rewrite
 from proxy.prompt.trims import Trim, Trimmed
 from proxy.prompt.variant import Content
-from proxy.prompt.workloads import WORKLOAD_HEADER, workload_id
+from proxy.prompt.workloads import named_workload, workload_id
 from routing_rules.catalogue import Model
 from routing_rules.loader import RuleSet
 from routing_rules.schema import Rules
@@ -86,7 +86,10 @@ class RequestContext:
 
     @cached_property
     def workload(self) -> str:
-        return workload_id(self.prompt, self.caller.headers.get(WORKLOAD_HEADER, ""))
+        named = named_workload(self.caller)
+        if self.prompt.thread == "continue":  # Only the provider has its system prompt and tools.
+            return named or self.conversation.workload
+        return workload_id(self.prompt, named)
 
     def at(self, now: float) -> "RequestContext":
         """The context for a plan that is made at this moment."""

@@ -160,6 +160,7 @@ class Conversation(Struct):
     """Used only if the client names no session."""
     efforts: list[EffortChange] = []
     adds_effort_beta: bool = False
+    workload: str = ""
 
     @property
     def tools(self) -> bytes:

@@ -160,6 +160,7 @@ def note_response_start(plan: Plan, usage: Usage) -> None:
     # If the person cancels a compaction, the conversation goes on from the request before it.
     if last is None or role != "compaction":
         conversation.last_prompt = _summary(context, estimated, usage)
+        conversation.workload = context.workload
     conversation.requests += 1
     conversation.age += 1
     conversation.last_at, conversation.model, conversation.task = (

@@ -77,6 +77,7 @@ def _identity(record: CallRecord) -> Iterator[tuple[str, str]]:
     yield "Project", record.project
     yield "Key", record.key
     yield "Team", record.team
+    yield "Workload", record.workload
     for approval in record.approvals:
         given = f"by {approval.by} at {timestamp(approval.at)}, past the gate {approval.gate}"
         yield "Approved", f"{given} ({approval.reason}). {approval.note}".strip()

@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from itertools import chain, islice
+from typing import Any, Literal, get_args
 
 from proxy.ledger.period import DAY, HOUR, Period, timestamp
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import (
     FIGURES,
+    MAX_WORKLOADS,
+    OTHER_WORKLOADS,
     CorrectionTotal,
     EffortEstimate,
     Grouping,
@@ -24,6 +27,9 @@ _FOREVER = (codec.MAX_MAGNITUDE // DAY + 1) * DAY
 _EVERY_CALL = "tier"  # each call is in one of its few rows
 _FIGURES = ", ".join(FIGURES)
 _SUMS = ", ".join(f"sum({figure})" for figure in FIGURES)
+_CALLS_SEARCHED = 2000
+
+_Rank = Literal["actual_usd", "requests"]
 
 
 class SqlBooks:
@@ -47,6 +53,8 @@ class SqlBooks:
         if by == "hour":
             hours = self._with_levers(selection, _EVERY_CALL, limit, interval=HOUR)
             return {timestamp(int(hour)): hours[hour] for hour in sorted(hours)}
+        if by == "workload":
+            return self._workloads(selection, limit)
         return self._with_levers(selection, by, limit)
 
     def misses(self, selection: Selection) -> list[MissTotal]:
@@ -90,6 +98,19 @@ class SqlBooks:
         calls = self._calls("conversation = ? ORDER BY seq LIMIT 1", codec.storable(conversation))
         return calls[0] if calls else None
 
+    def last_requests(
+        self, workloads: Collection[str], subscription: bool
+    ) -> dict[str, CallRecord]:
+        """The newest request of each workload that still has one in the ledger."""
+        calls = self._calls("seq IN (SELECT seq FROM not_rolled_up)")
+        for workload in workloads:
+            calls += self._last_rolled_up(workload, subscription)
+        return {
+            call.workload: call
+            for call in sorted(calls, key=lambda call: call.at)
+            if call.workload in workloads and _is_request(call, subscription)
+        }
+
     def conversation(self, conversation: str) -> list[CallRecord]:
         """A conversation's calls, oldest first."""
         return self._calls("conversation = ? ORDER BY at, seq", codec.storable(conversation))
@@ -107,15 +128,61 @@ class SqlBooks:
         rows = self.db.execute(f"SELECT record FROM calls WHERE {condition}", values)
         return [codec.decode(record) for (record,) in rows]
 
+    def _last_rolled_up(self, workload: str, subscription: bool) -> list[CallRecord]:
+        """The rollups say in which five minutes to look, so calls need no index by workload."""
+        start, end = -_FOREVER, _FOREVER
+        for span in rollups.SPANS:
+            found = self.db.execute(
+                "SELECT start FROM rollups WHERE dimension = 'workload' AND subscription = ?"
+                " AND span = ? AND start >= ? AND start < ? AND key = ? AND requests > 0"
+                " ORDER BY start DESC LIMIT 1",
+                (int(subscription), span, start, end, workload),
+            ).fetchall()
+            if not found:
+                return []
+            start, end = found[0][0], found[0][0] + span
+        rows = self.db.execute(
+            "SELECT record FROM calls WHERE at >= ? AND at < ? ORDER BY at DESC LIMIT ?",
+            (start, end, _CALLS_SEARCHED),
+        ).fetchall()
+        name = workload.encode()
+        calls = (codec.decode(record) for (record,) in rows if name in record)
+        matching = (c for c in calls if c.workload == workload and _is_request(c, subscription))
+        return list(islice(matching, 1))
+
+    def _workloads(self, selection: Selection, limit: int | None) -> dict[str, Totals]:
+        """The dearest and the busiest by turns, so that one-offs cannot hide a cheap recurring job.
+
+        Without `limit`, groups for the others and for calls with no workload complete the totals.
+        """
+        most = limit or MAX_WORKLOADS
+        dearest, busiest = (
+            self._with_levers(selection, "workload", most + 2, rank=rank)
+            for rank in get_args(_Rank)
+        )
+        sums = dearest | busiest
+        in_turn = dict.fromkeys(chain.from_iterable(zip(dearest, busiest, strict=True)))
+        groups = {name: sums[name] for name in in_turn if name not in ("", OTHER_WORKLOADS)}
+        groups = dict(islice(groups.items(), most))
+        if limit is None:
+            # Calls that an earlier release rolled up are in no row of this dimension.
+            every = Totals.sum(self._with_levers(selection, "workload", interval=DAY).values())
+            unread = sums.get("", Totals())
+            groups[""] = Totals.sum([unread, self.totals(selection).less(every)])
+            groups[OTHER_WORKLOADS] = self.totals(selection).less(Totals.sum(groups.values()))
+        by_cost = sorted(groups, key=lambda name: (-groups[name].actual_usd, name))
+        return {name: groups[name] for name in by_cost if groups[name].calls}
+
     def _with_levers(
         self,
         selection: Selection,
         dimension: str,
         limit: int | None = None,
         interval: int | None = None,
+        rank: _Rank = "actual_usd",
     ) -> dict[str, Totals]:
         """`_sums`, with the savings of the levers that have rows of their own."""
-        sums = self._sums(selection, dimension, limit, interval)
+        sums = self._sums(selection, dimension, limit, interval, rank)
         for lever in self._sums(selection, "lever"):
             parts = self._sums(selection, f"{dimension}/{lever}", None, interval)
             for label, part in parts.items():
@@ -129,17 +196,19 @@ class SqlBooks:
         dimension: str,
         limit: int | None = None,
         interval: int | None = None,
+        rank: _Rank = "actual_usd",
     ) -> dict[str, Totals]:
-        """Totals by the dimension's keys, or by the start of each `interval`, dearest first."""
+        """Totals by the dimension's keys or the start of each `interval`, highest `rank` first."""
         parts: defaultdict[Any, list[Totals]] = defaultdict(list)
         for kind, subscription, _, start, key, *figures in self._loose_rows(selection.period):
             if kind == dimension and subscription == selection.subscription:
                 parts[start - start % interval if interval else key].append(Totals(*figures))
-        for label, *figures in self._rolled_up(selection, dimension, limit, interval, set(parts)):
+        rolled_up = self._rolled_up(selection, dimension, limit, interval, rank, set(parts))
+        for label, *figures in rolled_up:
             parts[label].append(Totals(*figures))
         sums = {label: Totals.sum(part) for label, part in parts.items()}
-        dearest = sorted(sums, key=lambda label: (-sums[label].actual_usd, label))
-        return {label: sums[label] for label in dearest[:limit]}
+        ranked = sorted(sums, key=lambda label: (-getattr(sums[label], rank), label))
+        return {label: sums[label] for label in ranked[:limit]}
 
     def _rolled_up(
         self,
@@ -147,9 +216,10 @@ class SqlBooks:
         dimension: str,
         limit: int | None,
         interval: int | None,
+        rank: _Rank,
         also: Collection[Any],
     ) -> Iterable[Sequence[Any]]:
-        """Rows of a label and its sums. With `limit`, only the dearest and those in `also`."""
+        """Rows of a label and its sums. With `limit`, only the highest and those in `also`."""
         label = f"start - (start % {interval} + {interval}) % {interval}" if interval else "key"
         spans = [span for span in rollups.SPANS if span <= (interval or DAY)]
         runs = [run for run in _cover(*_bounds(selection.period), spans) if run[0]]
@@ -170,12 +240,12 @@ class SqlBooks:
         if limit is None:
             return self.db.execute(f"{query} GROUP BY label", values)
         # Ranking on one column first spares adding up all the others for every group.
-        dearest = self.db.execute(
-            f"SELECT label FROM {union('actual_usd')}"
-            " GROUP BY label ORDER BY sum(actual_usd) DESC, label LIMIT ?",
+        highest = self.db.execute(
+            f"SELECT label FROM {union(rank)}"
+            f" GROUP BY label ORDER BY sum({rank}) DESC, label LIMIT ?",
             (*values, limit),
         )
-        labels = list({*also, *(row[0] for row in dearest)})
+        labels = list({*also, *(row[0] for row in highest)})
         return select_among(self.db, query + " WHERE label IN ({}) GROUP BY label", labels, *values)
 
     def _loose_rows(self, period: Period) -> list[tuple[Any, ...]]:
@@ -190,6 +260,10 @@ class SqlBooks:
                     calls += self._calls(edge, start, end)
             self._loose = {period: list(rollups.rows(calls, [HOUR]))}
         return self._loose[period]
+
+
+def _is_request(call: CallRecord, subscription: bool) -> bool:
+    return call.subscription == subscription and Totals.of(call).requests > 0
 
 
 def _bounds(period: Period) -> tuple[float, float]:

@@ -14,7 +14,7 @@ MAX_NAME_LENGTH = 256
 MAX_MAGNITUDE = 10**10
 """Of a time, a token count or an amount. It keeps sums within 64 bits, and NaN out of them."""
 
-_CLIENT_CHOSEN = ("project", "requested_model", "model")
+_CLIENT_CHOSEN = ("project", "workload", "requested_model", "model")
 _UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 
 decode = msgspec.msgpack.Decoder(CallRecord).decode

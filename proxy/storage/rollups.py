@@ -11,7 +11,7 @@ from typing import Any
 from proxy.ledger.period import DAY, HOUR
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import FIGURES, Totals
-from proxy.storage import codec, context
+from proxy.storage import codec, context, workloads
 from proxy.storage.database import Sql, insert_all, select_among
 
 SPANS = (DAY, HOUR, 300)
@@ -40,6 +40,7 @@ def catch_up(db: Sql, at_least: int = BATCH) -> int:
     ).fetchall()
     records = [codec.decode(record) for _, record in waiting]
     insert_all(db, _ADD, list(rows(records, SPANS)))
+    workloads.merge_rarest(db, records, SPANS)
     context.roll_up(db, records)
     done = "DELETE FROM not_rolled_up WHERE seq IN ({}) RETURNING seq"
     return len(list(select_among(db, done, [seq for seq, _ in waiting])))
@@ -78,6 +79,7 @@ def _entries(record: CallRecord) -> Iterator[tuple[str, str, _Figures]]:
         "project": record.project,
         "key": record.key,
         "team": record.team,
+        "workload": record.workload,
         "conversation": record.conversation,
     }
     yield from ((dimension, key, figures) for dimension, key in keys.items())

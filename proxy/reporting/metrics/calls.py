@@ -11,6 +11,7 @@ from proxy.ledger.record import LEVERS, CallRecord, MissCause, Usage
 from proxy.reporting.metrics.context import ContextMetrics
 from proxy.reporting.metrics.limits import LimitMetrics
 from proxy.reporting.metrics.series import NONE, OTHER, Names, Registry, Tally
+from proxy.reporting.metrics.workloads import WorkloadLabels
 from routing_rules.vocabulary import BUILT_IN_RULES, CLASS_RULES, EFFORTS, TASK_CLASSES, TIERS
 
 CooldownCause = Literal["refusal", "loss"]
@@ -44,6 +45,9 @@ class _Dollars:
             label: usd(f"{label}_spend", f"Spend by {label}.", **{label: values.labels})
             for label, values in names.items()
         }
+        self.spend_by["workload"] = usd(
+            "workload_spend", "Spend by workload.", workload=(NONE, OTHER)
+        )
         self._savings = registry.signed(f"{prefix}savings", "Savings by lever", lever=LEVERS)
         self._would_save = registry.signed(
             f"{prefix}would_save", "What a preset would have saved", preset=_PRESETS
@@ -87,6 +91,7 @@ class Metrics:
             "project": Names((), MAX_PROJECTS),
             "team": Names((), MAX_PROJECTS),
         }
+        self._workloads = WorkloadLabels(self._remove_workload)
         self._billed = _Dollars(self._registry, "", self._names)
         self._notional = _Dollars(self._registry, "notional_", self._names)
         self._context = ContextMetrics(self._registry)
@@ -103,6 +108,7 @@ class Metrics:
             "client": self._names["client"][record.client],
             "project": self._names["project"][record.project],
             "team": self._names["team"][record.team],
+            "workload": self._workloads.label_for(record),
         }
         (self._notional if record.subscription else self._billed).observe(record, labels)
         for kind in _TOKEN_TYPES:
@@ -150,6 +156,10 @@ class Metrics:
         self._context.spread_schemas()
         body = prometheus_client.generate_latest(self._registry)
         return body, prometheus_client.CONTENT_TYPE_PLAIN_0_0_4
+
+    def _remove_workload(self, label: str) -> None:
+        for dollars in (self._billed, self._notional):
+            dollars.spend_by["workload"].remove(label)
 
     def _observe_request(self, record: CallRecord, billing: str) -> None:
         self._requests.add(1, billing, record.outcome)

@@ -31,6 +31,10 @@ class Tally:
         if amount > 0:
             series.inc(amount)
 
+    def remove(self, *values: str) -> None:
+        if self._series.pop(values, None) is not None:
+            self._counter.remove(*values)
+
 
 class SignedDollars(NamedTuple):
     """Dollars that go either way, as two counters."""

@@ -17,12 +17,13 @@ from proxy.ledger.holdout import Comparison
 from proxy.ledger.period import Period
 from proxy.ledger.record import CallRecord
 from proxy.ledger.sums import ProjectMap
-from proxy.ledger.totals import FIGURES, CorrectionTotal, EffortEstimate, Selection, Totals
+from proxy.ledger.totals import CorrectionTotal, EffortEstimate, Selection, Totals
 from proxy.reporting import wording
 from proxy.reporting.display import counted, dollars, share
 from proxy.reporting.page import charts
 from proxy.reporting.page.address import BREAKDOWNS, PERIODS, Address
 from proxy.reporting.page.advice import Advice, Evidence, advise
+from proxy.reporting.page.workloads import WorkloadTable
 from proxy.reporting.report import (
     ASSUMPTION,
     EFFORT_SOURCE,
@@ -127,9 +128,7 @@ class TopRows:
     @classmethod
     def of(cls, groups: Mapping[str, Totals], whole: Totals) -> Self:
         rows = dict(list(groups.items())[:_ROWS])
-        shown = Totals.sum(rows.values())
-        rest = {name: getattr(whole, name) - getattr(shown, name) for name in FIGURES}
-        return cls(rows, Totals(**rest))
+        return cls(rows, whole.less(Totals.sum(rows.values())))
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +144,7 @@ class Overview:
     models: TopRows
     breakdown: TopRows
     conversations: TopRows
+    workloads: WorkloadTable
     first_calls: dict[str, CallRecord | None]
     """The first call of each conversation shown, which says whose it is."""
     context: ContextReport
@@ -182,6 +182,7 @@ class Overview:
             models=TopRows.of(evidence.models, totals),
             breakdown=TopRows.of(ledger.groups(selection, address.by, _ROWS), totals),
             conversations=TopRows.of(costliest, totals),
+            workloads=WorkloadTable.read(ledger, selection, totals),
             first_calls={name: ledger.first_call(name) for name in costliest},
             context=ContextReport.read(ledger.context, selection),
             holdout=read_holdout(ledger.context, selection),

@@ -1,0 +1,32 @@
+"""The page's table of spend by workload."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from proxy.ledger.record import CallRecord
+from proxy.ledger.totals import Selection, Totals
+from proxy.storage.books import SqlBooks
+
+_ROWS = 12
+
+
+class WorkloadRow(NamedTuple):
+    name: str
+    totals: Totals
+    last: CallRecord | None
+    """Its newest request, by which a person can recognise it. None once that has been pruned."""
+
+
+@dataclass(frozen=True, slots=True)
+class WorkloadTable:
+    rows: list[WorkloadRow]
+    rest: Totals
+    """Whatever the rows leave out, so that the table adds up to the totals."""
+
+    @classmethod
+    def read(cls, ledger: SqlBooks, selection: Selection, whole: Totals) -> Self:
+        groups = ledger.groups(selection, "workload", _ROWS)
+        names = [name for name in groups if name]
+        last = ledger.last_requests(names, selection.subscription)
+        rows = [WorkloadRow(name, groups[name], last.get(name)) for name in names]
+        return cls(rows, whole.less(Totals.sum(row.totals for row in rows)))
