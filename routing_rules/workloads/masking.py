@@ -37,10 +37,11 @@ _DATE_WORDS = _any_of("""
     (?:Africa|America|Asia|Australia|Europe|Pacific)/\\w++
 """)
 _DATE = re.compile(
-    rf"\b{_DATE_WORDS}\b|(?<={_MASK}) ?(?:[AaPp][Mm]|UTC|[A-Z]{{1,3}}[SDEM]T)\b(?: [A-Z]{{2,4}}\b)?"
+    rf"\b{_DATE_WORDS}\b(?! (?!{_DATE_WORDS}\b)[A-Z][a-z])"  # April Chen is a name.
+    rf"|(?<={_MASK}) ?(?:[AaPp][Mm]|UTC|[A-Z]{{1,3}}[SDEM]T)\b(?: [A-Z]{{2,4}}\b)?"
 )
 
-_WORD = rf"[{_CAPITALS}][{_LETTERS}]*+(?:(?:-|['\u2019](?!s\b))[{_LETTERS}]++)*+"
+_WORD = rf"[ei]?[{_CAPITALS}][{_LETTERS}]*+(?:(?:[-&]|['\u2019](?!s\b))[{_LETTERS}]++)*+"
 _TITLE = rf"(?:(?:Mrs?|Ms|Mx|Dr|Prof|St|[{_CAPITALS}])\. )"
 _PARTICLE = _any_of("& al bin da de del della der di dos du el la le van von")
 _NAME = (
@@ -61,22 +62,27 @@ _INTRODUCED = re.compile(
     rf"({_FIELD}(?:"
     rf"[\"'*]{{0,2}} ?[:=][* ]{{0,3}}+(?=(?:{_QUOTED}|{_NAME}|{_TOKEN})"
     rf"[ ]?(?:[,.;|)}}(<{_MASK}]|$))"
-    r"|>(?=[^<\n]{1,80}</)"
+    r"|=|>(?=[^<\n]{1,80}</)"
     rf"|(?: is| named| called)? (?={_QUOTED}|[a-z]++[-_/][a-z][\w/-]*+(?:[,.;)]|$))"
     rf")|(?i:\b{_IDENTIFIER} is "
+    rf"|\bcurrent {_NAMED_THING} is |\b(?:helping|assisting|serving) (?:user|customer) "
     r"|\b(?:named|called|(?:logged|signed) in as) (?=\S++(?<=[,.;])|\S++$))"
     rf")(?:(?<=>)[^<\n]++|{_QUOTED}|{_NAME}|{_TOKEN})"
 )
 _CAPITALISED = re.compile(rf"(?<![\w'\u2019-]){_NAME}")
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DM][rsx]\.)(?<!Mrs\.)(?<!Prof\.)\s")
+_SENTENCE_END = re.compile(
+    r"(?<=[.!?])(?<!(?<![\w&])[A-Z]\.)(?<!\b[DM][rsx]\.)(?<!Mrs\.)(?<!Prof\.)\s"
+)
 
 _BEFORE_A_NAME = re.compile(
     rf"(?i:\b(?:{_NAMED_THING}(?:,| is)?|named|called|helping|assisting|serving|behalf of"
+    r"|(?:sent|addressed|assigned|belongs?|belonging) to"
     r"|(?:talking|speaking|chatting|working) (?:to|with|for))) \(?$"
 )
 _OWNS = re.compile(rf"['\u2019]s\b| {_NAMED_THING}\b")
 _IS_SUBJECT = re.compile(
     r"['\u2019]s\b| (?:is|has|was|will|works|prefers|wants|needs|asks|asked|wrote|sent|said)\b"
+    rf"|, (?:our|your|the|an?) {_NAMED_THING}\b"
 )
 _IS_NAMED_THING = re.compile(_NAMED_THING, re.IGNORECASE)
 _BEFORE_A_VALUE = re.compile(r"([A-Za-z]++)[\"'*]{0,2}:[ \"'*]{1,4}$")
@@ -90,11 +96,17 @@ _SETTING = re.compile(
     re.IGNORECASE,
 )
 _OPENS = re.compile(r"(?:^[\W\d_]*|[:>|][\W_]*|[\"'`*“\[])$")
-_BEFORE_A_TERM = re.compile(r"(?:\b(?:[Aa]n?|about|into|using|or|either) |/)$")
+_BEFORE_A_TERM = re.compile(
+    r"(?i)(?:\b(?:an?|about|into|using|or|either|write|convert"
+    r"|(?:return|output|give|find|list) the"
+    r"|(?:expert|specialist|speciali[sz]\w+|reply|answer|respond|write|only|always) [io]n) |/)$"
+)
+_LIST = re.compile(rf"(?<![\w-]){_WORD}(?: {_WORD})?(?:, {_WORD}(?: {_WORD})?){{2,}}+")
 _AFTER_A_TERM = re.compile(r",? or\b|/")
 _STATES_LABELS = re.compile(
     r"(?i)\b(?:translat|classif|categori|label|convert|extract|one of\b|tag\b|mark\b)"
 )
+_STATES_A_CHOICE = re.compile(r"(?i)\b(?:pick|choose|select|option|choice|answer|reply|respond)")
 _BEFORE_A_LABEL = re.compile(r"(?:\b(?:to|as|in|the|and|with)|,) $")
 _CONTEXT = 40
 _TERMS = re.compile(
@@ -138,12 +150,16 @@ def _masked_line(line: str) -> str:
 
 def _without_names(sentence: str) -> str:
     states_labels = _STATES_LABELS.search(sentence) is not None
+    states_choice = states_labels or _STATES_A_CHOICE.search(sentence) is not None
+    listed = {place for each in _LIST.finditer(sentence) for place in range(*each.span())}
 
     def replacement(found: re.Match[str]) -> str:
         words, end = found[0], found.end()
         before = sentence[max(0, found.start() - _CONTEXT) : found.start()]
         if _BEFORE_A_NAME.search(before):
             return _MASK
+        if found.start() in listed and states_choice:
+            return words
         if (label := _BEFORE_A_VALUE.search(before)) and _AFTER_A_VALUE.match(sentence, end):
             return words if _SETTING.fullmatch(label[1]) or _is_term(words) else _MASK
         if _OPENS.search(before):

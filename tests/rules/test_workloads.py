@@ -14,7 +14,8 @@ SEARCH = {"name": "search", "description": "Finds orders.", "input_schema": {"ty
 REFUND = {"name": "refund", "description": "Pays back.", "input_schema": {"type": "object"}}
 MARKER = {"cache_control": {"type": "ephemeral"}}
 PEOPLE = ["Alice", "Bob Jones", "José van der Berg", "Dr. Mary-Ann O'Neil", "J. K. Li", "Иван Ли"]
-FIRMS = ["Acme", "Globex Corporation", "Smith & Sons", "Initech, Inc.", "IBM"]
+PEOPLE += ["April Chen"]
+FIRMS = ["Acme", "Globex Corporation", "Smith & Sons", "Initech, Inc.", "IBM", "AT&T", "eBay"]
 HANDLES = ["jdoe", "mary_ann", "bob77", "Kim"]
 DATES = ["2026-03-01", "Monday, March 2nd, 2026", "3 May 2027 at 4:05 PM EST", "Tue Dec 29 2026"]
 IDS = ["7", "ORD-1042", "cus_NffrFeUfNV", "3f2b8c1e-aaaa-4bcd-8e21-0123456789ab", "#88", "1,204.50"]
@@ -41,6 +42,10 @@ def id_of(named="", **fields):
         ("You manage {}'s calendar.", PEOPLE),
         ("Classify each ticket from {} as Urgent or Routine.", PEOPLE),
         ("Reviewer: {}. Label the mail.", PEOPLE),
+        ("Classify the mail sent to {} by urgency.", PEOPLE),
+        ("{}, our client, likes short notes.", PEOPLE),
+        ("The current user is {}, who pays.", PEOPLE + HANDLES),
+        ("user_id={} locale=en", HANDLES),
         ("User {} is asking.", PEOPLE),
         ("Be brief.\nUser: {}\nPlan: paid", PEOPLE + HANDLES),
         ("Be brief.\n- **Customer name:** {}\n", PEOPLE + HANDLES),
@@ -69,6 +74,10 @@ def test_one_job_has_one_id(template, values):
         ("{} the text.", ["Summarise", "Translate", "Proofread", "Do not summarise"]),
         ("Translate the text to {}.", ["French", "German", "Xhosa", "Zulu"]),
         ("Answer in {}.", ["French", "Brazilian Portuguese", "JSON", "YAML", "verse"]),
+        ("Reply in {}.", ["Icelandic", "Basque"]),
+        ("You are an expert in {}.", ["Cardiology", "Maritime Law"]),
+        ("Return the {}.", ["Title", "Author"]),
+        ("Pick from {}.", ["Billing, Bug, Other", "Happy, Sad, Angry"]),
         ("Write {} code.", ["Python", "Rust", "SQL"]),
         ("Reply with {}.", ["Spam or Ham", "Good or Bad", "good/bad/mixed", "low/mid/high"]),
         ("You are a {}.", ["Legal Translator", "Sentiment Classifier"]),
