@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from proxy.ledger.record import Usage
 from proxy.planning.context import RequestContext
 from proxy.planning.plan import Plan
@@ -29,7 +31,7 @@ class PromptBeforeEdits(NamedTuple):
     """Tokens that the client would have compacted away by now, had we not trimmed."""
 
 
-class _Thought(NamedTuple):
+class _Thought(Struct, gc=False):
     """One answer's thinking."""
 
     block: int
@@ -110,16 +112,18 @@ class Sizes:
 
 def _thoughts(context: RequestContext, model: Model, requested: Model) -> list[_Thought]:
     prompt, known = context.prompt, context.conversation.thinking
-    thoughts: dict[int, _Thought] = {}
-    for block in prompt.thinking_blocks:
-        section, tokens = prompt.section_of(block), prompt.blocks[block].tokens
-        if earlier := thoughts.get(section):
-            thoughts[section] = earlier._replace(estimated=earlier.estimated + tokens)
-            continue
-        producer, reported = known.get(section, (requested.id, 0))
-        is_read = model.reads_thinking_of((context.known(producer) or requested).id)
-        thoughts[section] = _Thought(block, tokens, reported, is_read)
-    return list(thoughts.values())
+    thoughts, unknown = [], (requested.id, 0)
+    is_read: dict[str, bool] = {}
+    for section in prompt.answer_sections:
+        if thought := prompt.sections[section].thought:
+            producer, reported = known.get(section, unknown)
+            if producer not in is_read:
+                is_read[producer] = model.reads_thinking_of(
+                    (context.known(producer) or requested).id
+                )
+            block = prompt.starts[section] + thought[0]
+            thoughts.append(_Thought(block, thought[1], reported, is_read[producer]))
+    return thoughts
 
 
 def _text_scale(billed: int, estimated: int, thoughts: list[_Thought]) -> float:

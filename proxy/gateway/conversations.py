@@ -27,10 +27,12 @@ from proxy.prompt.blocks import FIVE_MINUTES, salted_hash
 from proxy.prompt.clients import Caller, Purpose
 from proxy.prompt.efforts import has_new_input
 from proxy.prompt.prompt import FIRST_MESSAGE, Prompt
+from proxy.sized_cache import SizedCache
 from proxy.storage.base import State, StorageError
 from proxy.storage.store import SqlStore
 
-REMEMBERED_CONVERSATIONS = 5_000
+CONVERSATIONS_BYTES = 48 * 2**20
+REMEMBERED_CHOICES = 5_000
 REMEMBERED_POINTERS = 20_000
 
 _Kind = TypeVar("_Kind")
@@ -90,8 +92,10 @@ class ConversationStore:
         self._store = store
         self._monitor = monitor
         self.tenants = Tenants(store, monitor)
-        self._conversations: LRU[str, Conversation] = LRU(REMEMBERED_CONVERSATIONS)
-        self._choices: LRU[bytes, Choices] = LRU(REMEMBERED_CONVERSATIONS)
+        self._conversations: SizedCache[str, Conversation] = SizedCache(
+            CONVERSATIONS_BYTES, states.conversation_bytes
+        )
+        self._choices: LRU[bytes, Choices] = LRU(REMEMBERED_CHOICES)
         self._pointers: LRU[bytes, ConversationPointer] = LRU(REMEMBERED_POINTERS)
 
     async def choices(self, caller: Caller, conversation: Conversation, prompt: Prompt) -> Choices:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 
+import msgspec
 from lru import LRU
 from msgspec.structs import astuple
 
 from proxy.accounting.account import PlannedAccount
 from proxy.accounting.keepalive import KeepaliveAccount, KeepaliveTarget
 from proxy.accounting.receipt import Receipt
+from proxy.gateway.states import conversation_bytes
 from proxy.ledger.record import Usage
 from proxy.levers import REGISTERED
 from proxy.levers.formats import payloads_in, policy_for
@@ -24,12 +26,17 @@ from proxy.planning.state import Conversation, Tenant
 from proxy.prompt.efforts import contained_in
 from proxy.prompt.render import Rewrite
 from proxy.prompt.trims import Trim
+from proxy.sized_cache import SizedCache
 from routing_rules.loader import PRESETS, RuleSet, load_rules
 from serializers import choose
 
 log = logging.getLogger(__name__)
 
 _INLINE_CHARACTERS = 32 * 1024
+_CONVERSATIONS_BYTES = 80 * 2**20
+_TRIMS_BYTES = 16 * 2**20
+_BYTES_PER_ENCODED = 6
+"""A trim is mostly short hashes, each of which is an object."""
 
 
 class DryRun:
@@ -37,8 +44,12 @@ class DryRun:
 
     def __init__(self) -> None:
         self._tenants: LRU[str, Tenant] = LRU(2_000)
-        self._conversations: LRU[str, Conversation] = LRU(10_000)
-        self._trims: LRU[str, Sequence[Trim]] = LRU(10_000)
+        self._conversations: SizedCache[str, Conversation] = SizedCache(
+            _CONVERSATIONS_BYTES, conversation_bytes
+        )
+        self._trims: SizedCache[str, Sequence[Trim]] = SizedCache(
+            _TRIMS_BYTES, lambda trims: _BYTES_PER_ENCODED * len(msgspec.msgpack.encode(trims))
+        )
         self._savings: LRU[bytes, tuple[str, int]] = LRU(100_000)
 
     async def add_estimates(self, real: PlannedAccount) -> None:
@@ -53,6 +64,8 @@ class DryRun:
                 saved, trims = _saving(replace(context, rewrites=rewrites), real)
                 real.record.would_save[preset.name] = saved
                 self._trims[context.conversation.id] = trims
+                if observed.purpose.role != "fork":  # It has grown, so it is measured again.
+                    self._conversations[context.conversation.id] = context.conversation
         except Exception:
             log.exception("call %s is booked without what it would have saved", real.record.id)
 

@@ -7,12 +7,15 @@ from typing import TypeVar
 import msgspec
 
 from proxy.gateway.monitor import Monitor
+from proxy.planning.state import Conversation
 from proxy.storage.base import StorageError
 from proxy.storage.store import SqlStore
 
 log = logging.getLogger(__name__)
 
 _VERSION = b"\x01"
+_CONVERSATION_BYTES = 6000
+_ITEM_BYTES = 200
 _Kind = TypeVar("_Kind")
 
 
@@ -30,6 +33,13 @@ async def load(
 
 def encode(state: object) -> bytes:
     return _VERSION + msgspec.msgpack.encode(state)
+
+
+def conversation_bytes(conversation: Conversation) -> int:
+    """About what a conversation keeps in memory."""
+    betas = conversation.last_prompt.betas if conversation.last_prompt else ()
+    items = len(conversation.thinking) + len(conversation.efforts) + len(betas)
+    return _CONVERSATION_BYTES + len(encode(conversation)) + _ITEM_BYTES * items
 
 
 def decode(stored: bytes | None, kind: type[_Kind]) -> _Kind | None:

@@ -53,7 +53,7 @@ class PayloadAt(NamedTuple):
 
 
 def payloads_in(prompt: Prompt) -> Iterator[PayloadAt]:
-    for number in prompt.notable:
+    for number in prompt.with_payloads:
         for payload in prompt.blocks[number].payloads:
             yield PayloadAt(number, payload)
 

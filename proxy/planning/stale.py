@@ -1,5 +1,6 @@
 """Which results a trim may touch, and what that does to the thinking after them."""
 
+from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
 
@@ -32,10 +33,11 @@ def repeats(context: RequestContext, results: Sequence[Result]) -> list[tuple[by
         if is_cut or result.number < start:
             continue
         target = whole.setdefault(result.block.content, result)
-        is_new = result.answer == prompt.answers
+        if result.answer < prompt.answers or target.name == result.name:
+            continue
         # After a failed edit the model is looking again on purpose.
-        looks_again = any(target.number < edit < result.number for edit in failed_edits)
-        if is_new and target.name != result.name and not looks_again and _may_go(context, result):
+        looks_again = bisect(failed_edits, target.number) < bisect(failed_edits, result.number - 1)
+        if not looks_again and _may_go(context, result):
             pairs.append((result.name, target.name))
     return pairs
 
@@ -58,11 +60,12 @@ def stale_results(
         and _may_go(context, result)
     }
     needed = {target for name, target in trimmed.references.items() if name not in stale}
+    unneeded = stale.keys() - needed
     # A reference goes only with its target, since it is already short.
     return [
         result
         for name, result in stale.items()
-        if name not in needed and trimmed.references.get(name, name) in stale.keys() - needed
+        if name in unneeded and trimmed.references.get(name, name) in unneeded
     ]
 
 

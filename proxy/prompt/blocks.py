@@ -76,11 +76,16 @@ class Section(Struct, frozen=True, gc=False):
     """Survives what clients do to old messages: stripping thinking and clearing results."""
     fingerprint: bytes
     """Four bytes that tell whether the section has changed."""
-    notable: tuple[int, ...]
-    """The few blocks with a marker, a payload, media or thinking."""
+    marked: tuple[int, ...] = ()
+    """The blocks that hold a cache marker."""
+    with_payloads: tuple[int, ...] = ()
+    thought: tuple[int, int] | None = None
+    """The first block of thinking, and the tokens in all of them."""
     sets_effort: bool = False
     effort: str = ""
     deferred_tools: tuple[str, ...] = ()
+    kept_bytes: int = 0
+    """What it takes in memory."""
 
 
 def ttl_of(cache_control: Any) -> int:

@@ -3,13 +3,14 @@
 import re
 from typing import NamedTuple
 
-from lru import LRU
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from proxy.prompt.layout import Layout
 from proxy.prompt.spans import Span, UnreadableError, elements, members
+from proxy.sized_cache import SizedCache
 
-_REMEMBERED = 256
+_REMEMBERED_BYTES = 64 * 2**20
+_EMPTY_LAYOUT_BYTES = 1000
 _OPENING_BYTES = 4096
 """A history is filed under this much of its start. A shorter one is as quick to read again."""
 _MESSAGES = re.compile(rb'"messages"\s*+:\s*+(?=\[)')
@@ -33,7 +34,9 @@ class Histories:
 
     def __init__(self, most_other_bytes: int) -> None:
         self._most_other_bytes = most_other_bytes
-        self._known: LRU[tuple[int, int], _History] = LRU(_REMEMBERED)
+        self._known: SizedCache[tuple[int, int], _History] = SizedCache(
+            _REMEMBERED_BYTES, lambda known: _EMPTY_LAYOUT_BYTES + known.layout.kept_bytes
+        )
 
     def remember(self, owner: int, body: bytes, span: Span, layout: Layout) -> None:
         """`span` runs from the array's bracket to the end of the layout's last message."""

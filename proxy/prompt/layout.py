@@ -5,6 +5,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from proxy.prompt.blocks import Block, Section
+from proxy.prompt.memory import bytes_in_layout
 
 
 class Layout(NamedTuple):
@@ -17,16 +18,20 @@ class Layout(NamedTuple):
     unusual: list[int]
     blocks: list[Block]
     tokens: list[int]
-    notable: list[int]
+    marked: list[int]
+    with_payloads: list[int]
+    media: int
     digests: bytes
     identities: bytes
     fingerprints: bytes
+    kept_bytes: int
+    """What it takes in memory, with its sections."""
 
     @classmethod
     def of(cls, sections: Sequence[Section], offsets: Sequence[int]) -> "Layout":
         blocks = [block for section in sections for block in section.blocks]
         counts = [len(section.blocks) for section in sections]
-        starts = zip(accumulate(counts, initial=0), sections, strict=False)
+        starts = list(zip(accumulate(counts, initial=0), sections, strict=False))
         return cls(
             sections=list(sections),
             offsets=list(offsets),
@@ -35,10 +40,13 @@ class Layout(NamedTuple):
             unusual=[n for n, section in enumerate(sections) if _is_unusual(section)],
             blocks=blocks,
             tokens=[block.tokens for block in blocks],
-            notable=[start + position for start, section in starts for position in section.notable],
+            marked=[start + n for start, section in starts for n in section.marked],
+            with_payloads=[start + n for start, section in starts for n in section.with_payloads],
+            media=sum(block.media for block in blocks),
             digests=b"".join([section.digests for section in sections]),
             identities=b"".join([section.identity for section in sections]),
             fingerprints=b"".join([section.fingerprint for section in sections]),
+            kept_bytes=sum(map(bytes_in_layout, sections)),
         )
 
     def then(self, later: "Layout") -> "Layout":
@@ -51,10 +59,13 @@ class Layout(NamedTuple):
             unusual=self.unusual + [sections + number for number in later.unusual],
             blocks=self.blocks + later.blocks,
             tokens=self.tokens + later.tokens,
-            notable=self.notable + [blocks + number for number in later.notable],
+            marked=self.marked + [blocks + number for number in later.marked],
+            with_payloads=self.with_payloads + [blocks + number for number in later.with_payloads],
+            media=self.media + later.media,
             digests=self.digests + later.digests,
             identities=self.identities + later.identities,
             fingerprints=self.fingerprints + later.fingerprints,
+            kept_bytes=self.kept_bytes + later.kept_bytes,
         )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lru import LRU
+from msgspec.structs import replace
 from xxhash import xxh3_128_digest, xxh32_digest
 
 from proxy.prompt.blocks import (
@@ -18,6 +19,7 @@ from proxy.prompt.blocks import (
     salted_hash,
     ttl_of,
 )
+from proxy.prompt.memory import section_bytes
 from proxy.prompt.spans import (
     MASK,
     Span,
@@ -33,6 +35,7 @@ from serializers.tokens import estimate_tokens
 
 _MEDIA = frozenset({"image", "document"})
 _MARKABLE = _MEDIA | {"text", "tool_use", "tool_result", "search_result", "tool"}
+_COUNTED_BLOCKS = 4096
 _MEDIA_TOKENS = 1100
 _SIGNATURE_BYTES_PER_TOKEN = 8
 # Not every client sets `is_error`.
@@ -46,7 +49,7 @@ class SectionParser:
     def __init__(self, salt: bytes) -> None:
         self._salt = salt
         # A message is parsed again when the client's marker moves off it; it is counted once.
-        self._token_counts: LRU[bytes, int] = LRU(4096)
+        self._token_counts: LRU[bytes, int] = LRU(_COUNTED_BLOCKS)
 
     def parse(self, place: str, data: bytes) -> Section:
         """`place` is `tools`, `system` or `messages`. What cannot be read becomes one block."""
@@ -188,14 +191,20 @@ def _section(role: str, blocks: list[Block], **extras: Any) -> Section:
         for block in blocks
         if block.kind not in THINKING
     )
-    notable = tuple(
-        position
-        for position, block in enumerate(blocks)
-        if block.ttl or block.nested_ttls or block.payloads or block.media or block.kind in THINKING
-    )
+    thinking = [n for n, block in enumerate(blocks) if block.kind in THINKING]
     digests = b"".join(block.digest for block in blocks)
-    identity, fingerprint = xxh3_128_digest(identity), xxh32_digest(digests)
-    return Section(role, tuple(blocks), digests, identity, fingerprint, notable, **extras)
+    section = Section(
+        role,
+        tuple(blocks),
+        digests,
+        xxh3_128_digest(identity),
+        xxh32_digest(digests),
+        marked=tuple(n for n, block in enumerate(blocks) if block.ttl or block.nested_ttls),
+        with_payloads=tuple(n for n, block in enumerate(blocks) if block.payloads),
+        thought=(thinking[0], sum(blocks[n].tokens for n in thinking)) if thinking else None,
+        **extras,
+    )
+    return replace(section, kept_bytes=section_bytes(section))
 
 
 def _opaque(data: bytes, index: int, span: Span) -> Block:

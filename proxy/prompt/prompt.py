@@ -11,7 +11,6 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 from proxy.prompt.blocks import (
     DIGEST_SIZE,
     ONE_HOUR,
-    THINKING,
     UNKNOWN_TTL,
     Block,
     Section,
@@ -56,7 +55,7 @@ class Prompt:
         """The number of each section's first block, and then the number of blocks."""
         self.sizes = list(accumulate(layout.tokens))
         """Tokens up to and including each block."""
-        self.notable = layout.notable
+        self.with_payloads = layout.with_payloads
         self.answer_sections = layout.answers
         self.newest_turn = layout.answers[-1] + 1 if layout.answers else FIRST_MESSAGE
         """The first section after the last assistant message."""
@@ -69,7 +68,7 @@ class Prompt:
             raise UnreadableError("no model or no messages")
         self.model = model
         self.top_level_ttl = ttl_of(self.setting("cache_control"))
-        self.media = sum(self.blocks[number].media for number in self.notable)
+        self.media = layout.media
 
     def setting(self, name: str) -> Any:
         try:
@@ -136,7 +135,7 @@ class Prompt:
         """One for each slot that the client has used, in prompt order."""
         markers = [
             Marker(number, ttl)
-            for number in self.notable
+            for number in self._layout.marked
             for ttl in (*self.blocks[number].nested_ttls, self.blocks[number].ttl)
             if ttl
         ]
@@ -155,11 +154,7 @@ class Prompt:
 
     @property
     def has_nested_markers(self) -> bool:
-        return any(self.blocks[number].nested_ttls for number in self.notable)
-
-    @property
-    def thinking_blocks(self) -> list[int]:
-        return [number for number in self.notable if self.blocks[number].kind in THINKING]
+        return any(self.blocks[number].nested_ttls for number in self._layout.marked)
 
     @cached_property
     def tool_names(self) -> list[str]:

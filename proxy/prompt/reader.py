@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lru import LRU
 from xxhash import xxh3_128_intdigest
 
 from proxy.prompt.blocks import DIGEST_SIZE, Section
@@ -12,13 +11,15 @@ from proxy.prompt.layout import EMPTY, Layout
 from proxy.prompt.parser import SectionParser
 from proxy.prompt.prompt import QUICK_BLOCKS, QUICK_BYTES, Prompt
 from proxy.prompt.spans import Span, UnreadableError, elements, members, readable
+from proxy.sized_cache import SizedCache
 
-_REMEMBERED_SECTIONS = 30_000
+_REMEMBERED_BYTES = 64 * 2**20
+_SHARE_OF_ONE_BODY = 0.7
+"""Of those. A longer body would push its own start out, and then find nothing next time."""
 _QUICK_NEW_BYTES = 2**16
-_LONGEST_NAMES = 2**17
 _UNSETTLED_MESSAGES = 3
 """A client's markers sit on the last few, which therefore change in its next request."""
-_ABSENT = Section("", (), b"", bytes(DIGEST_SIZE), bytes(4), ())
+_ABSENT = Section("", (), b"", bytes(DIGEST_SIZE), bytes(4))
 
 
 class LongReadError(Exception):
@@ -31,7 +32,7 @@ class _Reading:
     tenant: str
     only_if_quick: bool
     new_bytes: int = 0
-    is_worth_keeping: bool = True
+    kept_bytes: int = 0
 
 
 class PromptReader:
@@ -39,7 +40,9 @@ class PromptReader:
 
     def __init__(self, salt: bytes) -> None:
         self._parser = SectionParser(salt)
-        self._sections: LRU[int, Section] = LRU(_REMEMBERED_SECTIONS)
+        self._sections: SizedCache[int, Section] = SizedCache(
+            _REMEMBERED_BYTES, lambda section: section.kept_bytes
+        )
         self._histories = Histories(QUICK_BYTES)
 
     def read(self, body: bytes, tenant: str, lane: str = "", only_if_quick: bool = False) -> Prompt:
@@ -54,7 +57,9 @@ class PromptReader:
             data, fields = (body, _quick_members(body)) if only_if_quick else readable(body)
             if "messages" not in fields:
                 raise UnreadableError("no messages")
-            found = Recognised(fields, EMPTY, elements(data, fields["messages"]))
+            if data is not body:
+                found = self._histories.recognise(owner, data)
+            found = found or Recognised(fields, EMPTY, elements(data, fields["messages"]))
         fields, history, spans = found
         if only_if_quick and len(spans) > QUICK_BLOCKS:
             raise LongReadError
@@ -66,8 +71,7 @@ class PromptReader:
         )
         if settled := spans[:-_UNSETTLED_MESSAGES]:
             history = history.then(self._messages(reading, settled, origin))
-            if data is body and reading.is_worth_keeping and len(history.blocks) <= QUICK_BLOCKS:
-                self._histories.remember(owner, body, (origin, settled[-1][1]), history)
+            self._histories.remember(owner, data, (origin, settled[-1][1]), history)
         newest = self._messages(reading, spans[-_UNSETTLED_MESSAGES:], origin)
         return Prompt(body, data, fields, head.then(history).then(newest))
 
@@ -86,10 +90,9 @@ class PromptReader:
             if reading.only_if_quick and reading.new_bytes > _QUICK_NEW_BYTES:
                 raise LongReadError
             section = self._parser.parse(place, bytes(source))
-            if len(source) <= _LONGEST_NAMES or _is_small(section):
+            if reading.kept_bytes + section.kept_bytes <= _REMEMBERED_BYTES * _SHARE_OF_ONE_BODY:
                 self._sections[key] = section
-            else:
-                reading.is_worth_keeping = False
+        reading.kept_bytes += section.kept_bytes
         return section
 
 
@@ -100,11 +103,3 @@ def _quick_members(body: bytes) -> dict[str, Span]:
         return members(body)
     except UnreadableError:
         raise LongReadError from None
-
-
-def _is_small(section: Section) -> bool:
-    """Names are all that a section keeps of its text."""
-    names = [section.role, *section.deferred_tools]
-    for block in section.blocks:
-        names += (block.kind, block.tool_id, block.name, block.tool_type)
-    return len(section.blocks) <= QUICK_BLOCKS and sum(map(len, names)) <= _LONGEST_NAMES

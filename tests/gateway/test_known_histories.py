@@ -1,16 +1,19 @@
 """A history that is recognised by its hash reads exactly as one that is parsed."""
 
 import json
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.prompt.prompt import Prompt
+from proxy.prompt.parser import SectionParser
+from proxy.prompt.prompt import QUICK_BLOCKS, Prompt
 from proxy.prompt.reader import LongReadError, PromptReader
 from proxy.prompt.spans import UnreadableError
 
 SALT = b"salt"
+PARSE = SectionParser.parse
 OPENING = {"role": "user", "content": "An opening that is long enough to be kept. " * 100}
 
 blocks = st.sampled_from(
@@ -35,8 +38,9 @@ steps = st.tuples(st.integers(0, 5), st.lists(messages, max_size=8), st.booleans
 def described(prompt: Prompt):
     spans = [prompt.in_body(number, block.span) for number, block in enumerate(prompt.blocks)]
     keys = prompt.prefix_key(len(spans) - 1), prompt.history_key(len(prompt.sections))
-    columns = prompt.starts, prompt.sizes, prompt.notable, prompt.answer_sections
-    return prompt.fields, prompt.sections, spans, keys, columns, prompt.unusual_messages
+    columns = prompt.starts, prompt.sizes, prompt.with_payloads, prompt.answer_sections
+    rest = prompt.unusual_messages, prompt.client_markers, prompt.media
+    return prompt.fields, prompt.sections, spans, keys, columns, rest
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -66,6 +70,29 @@ def test_a_known_history_makes_a_long_body_quick_for_its_own_tenant_only():
     assert len(reader.read(long_conversation(122), "one", only_if_quick=True).blocks) == 122
     with pytest.raises(LongReadError):
         reader.read(long_conversation(122), "other", only_if_quick=True)
+
+
+@pytest.mark.parametrize("opening", ["plain", "lone \ud800"])
+def test_only_the_new_turn_is_parsed_however_many_blocks_came_before(opening, monkeypatch):
+    monkeypatch.setattr("proxy.prompt.reader._REMEMBERED_BYTES", 0)
+    reader = PromptReader(SALT)
+    turns = [{"role": "user", "content": f"{opening} {n}"} for n in range(QUICK_BLOCKS + 100)]
+    reader.read(json.dumps({"model": "m", "messages": turns[:-2]}).encode(), "one")
+    with patch.object(SectionParser, "parse", autospec=True, side_effect=PARSE) as parse:
+        reader.read(json.dumps({"model": "m", "messages": turns}).encode(), "one")
+    assert parse.call_count == 5
+
+
+def test_a_history_too_long_for_memory_still_finds_its_start_there(monkeypatch):
+    monkeypatch.setattr("proxy.prompt.reader._REMEMBERED_BYTES", 100_000)
+    monkeypatch.setattr("proxy.prompt.histories._REMEMBERED_BYTES", 0)
+    reader = PromptReader(SALT)
+    turns = [{"role": "user", "content": f"turn {n}"} for n in range(100)]
+    body = json.dumps({"model": "m", "messages": turns}).encode()
+    reader.read(body, "one")
+    with patch.object(SectionParser, "parse", autospec=True, side_effect=PARSE) as parse:
+        reader.read(body, "one")
+    assert 0 < parse.call_count < 50
 
 
 def test_a_known_history_does_not_excuse_a_broken_body():

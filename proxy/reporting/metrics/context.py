@@ -1,15 +1,15 @@
 """Context, rework, trims and the holdout as Prometheus series. docs/metrics.md lists them."""
 
 from collections import defaultdict
+from sys import getsizeof
 from typing import get_args, get_type_hints
-
-from lru import LRU
 
 from proxy.ledger.holdout import Session
 from proxy.ledger.observation import Observation, Parts, Reason, Work
 from proxy.ledger.record import CallRecord, TrimEvent
 from proxy.ledger.sums import Schemas, figures_of, project_of, server_of, session_part_of, shares
 from proxy.reporting.metrics.series import MAX_LABEL_LENGTH, NONE, OTHER, Names, Registry, Tally
+from proxy.sized_cache import SizedCache
 from routing_rules.errors import printable
 
 MAX_TOOLS = 500
@@ -17,6 +17,8 @@ MAX_TOOLS = 500
 
 _MAX_PROJECTS = 100
 _MAX_UNSPREAD = 1000
+_TOOLSETS_BYTES = 16 * 2**20
+_TOOL_BYTES = 100
 _FILL_BUCKETS = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 _ARMS = ("holdout", "treated")
 _DEBTS = ("file", "text")
@@ -44,7 +46,9 @@ class ContextMetrics:
         self._dollars = _Dollars(registry, ""), _Dollars(registry, "notional_")
         self._projects = Names((), _MAX_PROJECTS)
         self._tools: dict[tuple[str, str], tuple[str, str, str]] = {}
-        self._toolsets: LRU[bytes, Schemas] = LRU(5_000)
+        self._toolsets: SizedCache[bytes, Schemas] = SizedCache(
+            _TOOLSETS_BYTES, lambda tools: sum(_TOOL_BYTES + getsizeof(name) for name, _ in tools)
+        )
         self._unspread: dict[tuple[bool, str, bytes], float] = defaultdict(float)
 
         tally, events = registry.tally, Work.__struct_fields__
