@@ -9,10 +9,13 @@ from routing_rules.upstreams import Upstream
 SKIP_HEADER = "x-tokenthrift-skip"
 """Providers that have already failed this request. Only the gateway's own retries carry it."""
 
+_RELAY_FAILURES = (502, 504, 520, 524)
+
 
 class UpstreamFailure(NamedTuple):
     upstream: Upstream
     reason: str
+    may_have_billed: bool = False
 
 
 class Delivery(NamedTuple):
@@ -22,6 +25,11 @@ class Delivery(NamedTuple):
     is_fallback: bool
     failures: tuple[UpstreamFailure, ...]
     """The other upstreams that were tried."""
+
+
+def hides_a_reply(status: int, body: bytes) -> bool:
+    """Whether an error says that a reply was lost or late, and so may have been billed."""
+    return status in _RELAY_FAILURES or (status >= 500 and b'"timeout_error"' in body)
 
 
 class Delivered(Response):
@@ -44,6 +52,7 @@ class Delivered(Response):
 class UndeliveredError(TransportError):
     """No upstream answered."""
 
-    def __init__(self, problem: str, delivery: Delivery) -> None:
+    def __init__(self, problem: str, delivery: Delivery, may_have_billed: bool = True) -> None:
         super().__init__(problem)
         self.delivery = delivery
+        self.may_have_billed = may_have_billed

@@ -23,6 +23,14 @@ Headers = CIMultiDict[str]
 class TransportError(Exception):
     """The other side could not be reached, or its reply was cut short."""
 
+    may_have_billed = True
+
+
+class NotSentError(TransportError):
+    """The request never left, so nothing was billed for it."""
+
+    may_have_billed = False
+
 
 @dataclass(frozen=True, slots=True)
 class Request:

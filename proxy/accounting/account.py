@@ -9,6 +9,7 @@ from proxy.accounting.context.observer import ContextObserver
 from proxy.accounting.misses import OUR_BETA, find_miss
 from proxy.accounting.receipt import Receipt
 from proxy.accounting.rereads import reread_usd
+from proxy.accounting.unreported import Expected
 from proxy.delivery import Delivery
 from proxy.ledger.observation import Reason
 from proxy.ledger.record import CallRecord, Decision, Option, Outcome, Usage
@@ -43,6 +44,7 @@ class CallAccount:
     """The account of a call that the gateway has not changed, and that therefore saves nothing."""
 
     def __init__(self, caller: Caller, ruleset: RuleSet, model: str, now: float) -> None:
+        self.caller, self.ruleset = caller, ruleset
         self.receipt = Receipt()
         self.cooldowns: list[str] = []
         """The levers for which this call's loss has started a cooldown."""
@@ -85,6 +87,10 @@ class CallAccount:
         failed = (Option(f.upstream.id[:_MAX_MODEL_NAME], note=f.reason) for f in delivery.failures)
         reason = "a fallback" if delivery.is_fallback else "the model's first upstream"
         record.decisions += (Decision("upstream", upstream.provider, reason, tuple(failed)),)
+
+    def expected(self, body_bytes: int) -> Expected:
+        """What to go by if upstream's usage never comes."""
+        return Expected.of_unread(body_bytes)
 
     def on_attempt(self) -> None:
         """The call is about to be sent."""
@@ -137,6 +143,9 @@ class PlannedAccount(CallAccount):
             decisions=tuple(plan.decisions),
             added_seconds=context.now - context.arrived,
         )
+
+    def expected(self, body_bytes: int) -> Expected:
+        return Expected.of_plan(self.plan)
 
     def on_attempt(self) -> None:
         updates.note_attempt(self.plan)

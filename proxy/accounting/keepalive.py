@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from proxy.accounting.account import CallAccount
-from proxy.ledger.record import CallRecord, Decision, Outcome
+from proxy.accounting.unreported import Expected
+from proxy.ledger.record import CallRecord, Decision, Outcome, Usage
 from proxy.levers.cache_lifetime import CacheLifetime
 from proxy.levers.routing import Routing
 from proxy.planning import updates
 from proxy.planning.keepalive import MAY_RETURN, due_at, keepalive_usd
 from proxy.planning.state import Conversation, Lease, Tenant
+from proxy.prompt.blocks import ONE_HOUR
 from proxy.prompt.clients import Caller
 from routing_rules.loader import RuleSet
 
@@ -57,6 +59,12 @@ class KeepaliveAccount(CallAccount):
         record.predicted_cache_read = lease.tokens
         reason = "the conversation is paused" if is_current else MAY_RETURN
         record.decisions = (Decision("keepalive", f"number {lease.sent + 1}", reason),)
+
+    def expected(self, body_bytes: int) -> Expected:
+        """As a miss, since only usage could show that the entry was still there."""
+        lease = self.target.lease
+        hourly = lease.tokens if lease.ttl == ONE_HOUR else 0
+        return Expected(Usage(lease.uncached_tokens, 0, lease.tokens - hourly, hourly), 0)
 
     def on_attempt(self) -> None:
         target = self.target

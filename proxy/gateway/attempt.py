@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from proxy.accounting.account import CallAccount
 from proxy.accounting.context.advice import advice_header
-from proxy.delivery import Delivered, Delivery, UndeliveredError
+from proxy.delivery import Delivered, Delivery, UndeliveredError, hides_a_reply
 from proxy.gateway.admission import Reservation
 from proxy.gateway.ledger_writer import LedgerWriter
 from proxy.gateway.reply import MeteredStream, is_empty_refusal, read_whole
@@ -21,9 +21,10 @@ from proxy.http import (
     WholeResponse,
     error_response,
 )
-from proxy.ledger.record import Outcome
+from proxy.ledger.record import Outcome, Usage
 from proxy.prompt.clients import CONTROL_PREFIX
 from proxy.storage.base import State
+from routing_rules.providers import DEFAULT_PROVIDER
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +85,7 @@ class Attempt(Generic[_Account]):
         self.is_overloaded = self.has_started_response = False
         self.delivery: Delivery | None = None
         self._metered, self._callbacks, self._reservation = metered, callbacks, reservation
-        self._is_complete = False
+        self._is_complete = self._may_lack_usage = False
         self._response: Response = error_response(502, "api_error", "the call was not made")
 
     async def start(
@@ -98,6 +99,7 @@ class Attempt(Generic[_Account]):
         try:
             self.account.on_attempt()
             await self._metered.ledger.record_unsettled(self.account)
+            self._may_lack_usage = True
             self._response = response = await self._metered.upstream.send(self.request)
             self.status = response.status
             if isinstance(response, Delivered):
@@ -111,19 +113,23 @@ class Attempt(Generic[_Account]):
                 self.is_overloaded = opening == "overloaded"
                 self.account.is_declined = opening == "declined"
                 return
+            self._may_lack_usage = response.status == 200
             body = await response.read()
             if response.status == 200:
                 body = read_whole(body, receipt, model_name)
+                self._may_lack_usage = receipt.opening is None
                 self.account.is_declined = may_decline and is_empty_refusal(body, receipt)
                 if receipt.opening is not None and not self.account.is_declined:
                     self._start_response()
             else:
                 self.error_text = body
+                self._may_lack_usage = hides_a_reply(response.status, body)
                 self.is_overloaded = response.status in (429, 503, 529)
             self._response = WholeResponse(response.status, response.headers, body)
         except TransportError as error:
             if isinstance(error, UndeliveredError):
                 self._set_delivery(error.delivery)
+            self._may_lack_usage &= error.may_have_billed
             self._response = unreachable(error)
         except BaseException:
             await self.abandon()
@@ -186,9 +192,33 @@ class Attempt(Generic[_Account]):
             self.account.on_completion(outcome, self.status, self._metered.clock())
         except Exception:
             log.exception("call %s is booked without its savings", self.account.record.id)
-        await self._callbacks.on_completion(self)
+        self.account.record.unreported_usd = self._unreported_usd()
+        # Before anything is awaited, since the client may leave at any time.
         self._reservation.settle(self.account.record)
+        await self._callbacks.on_completion(self)
         await self._metered.ledger.book(self.account, self.states)
+
+    def _unreported_usd(self) -> float:
+        """An estimate for this reply, and for any that another upstream lost before it."""
+        account, delivery, body = self.account, self.delivery, self.request.body
+        record, ruleset = account.record, account.ruleset
+        stream = self._response if isinstance(self._response, MeteredStream) else None
+        calls = [
+            (Usage(), ruleset.catalogue.at(failure.upstream))
+            for failure in (delivery.failures if delivery else ())
+            if failure.may_have_billed
+            and not (account.caller.subscription and failure.upstream.provider == DEFAULT_PROVIDER)
+        ]
+        if stream.may_lack_usage if stream else self._may_lack_usage:
+            model = delivery.model if delivery else ruleset.catalogue.get(record.model)
+            calls.append((record.usage, model))
+        if not calls:
+            return 0.0
+        expected = account.expected(len(body) if isinstance(body, bytes) else 0)
+        expected = expected.ended_after(
+            record.duration_seconds, stream.content_bytes if stream else 0
+        )
+        return sum(expected.usd_beyond(usage, model, ruleset) for usage, model in calls)
 
 
 AnyAttempt = Attempt[Any]

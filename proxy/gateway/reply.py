@@ -20,6 +20,8 @@ _CONTENT_EVENTS = sse.pattern_for(b"content_block_start", b"content_block_delta"
 _NO_TEXT = re.compile(rb'"text": ?""')
 _HOLD_SECONDS = 3
 """The longest that a stream's opening is held back to see whether the model refuses."""
+_FRAMING_BYTES = 80
+"""Fewer than an event takes besides its content."""
 _CALL = b'"tool_use"'
 _OVERLOADS = ("overloaded_error", "rate_limit_error")
 _CUT = "upstream's stream ended before the reply was complete"
@@ -80,6 +82,16 @@ class MeteredStream(Response):
         self._pending: asyncio.Task[bytes] | None = None
         self._completed = self._drained = self._awaits_usage = False
         self._error: str | None = None
+        self.content_bytes = 0
+        """Roughly how much of the stream so far was output."""
+
+    @property
+    def may_lack_usage(self) -> bool:
+        """Whether upstream may have billed more than the stream has reported."""
+        receipt = self._receipt
+        if receipt.opening is None:
+            return self._error in (None, "timeout_error")
+        return not (self._completed or (receipt.stop_reason and receipt.usage.prompt))
 
     async def peek(self, may_decline: bool) -> Literal["overloaded", "declined", "served"]:
         """Waits for the first output. What has come by then is kept for `read_chunk`."""
@@ -165,6 +177,7 @@ class MeteredStream(Response):
         return sse.frame("error", error_body("api_error", f"tokenthrift: {problem}"))
 
     def _read(self, events: bytes) -> bytes:
+        self.content_bytes += len(events) - _FRAMING_BYTES * events.count(b"\n\n")
         if self._receipt.wants_first_call and not self._receipt.first_call and _CALL in events:
             starts = (loads_or_none(data) for _, data in sse.parse(events) if _CALL in data)
             blocks = [start.get("content_block") for start in starts if isinstance(start, dict)]

@@ -171,6 +171,8 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True):
     priced: bool = True
     """False for a model without a price. All dollars are then zero."""
     actual_usd: float = 0.0
+    unreported_usd: float = 0.0
+    """A high estimate of what upstream may have billed and not reported. Only budgets count it."""
     baseline_usd: float = 0.0
     savings: dict[str, float] = {}
     """By lever: signed, and summing to `baseline_usd - actual_usd`."""

@@ -113,7 +113,7 @@ class Totals(Struct, frozen=True, gc=False):
             keepalives=int(keepalive),
             retries=int(record.outcome == "retried"),
             errors=int(request and record.outcome == "error"),
-            incomplete=int(record.outcome == "incomplete"),
+            incomplete=int(record.outcome == "incomplete" or record.unreported_usd > 0),
             unpriced=int(not record.priced),
             tool_search_off=int(request and record.tool_search_off),
             input_tokens=usage.input,

@@ -71,6 +71,11 @@ def _identity(record: CallRecord) -> Iterator[tuple[str, str]]:
     yield "Time", timestamp(record.at)
     status = f"status {record.status}" if record.status else "no answer from upstream"
     yield "Outcome", f"{_OUTCOMES[record.outcome]} ({status})"
+    if usd := record.unreported_usd:
+        yield (
+            "Unreported",
+            f"an estimated {dollars(usd, _PLACES)}, which only budgets count",
+        )
     yield "Took", f"{record.duration_seconds:.2f} s; {record.added_seconds * 1e3:.1f} ms added"
     yield "Conversation", record.conversation
     yield "Client", f"{record.client} ({record.role.replace('_', ' ')})"

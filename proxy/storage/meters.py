@@ -51,9 +51,23 @@ def read_held(db: Sql, meter: Meter, now: float) -> float:
     return db.execute(query, (*meter, now)).fetchall()[0][0] or 0.0
 
 
-def top_spenders(db: Sql, name: str, start: int, limit: int) -> dict[str, float]:
-    query = "SELECT subject, used FROM meters WHERE name = ? AND start = ? ORDER BY used DESC"
-    return dict(db.execute(f"{query} LIMIT ?", (name, start, limit)).fetchall())
+def read_lapsed(db: Sql, meter: Meter, now: float) -> float:
+    """The reservations that their processes have stopped renewing, which count as spent.
+
+    They stay apart from `used`, so that a process that comes back can still settle them.
+    """
+    query = f"SELECT sum(usd) FROM holds WHERE {_IS_METER} AND expires <= ?"
+    return db.execute(query, (*meter, now)).fetchall()[0][0] or 0.0
+
+
+def top_spenders(db: Sql, name: str, start: int, limit: int, now: float) -> dict[str, float]:
+    query = (
+        "SELECT subject, sum(used) FROM ("
+        " SELECT subject, used FROM meters WHERE name = ? AND start = ? UNION ALL"
+        " SELECT subject, usd FROM holds WHERE name = ? AND start = ? AND expires <= ?"
+        ") AS spent GROUP BY subject ORDER BY 2 DESC LIMIT ?"
+    )
+    return dict(db.execute(query, (name, start, name, start, now, limit)).fetchall())
 
 
 def booked_usd(db: Sql, meter: Meter, dimension: str | None) -> float:
@@ -116,5 +130,10 @@ def advance(db: Sql, settler: str, settled_to: int, now: float) -> int:
 
 
 def sweep(db: Sql, now: float) -> None:
-    for table in ("meters", "holds", "settlers"):
+    for table in ("meters", "settlers"):
         db.execute(f"DELETE FROM {table} WHERE expires < ?", (now,))
+    db.execute(
+        "DELETE FROM holds WHERE expires < ? AND NOT EXISTS (SELECT 1 FROM meters WHERE"
+        " name = holds.name AND start = holds.start AND subject = holds.subject)",
+        (now,),
+    )

@@ -10,8 +10,22 @@ from functools import lru_cache, partial
 from typing import NamedTuple, Protocol
 
 from proxy import sse
-from proxy.delivery import SKIP_HEADER, Delivered, Delivery, UndeliveredError, UpstreamFailure
-from proxy.http import Request, Response, TransportError, WholeResponse, error_response
+from proxy.delivery import (
+    SKIP_HEADER,
+    Delivered,
+    Delivery,
+    UndeliveredError,
+    UpstreamFailure,
+    hides_a_reply,
+)
+from proxy.http import (
+    NotSentError,
+    Request,
+    Response,
+    TransportError,
+    WholeResponse,
+    error_response,
+)
 from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
 from proxy.offload import offload_if
 from proxy.prompt.spans import UnreadableError
@@ -143,7 +157,7 @@ class Providers:
         try:
             credentials = providers.read_credentials(provider)
         except providers.CredentialError as error:
-            raise TransportError(str(error)) from None
+            raise NotSentError(str(error)) from None
         target = Target(upstream.provider, provider, provider.name_of(upstream.model), credentials)
         if not provider.speaks_messages(upstream.model):
             return await self._translator.send(call, target)
@@ -182,6 +196,7 @@ class _UpstreamResult(NamedTuple):
     """None if it never answered. One that failed is whole, and needs no closing."""
     failure: str = ""
     already_read: bytes = b""
+    may_have_billed: bool = False
 
 
 async def first_to_answer(
@@ -200,12 +215,16 @@ async def first_to_answer(
         log.warning("upstream %a failed: %s", upstream.id[:200], attempt.failure)
     else:
         attempt = next((each for each in attempts if each.reply), attempts[0])
-    failures = tuple(UpstreamFailure(a.upstream, a.failure) for a in attempts if a is not attempt)
+    failures = tuple(
+        UpstreamFailure(a.upstream, a.failure, a.may_have_billed)
+        for a in attempts
+        if a is not attempt
+    )
     model = catalogue.at(attempt.upstream)
     delivery = Delivery(attempt.upstream, model, attempt.upstream != usual, failures)
     if attempt.reply is None:
         problem = "; ".join(f"{each.upstream.provider}: {each.failure}" for each in attempts)
-        raise UndeliveredError(problem, delivery)
+        raise UndeliveredError(problem, delivery, attempt.may_have_billed)
     return Delivered(attempt.reply, delivery, attempt.already_read)
 
 
@@ -224,12 +243,13 @@ async def _attempt(
         status = reply.status
         if status >= 500 or status in _BUSY or (status in _NO_ACCESS and not judges_client):
             whole = WholeResponse(status, reply.headers, await reply.read())
-            return _UpstreamResult(upstream, whole, f"status {status}")
+            is_hidden = hides_a_reply(status, whole.body)
+            return _UpstreamResult(upstream, whole, f"status {status}", may_have_billed=is_hidden)
         if status == 200 and reply.is_event_stream:
             return await _first_event(upstream, reply)
         return _UpstreamResult(upstream, reply)
     except TransportError as error:
-        return _UpstreamResult(upstream, None, str(error))
+        return _UpstreamResult(upstream, None, str(error), may_have_billed=error.may_have_billed)
 
 
 async def _first_event(upstream: Upstream, reply: Response) -> _UpstreamResult:

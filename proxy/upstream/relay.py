@@ -11,7 +11,7 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from proxy.delivery import SKIP_HEADER
-from proxy.http import Headers, Request, Response, TransportError
+from proxy.http import Headers, NotSentError, Request, Response, TransportError
 from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
 
 CONNECT_TIMEOUT_SECONDS = 30
@@ -19,6 +19,12 @@ POOLED_SECONDS = 15
 """Less than servers keep an idle connection, so that one is rarely closed just as it is used."""
 _PROBE_SECONDS = 60
 _LARGE_CHUNK = 2**16
+_NOT_CONNECTED = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+    aiohttp.InvalidURL,
+)
 
 _HOP_BY_HOP = (
     "connection",
@@ -74,6 +80,8 @@ class HttpUpstream:
                     data=_payload(request),
                     allow_redirects=False,
                 )
+        except _NOT_CONNECTED as error:
+            raise NotSentError(_describe(error)) from error
         except (aiohttp.ClientError, TimeoutError) as error:
             silence = f"no reply began within {self._timeouts.upstream:g} s"
             raise TransportError(silence if deadline.expired() else _describe(error)) from error

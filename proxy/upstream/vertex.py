@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 
 from cachetools import LRUCache
 
-from proxy.http import Headers, Response, TransportError
+from proxy.http import Headers, NotSentError, Response, TransportError
 from proxy.upstream.errors import in_anthropic_shape
 from proxy.upstream.outgoing import FIRST_VERSION, OutgoingRequest, Target, json_headers
 from proxy.upstream.relay import ConnectionPools
@@ -85,10 +85,12 @@ class GoogleTokens:
                 granted = json.loads(await reply.read())
             token, seconds = str(granted["access_token"]), float(granted["expires_in"])
         except TimeoutError:
-            raise TransportError("the token endpoint did not answer") from None
+            raise NotSentError("the token endpoint did not answer") from None
+        except TransportError as error:
+            raise NotSentError(str(error)) from None
         except (ValueError, KeyError, TypeError):
             problem = f"`service_account` was given no token (status {reply.status})"
-            raise TransportError(problem) from None
+            raise NotSentError(problem) from None
         self._tokens[account] = token, time.time() + seconds - _RENEW_EARLY_SECONDS
         return token
 
@@ -103,4 +105,4 @@ def _assertion(account: str) -> tuple[str, str]:
         signer = crypt.RSASigner.from_service_account_info(key)  # type: ignore[no-untyped-call]
         return str(key["token_uri"]), jwt.encode(signer, claims).decode()  # type: ignore[no-untyped-call]
     except (ValueError, KeyError, TypeError):
-        raise TransportError("`service_account` is not a service account's JSON key") from None
+        raise NotSentError("`service_account` is not a service account's JSON key") from None

@@ -139,14 +139,15 @@ async def test_requests_wait_for_room_and_are_not_refused_by_reservations(start_
     assert [answer.status for answer in answers] == [200] * 4
 
 
-async def test_a_reservation_ends_with_its_client_or_lapses_with_its_node(start_team, monkeypatch):
+async def test_a_reservation_ends_with_its_client_or_outlasts_its_node(start_team, monkeypatch):
     monkeypatch.setattr("proxy.server.budgets.enforcer.ROOM_WAIT_SECONDS", 0.0)
-    team = await start_team(budget(stop_usd=0.01), access=PASSING)
+    team = await start_team(budget(stop_usd=1), access=PASSING)
     rig, other = team.rig, await team.another_node()
+    roomy = HELLO | {"max_tokens": 128_000, "stream": True}
 
     async def hang():
         rig.simulator.fail_next(Fault(hang=True))
-        calls, request = len(rig.simulator.calls), asyncio.create_task(rig.post(HELLO))
+        calls, request = len(rig.simulator.calls), asyncio.create_task(rig.post(roomy))
         await until(lambda: len(rig.simulator.calls) > calls)
         return request
 
@@ -164,7 +165,7 @@ async def test_a_reservation_ends_with_its_client_or_lapses_with_its_node(start_
     assert (await other.post(HELLO)).status == 429
     counter._in_flight.clear()  # Nothing renews it now, as after `kill -9`.
     rig.clock.now += 61
-    assert (await other.post(HELLO)).status == 200
+    assert (await other.post(HELLO)).status == 402
     request.cancel()
 
 

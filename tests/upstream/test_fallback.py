@@ -48,6 +48,7 @@ async def test_the_next_upstream_serves_and_is_booked_at_its_prices(rig, fault, 
     assert record.model == f"vertex/{OPUS}" and failures(record) == {f"bedrock/{OPUS}": reason}
     assert record.actual_usd == pytest.approx(rig.vertex.simulator.total_usd * 1.1)
     assert record.baseline_usd == record.actual_usd
+    assert (record.unreported_usd > 0) == (fault.end_after == 0)
 
 
 @pytest.mark.parametrize("fault", [Fault(status=400), Fault(error_after=1), Fault(end_after=1)])

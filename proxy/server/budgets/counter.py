@@ -24,7 +24,7 @@ from routing_rules.budgets import Budget
 log = logging.getLogger(__name__)
 
 HOLD_SECONDS = 60
-"""A reservation lapses this long after its process last renewed it."""
+"""A reservation lapses this long after its process last renewed it, and then counts as spent."""
 MAX_UNWRITTEN = 100_000
 
 _T = TypeVar("_T")
@@ -57,8 +57,8 @@ class MeterCounter:
 
     async def decide(self, check: LimitCheck) -> LimitVerdict:
         """Admits or refuses a request. If admitted, it has a reservation until `settle`."""
-        readings = None
-        if not self.is_down:
+        readings, was_up = None, not self.is_down
+        if was_up:
             readings = await self._write(partial(_read_and_reserve, check))
         if readings:
             self._remember(check, readings)
@@ -66,6 +66,9 @@ class MeterCounter:
         if verdict.admits:
             self._in_flight[check.reservation] = check
             self._note([claim.charge(1) for claim in check.rates])
+        elif was_up and not readings:
+            # The write may have happened, and its reservation would come to count as spent.
+            self.settle(check.reservation, 0.0, ())
         return verdict
 
     def settle(self, reservation: str, usd: float, approvals: Sequence[str]) -> None:
@@ -158,6 +161,8 @@ def _read_and_reserve(check: LimitCheck, db: Sql) -> Readings:
     """Reads, judges and reserves in one serial write, which is what keeps nodes in step."""
     used = {claim.meter: _spent(db, claim) for claim in check.budgets}
     used |= {m: meters.read_used(db, m) or 0.0 for m in check.meters if m not in used}
+    for charge in check.charges(0.0):
+        used[charge.meter] += meters.read_lapsed(db, charge.meter, check.now)
     held = {meter: meters.read_held(db, meter, check.now) for meter in check.reserved}
     known: list[Pause] = []
     if check.blank:
@@ -187,8 +192,11 @@ def _spent(db: Sql, claim: Claim[Budget]) -> float:
 
 
 def _reserve(db: Sql, check: LimitCheck, now: float) -> None:
-    reservation, usd = check.reservation, check.most_usd
-    meters.hold(db, reservation, check.reserved, usd, now + HOLD_SECONDS)
+    """On every meter that counts dollars, since any of them would miss a killed call."""
+    charges = check.charges(0.0)
+    meters.add(db, charges)  # A lapsed reservation is kept for as long as its meter.
+    counting = [charge.meter for charge in charges]
+    meters.hold(db, check.reservation, counting, check.most_usd, now + HOLD_SECONDS)
 
 
 def _apply(db: Sql, settlements: list[_Settlement]) -> None:

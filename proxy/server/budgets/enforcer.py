@@ -11,6 +11,7 @@ from lru import LRU
 
 from proxy.accounting.account import new_id
 from proxy.accounting.keepalive import KeepaliveTarget
+from proxy.accounting.unreported import SIZE_MARGIN, Expected, top_tier
 from proxy.gateway.admission import Admission, NotAdmittedError, Reservation, thread_not_found
 from proxy.http import Clock, Response
 from proxy.ledger.record import Approval, CallRecord, Decision, Usage
@@ -40,9 +41,6 @@ ROOM_WAIT_SECONDS = 60.0
 """How long a request waits for those in flight to give back what they reserved and did not use."""
 
 _FIRST_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.02, 1.0
-
-_SIZE_MARGIN = 1.25
-_BYTES_PER_TOKEN = 2
 
 
 class BudgetEnforcer(Admission):
@@ -91,7 +89,7 @@ class BudgetEnforcer(Admission):
             spends = []
             for name, budget in budgets.items():
                 meter = claims.budget_meter(name, budget, "", now)
-                spent = meters.top_spenders(db, meter.name, meter.start, TOP_SUBJECTS)
+                spent = meters.top_spenders(db, meter.name, meter.start, TOP_SUBJECTS, now)
                 spends.append(BudgetSpend(name, budget, spent))
             waiting = pauses.count_waiting(db)
             return spends, {gate: waiting.get(gate, 0) for gate in gates}
@@ -246,7 +244,7 @@ def _most_usd_for_request(context: RequestContext) -> float:
     names = [context.requested]
     if prompt.model.lower() == AUTO:
         names += ruleset.rules.tiers.values()
-    tokens = round(context.prompt_tokens * _SIZE_MARGIN)
+    tokens = round(context.prompt_tokens * SIZE_MARGIN)
     if prompt.thread == "continue" and context.conversation.last_prompt:
         tokens += context.conversation.last_prompt.billed_tokens
     asked = prompt.setting("max_tokens")
@@ -260,7 +258,7 @@ def _most_usd_for_request(context: RequestContext) -> float:
 
 def _most_usd_for_unread(body: bytes, ruleset: RuleSet) -> float:
     model = _priced(model_named_in(body), ruleset)
-    return _uncached_usd(model, len(body) // _BYTES_PER_TOKEN, model.max_output)
+    return _uncached_usd(model, Expected.of_unread(len(body)).prompt.prompt, model.max_output)
 
 
 def _most_usd_for_keepalive(target: KeepaliveTarget, ruleset: RuleSet) -> float:
@@ -271,7 +269,8 @@ def _most_usd_for_keepalive(target: KeepaliveTarget, ruleset: RuleSet) -> float:
 def _counted_usd(record: CallRecord, ruleset: RuleSet) -> float:
     if record.subscription:
         return 0.0
-    return record.actual_usd if record.priced else usage_usd(_top_tier(ruleset), record.usage)
+    usd = record.actual_usd if record.priced else usage_usd(top_tier(ruleset), record.usage)
+    return usd + record.unreported_usd
 
 
 def _uncached_usd(model: Model, prompt_tokens: int, output_tokens: int) -> float:
@@ -282,11 +281,4 @@ def _uncached_usd(model: Model, prompt_tokens: int, output_tokens: int) -> float
 
 
 def _priced(name: str, ruleset: RuleSet) -> Model:
-    return ruleset.catalogue.get(name) or _top_tier(ruleset)
-
-
-def _top_tier(ruleset: RuleSet) -> Model:
-    """It stands in for a model without a price, which would otherwise be a way round a budget."""
-    model = ruleset.catalogue.get(ruleset.rules.tiers["opus"])
-    assert model is not None
-    return model
+    return ruleset.catalogue.get(name) or top_tier(ruleset)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from proxy.http import Response, TransportError, error_response
+from proxy.http import NotSentError, Response, error_response
 from proxy.upstream.errors import in_anthropic_shape
 from proxy.upstream.outgoing import MESSAGES, OutgoingRequest, Target, json_headers
 from proxy.upstream.relay import ConnectionPools
@@ -95,7 +95,7 @@ async def _start(password: str) -> _LitellmProcess:
             start_new_session=True,  # Ctrl-C must let its streams finish too.
         )
     except OSError as error:
-        raise TransportError(f"litellm's process cannot be started ({error.strerror})") from None
+        raise NotSentError(f"litellm's process cannot be started ({error.strerror})") from None
     assert process.stdin and process.stdout
     port = b""
     try:
@@ -106,7 +106,7 @@ async def _start(password: str) -> _LitellmProcess:
         if not port.isdigit():
             await _stop(process)
     if not port.isdigit():
-        raise TransportError("litellm did not start; `python -c 'import litellm'` may say why")
+        raise NotSentError("litellm did not start; `python -c 'import litellm'` may say why")
     return _LitellmProcess(process, f"http://127.0.0.1:{int(port)}")
 
 
@@ -135,7 +135,7 @@ def _options(target: Target) -> dict[str, Any]:
         options |= {"aws_region_name": provider.region, **credentials}
     elif provider.type == VERTEX:
         if "service_account" not in credentials:
-            raise TransportError("on Vertex, models other than Claude need `service_account`")
+            raise NotSentError("on Vertex, models other than Claude need `service_account`")
         options |= {"vertex_project": provider.project, "vertex_location": provider.region}
         options["vertex_credentials"] = credentials["service_account"]
     else:
