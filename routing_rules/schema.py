@@ -274,6 +274,19 @@ class Trim(Section, frozen=True):
         return Pattern.from_globs(self.keep_tools)
 
 
+class Logins(Section, frozen=True):
+    """Callers with an OAuth token, which a subscription and a federated API client both have."""
+
+    billing: Annotated[
+        Literal["auto", "api", "subscription"],
+        doc("auto: billed, unless upstream's replies show a subscription."),
+    ] = "auto"
+    tenant: Annotated[
+        Literal["auto", "token", "workspace", "single"],
+        doc("Which tokens are one tenant. auto: a workspace's on loopback, and else each alone."),
+    ] = "auto"
+
+
 class Rules(Section, frozen=True, kw_only=True):
     """Rules for the tokenthrift gateway. Whatever is left out comes from `extends`."""
 
@@ -318,6 +331,7 @@ class Rules(Section, frozen=True, kw_only=True):
     gates: Annotated[dict[Text, Gate], doc("What pauses a conversation, by name.")] = field(
         default_factory=dict
     )
+    logins: Logins = field(default_factory=Logins)
     examples: Annotated[
         tuple[Example, ...], doc("Requests with their expected tiers. They are not inherited.")
     ] = ()

@@ -10,6 +10,7 @@ from proxy.accounting.context.advice import advice_header
 from proxy.delivery import Delivered, Delivery, UndeliveredError, hides_a_reply
 from proxy.gateway.admission import Reservation
 from proxy.gateway.ledger_writer import LedgerWriter
+from proxy.gateway.logins import Logins
 from proxy.gateway.reply import MeteredStream, is_empty_refusal, read_whole
 from proxy.http import (
     Clock,
@@ -45,11 +46,12 @@ def unreachable(error: TransportError) -> WholeResponse:
 
 @dataclass(frozen=True, slots=True)
 class MeteredUpstream:
-    """The upstream, with the ledger and the clock that meter each call to it."""
+    """The upstream, with the ledger, the clock and the logins that meter each call to it."""
 
     upstream: Transport
     ledger: LedgerWriter
     clock: Clock
+    logins: Logins
 
 
 class AttemptCallbacks(Generic[_Account]):
@@ -104,6 +106,7 @@ class Attempt(Generic[_Account]):
             self.status = response.status
             if isinstance(response, Delivered):
                 self._set_delivery(response.delivery)
+            self._note_login(response)
             receipt = self.account.receipt
             if response.status == 200 and response.is_event_stream:
                 self._response = stream = MeteredStream(
@@ -172,6 +175,15 @@ class Attempt(Generic[_Account]):
     def _set_delivery(self, delivery: Delivery) -> None:
         self.delivery = delivery
         self.account.served_by(delivery)
+
+    def _note_login(self, response: Response) -> None:
+        """Another provider is paid with the gateway's credential, and shows nothing of a login."""
+        account, logins = self.account, self._metered.logins
+        if self.delivery is None or self.delivery.upstream.provider == DEFAULT_PROVIDER:
+            self.states |= logins.note_reply(account, response.status, response.headers)
+        else:
+            self.states |= logins.note_reply(account, response.status, Headers())
+            account.record.subscription = False
 
     def _start_response(self) -> None:
         try:

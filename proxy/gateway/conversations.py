@@ -111,13 +111,19 @@ class ConversationStore:
 
     def save_choices(self, context: RequestContext) -> dict[bytes, State]:
         """What to store once they have changed."""
-        state = State(states.encode(context.choices))
-        return {self._choices_key(context.caller): state} if context.caller.root_session else {}
+        if not context.caller.root_session:
+            return {}
+        self._choices[key := self._choices_key(context.caller)] = context.choices
+        return {key: State(states.encode(context.choices))}
+
+    def move(self, context: RequestContext, tenant: str) -> RequestContext:
+        """Hands a request's conversation to the tenant that its token has turned out to be of."""
+        caller = replace(context.caller, tenant=tenant)
+        updates.note_tenant(context.conversation, tenant, self._lane(caller))
+        return replace(context, caller=caller)
 
     async def recall(self, caller: Caller, purpose: Purpose, prompt: Prompt) -> Recalled:
-        lane = (
-            self._key(caller.tenant, caller.session, caller.agent).hex() if caller.session else ""
-        )
+        lane = self._lane(caller)
         sought = Purpose("main") if purpose.is_presumed else purpose
         found = await self._find(caller, sought, prompt)
         may_be_fork = sought.role in ("main", "subagent")
@@ -314,6 +320,11 @@ class ConversationStore:
 
     def _opening_key(self, caller: Caller, purpose: Purpose, prompt: Prompt) -> bytes:
         return b"opening:" + self._history_key(caller, purpose, prompt, FIRST_MESSAGE + 1)
+
+    def _lane(self, caller: Caller) -> str:
+        return (
+            self._key(caller.tenant, caller.session, caller.agent).hex() if caller.session else ""
+        )
 
     def _choices_key(self, caller: Caller) -> bytes:
         return b"choices:" + self._key(caller.tenant, caller.root_session)

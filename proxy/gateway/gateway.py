@@ -23,6 +23,7 @@ from proxy.gateway.hooks import CaptureHooks
 from proxy.gateway.housekeeping import Housekeeping
 from proxy.gateway.keepalives import KeepaliveScheduler
 from proxy.gateway.ledger_writer import LedgerWriter
+from proxy.gateway.logins import Logins
 from proxy.gateway.monitor import Monitor, Unmonitored
 from proxy.gateway.rewriter import Rewriter
 from proxy.gateway.sender import ClientRequest, PlanSender
@@ -58,13 +59,15 @@ class Gateway:
         admission: Admission | None = None,
         keeps_paths: bool = False,
         witness: CaptureHooks | None = None,
+        is_local: bool = False,
     ) -> None:
         self._rules, self._clock, self._salt = rules, clock, store.salt
         self._admission = admission = admission or Admission()
         self._monitor = monitor = monitor or Unmonitored()
         self._hooks = hooks = witness or CaptureHooks()
+        self._logins = logins = Logins(store, monitor, rules, is_local)
         self._metered = metered = MeteredUpstream(
-            upstream, LedgerWriter(store, clock, on_record, monitor), clock
+            upstream, LedgerWriter(store, clock, on_record, monitor), clock, logins
         )
         self._conversations = conversations = ConversationStore(store, monitor)
         self._context_tracker = tracker = ContextTracker(conversations, store.salt, keeps_paths)
@@ -88,10 +91,12 @@ class Gateway:
             if request.path == MESSAGES:
                 return await self._messages(request, body)
             if request.path == COUNT_TOKENS:
-                request = await self._with_recorded_edits(request, body, self._identify(request))
+                request = await self._with_recorded_edits(
+                    request, body, await self._identify(request)
+                )
         if request.path.startswith(ADVICE):
             name = unquote(request.path.removeprefix(ADVICE))
-            return await self._context_tracker.advise(self._identify(request), name)
+            return await self._context_tracker.advise(await self._identify(request), name)
         return await self._pass_through(request)
 
     def next_keepalive_at(self) -> float | None:
@@ -102,20 +107,21 @@ class Gateway:
 
     async def has_thread(self, request: Request, reply_id: str) -> bool:
         """Whether the thread that gave this reply is the caller's own."""
-        return await self._conversations.has_thread(self._identify(request), reply_id)
+        return await self._conversations.has_thread(await self._identify(request), reply_id)
 
     async def aclose(self) -> None:
         await self.housekeeping.finish()
 
-    def _identify(self, request: Request) -> Caller:
-        return self._admission.identify(identify_caller(request.headers, self._salt))
+    async def _identify(self, request: Request) -> Caller:
+        caller = await self._logins.identify(identify_caller(request.headers, self._salt))
+        return self._admission.identify(caller)
 
     def _rules_of(self, caller: Caller) -> RuleSet:
         return (caller.own_rules or self._rules)()
 
     async def _messages(self, request: Request, body: bytes) -> Response:
         arrived = self._clock()
-        caller = self._identify(request)
+        caller = await self._identify(request)
         if caller.pin and caller.pin not in PINS:
             problem = f"the x-tokenthrift-tier header must be one of {', '.join(PINS)}"
             return error_response(400, "invalid_request_error", problem)

@@ -17,6 +17,7 @@ from proxy.gateway.write_lock import CacheWriteLock
 from proxy.http import Headers, Request
 from proxy.levers.routing import Routing
 from proxy.offload import offload_if
+from proxy.planning.context import RequestContext
 from proxy.planning.plan import Plan
 
 PlannedAttempt = Attempt[PlannedAccount]
@@ -70,11 +71,15 @@ class PlanSender(AttemptCallbacks[PlannedAccount]):
 
     def on_response_start(self, attempt: PlannedAttempt) -> None:
         plan, receipt = attempt.account.plan, attempt.account.receipt
-        attempt.states |= self._conversations.remember(plan.context, receipt.message_id)
-        if attempt.account.changes_choices:
-            attempt.states |= self._conversations.save_choices(plan.context)
-        if plan.context.purpose.role != "fork":
-            attempt.states |= self._context_tracker.remember(plan.context)
+        context = self._as_answered(attempt)
+        attempt.states |= self._conversations.remember(context, receipt.message_id)
+        # A request planned under another tenant did not see the choices that it would replace.
+        if attempt.account.changes_choices and (
+            context is plan.context or context.choices.for_task
+        ):
+            attempt.states |= self._conversations.save_choices(context)
+        if context.purpose.role != "fork":
+            attempt.states |= self._context_tracker.remember(context)
         self._write_lock.release(plan)
 
     async def on_completion(self, attempt: PlannedAttempt) -> None:
@@ -91,6 +96,12 @@ class PlanSender(AttemptCallbacks[PlannedAccount]):
                 self._keepalives.follow(context, plan.model.id, attempt.request)
             await self._dry_run.add_estimates(attempt.account)
         attempt.states |= self._conversations.snapshot(context.tenant, own)
+
+    def _as_answered(self, attempt: PlannedAttempt) -> RequestContext:
+        """Under the tenant that the reply has shown, where the caller's next request will look."""
+        context, tenant = attempt.account.plan.context, attempt.account.record.tenant
+        is_moved = context.caller.login and tenant != context.caller.tenant
+        return self._conversations.move(context, tenant) if is_moved else context
 
     async def _attempt(self, client: ClientRequest, plan: Plan) -> PlannedAttempt:
         context, prompt = plan.context, plan.context.prompt

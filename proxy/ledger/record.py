@@ -111,7 +111,7 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True):
     """Upstream's status, or 0 if it never answered."""
 
     tenant: str
-    """A salted hash of the credential and workspace."""
+    """A salted hash of the credential and workspace, or for a login of its workspace alone."""
     conversation: str
     client: str = "other"
     """One of `proxy.prompt.clients.CLIENTS`."""

@@ -191,6 +191,10 @@ def note_history(conversation: Conversation, history: ContextHistory) -> None:
     conversation.history = history
 
 
+def note_tenant(conversation: Conversation, tenant: str, lane: str) -> None:
+    conversation.history.tenant, conversation.lane = tenant, lane
+
+
 def note_messages_key(conversation: Conversation, messages_key: bytes) -> None:
     conversation.messages_key = messages_key
 

@@ -1,8 +1,8 @@
 """Who is calling, and what the call is for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from proxy.http import Headers
 from proxy.ledger.record import Role
@@ -55,17 +55,26 @@ class Caller:
     project: str
     betas: frozenset[str]
     subscription: bool
+    """Upstream or the rules have said so. Its dollars are notional, and no budget holds it back."""
     bypass: bool
     pin: str
     headers: Headers
     key: str = ""
     team: str = ""
     own_rules: Callable[[], RuleSet] | None = None
+    login: str = ""
+    """A salted hash of the credentials, if they look like an OAuth login's."""
+    billing_in_doubt: bool = False
+    """Nothing has shown yet whether that login is a subscription, so it counts as billed."""
 
     @property
     def may_be_subscription(self) -> bool:
         """If so, the gateway sends no calls of its own with this credential."""
-        return self.subscription
+        return self.subscription or self.billing_in_doubt
+
+    def billed_as(self, subscription: bool) -> Self:
+        """For a replay, in which no reply can show how a login is billed."""
+        return replace(self, subscription=subscription, login="", billing_in_doubt=False)
 
     @property
     def root_session(self) -> str:
@@ -94,9 +103,8 @@ class Purpose:
 
 
 def identify_caller(headers: Headers, salt: bytes) -> Caller:
-    bearer = headers.get("authorization", "").rpartition(" ")[2]
-    credential = headers.get("x-api-key") or bearer
-    account = f"{credential}\0{headers.get('anthropic-workspace-id', '')}"
+    key, bearer = headers.get("x-api-key", ""), _bearer(headers)
+    workspace = headers.get("anthropic-workspace-id", "")
     betas = frozenset(
         beta.strip()
         for value in headers.getall("anthropic-beta", ())
@@ -106,18 +114,31 @@ def identify_caller(headers: Headers, salt: bytes) -> Caller:
     user_agent = headers.get("user-agent", "").lower()
     bypass = headers.get("x-tokenthrift-bypass", "").strip().lower()
     project = headers.get("x-tokenthrift-project", "").encode(errors="replace").decode()
+    is_login = any(beta.startswith("oauth-") for beta in betas) or bearer.startswith("sk-ant-oat")
     return Caller(
-        tenant=salted_hash(salt, account).hex()[:16],
+        tenant=tenant_of(salt, key or bearer, workspace),
         client=next((n for m, n in _CLIENTS_BY_USER_AGENT.items() if m in user_agent), "other"),
         session=next((headers[name] for name in SESSION_HEADERS if name in headers), ""),
         agent=_subagent_id(headers),
         project=project.strip()[:_MAX_PROJECT_LENGTH],
         betas=betas,
-        subscription=any(b.startswith("oauth-") for b in betas) or bearer.startswith("sk-ant-oat"),
+        subscription=False,
         bypass=bypass not in ("", "0", "false", "no", "off"),
         pin=headers.get("x-tokenthrift-tier", "").strip().lower(),
         headers=headers,
+        login=salted_hash(salt, f"{key}\0{bearer}\0{workspace}").hex() if is_login else "",
+        billing_in_doubt=is_login,
     )
+
+
+def tenant_of(salt: bytes, credential: str, workspace: str) -> str:
+    return salted_hash(salt, f"{credential}\0{workspace}").hex()[:16]
+
+
+def holds_only_a_token(headers: Headers) -> bool:
+    """Whether a request has a bearer token, and no API key in either header."""
+    bearer = _bearer(headers)
+    return bool(bearer) and not (headers.get("x-api-key") or bearer.startswith("sk-ant-api"))
 
 
 def identify_purpose(caller: Caller, prompt: Prompt) -> Purpose:
@@ -179,6 +200,10 @@ def tool_search_is_off(caller: Caller, prompt: Prompt) -> bool:
     return "ToolSearch" not in names and (
         _USUALLY_DEFERRED.issubset(names) or any(name.startswith("mcp__") for name in names)
     )
+
+
+def _bearer(headers: Headers) -> str:
+    return headers.get("authorization", "").rpartition(" ")[2]
 
 
 def _subagent_id(headers: Headers) -> str:

@@ -24,7 +24,7 @@ from proxy.recordings.capture.hooks import RecordingHooks
 from proxy.recordings.capture.transport import Capture
 from proxy.reporting.metrics.calls import Metrics
 from proxy.reporting.page import add_routes
-from proxy.server.access.settings import Access
+from proxy.server.access.settings import Access, is_loopback
 from proxy.server.connections import Connections
 from proxy.server.live_rules import LiveRules
 from proxy.server.protection import Protection
@@ -103,6 +103,7 @@ async def serving(
             admission=protection.admission,
             keeps_paths=settings.capture,
             witness=RecordingHooks() if settings.capture else None,
+            is_local=is_loopback(settings.host),
         )
         stack.push_async_callback(gateway.aclose)
         inner: Transport = gateway

@@ -77,6 +77,11 @@ trim:
 
 holdout: 0
 
+# Callers with an OAuth token.
+logins:
+  billing: auto           # billed unless upstream shows a subscription; or api, or subscription
+  tenant: auto            # workspace on loopback, and else token; or either of those, or single
+
 # Changes and additions to the model catalogue.
 models: {}
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.cli import main
-from proxy.simulator import Reply
+from proxy.simulator import Fault, Reply
 from tests.support.agent import CHORE, CLAUDE_CODE, CODE, DESIGN, LOOKUP, Agent, rules, table
 from tests.support.gateway import HAIKU, OPUS, SONNET, play
 from tests.support.simulated_api import HOUR, SHORT, text
@@ -187,6 +187,7 @@ async def test_prices_can_be_overridden(start):
 
 
 async def test_subscription_traffic_is_kept_apart_and_a_bearer_key_is_not_one(rig):
+    rig.simulator.fail_next(Fault(headers={"anthropic-ratelimit-unified-status": "allowed"}))
     await Agent(rig, headers={"anthropic-beta": "oauth-2025-04-20"}).say(DESIGN)
     await Agent(rig, headers={"x-api-key": "", "authorization": "Bearer sk-ant-api"}).say(DESIGN)
     assert [record.subscription for record in rig.records] == [True, False]

@@ -146,7 +146,8 @@ async def run_gateways(folder, port, prometheus):
     async with staged(folder / "data", clock, str(rules), port) as stage:
         await stage.play(split)
         await prometheus.caught_up()
-    async with staged(folder / "data", clock, "observe", port) as stage:
+    rules.write_text("extends: observe\nlogins: {billing: subscription}\n")
+    async with staged(folder / "data", clock, str(rules), port) as stage:
         await stage.play(
             on_subscription(step) if step.agent.params.get("stream") else step for step in observed
         )

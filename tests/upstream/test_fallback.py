@@ -125,6 +125,7 @@ async def test_a_subscription_spends_real_money_only_on_a_fallback(rig):
     rules = f"tiers: {{haiku: vertex/{HAIKU}}}\nupstreams: {{'claude-*': [anthropic, bedrock]}}"
     await rig.use(rules, extends="balanced")
     headers = {"authorization": "Bearer sk-ant-oat-dummy", "x-tokenthrift-tier": "haiku"}
+    rig.simulator.fail_next(Fault(headers={"anthropic-ratelimit-unified-status": "allowed"}))
     await rig.post(ask(OPUS), headers)
     rig.simulator.fail_next(Fault(status=429))
     await rig.post(ask(OPUS), headers)

@@ -76,7 +76,7 @@ class BundlePlayer(CaptureHooks):
             shadow.of(tenant.id, view, model, context.prompt.prefix_key).keep(copy(entry))
         return replace(
             context,
-            caller=replace(context.caller, tenant=tenant.id, subscription=known.subscription),
+            caller=replace(context.caller.billed_as(known.subscription), tenant=tenant.id),
             purpose=known.purpose or context.purpose,
             conversation=self._conversation,
             answered_by=known.answered_by,

@@ -85,6 +85,8 @@ class Call(Struct, tag="call", omit_defaults=True):
     """A `Checkpoint`, unless the request went through unread."""
     blanked: bool = False
     """A credential was taken out of the prompt, so it is not quite the one that was planned."""
+    subscription: bool | None = None
+    """As it was booked. None in older captures, where an `oauth-` beta was taken to show it."""
 
     @property
     def session(self) -> str:
@@ -120,6 +122,7 @@ class Checkpoint(Struct, omit_defaults=True):
     """Both as they stood on arrival, and so already in JSON."""
     answered_by: str
     subscription: bool
+    """The caller may have been on one."""
     ceiling: tuple[int, str] | None
     cached: list[Cached] = []
     """The shadow cache's entries that were looked at, as they were found."""

@@ -55,7 +55,7 @@ class RecordingHooks(CaptureHooks):
             Raw(msgspec.json.encode(context.tenant)),
             Raw(msgspec.json.encode(conversation)),
             context.answered_by,
-            context.caller.subscription,
+            context.caller.may_be_subscription,
             context.ceiling,
             choices=copy(context.choices),
             purpose=context.purpose if context.purpose.follows_parent else None,

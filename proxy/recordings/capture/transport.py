@@ -91,6 +91,7 @@ class CaptureWriter:
             rules=self._rules_of(packer, inputs.ruleset) if inputs.ruleset else None,
             state=inputs.checkpoint_json(),
             blanked=body != served.body,
+            subscription=record.subscription if record else None,
         )
 
     def _rules_of(self, packer: Packer, ruleset: RuleSet) -> PackedRules:

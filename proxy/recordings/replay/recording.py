@@ -109,6 +109,7 @@ class Exchange:
     miss: RecordedMiss | None = None
     is_relayed: bool = False
     """It was recorded behind a gateway."""
+    subscription: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -212,7 +212,10 @@ class _Run(CaptureHooks):
         if learned := copy.deepcopy(self._learned):
             tenant = context.tenant
             updates.overwrite(tenant, msgspec.structs.replace(learned, id=tenant.id))
-        return context
+        assert self._sending is not None
+        return replace(
+            context, caller=context.caller.billed_as(self._sending.exchange.subscription)
+        )
 
     async def idle(self, gateway: Gateway, until: float) -> None:
         while (due := gateway.next_keepalive_at()) is not None and due <= until:

@@ -49,7 +49,7 @@ class Limits(NamedTuple):
             }
 
         return cls(
-            {} if caller.subscription else covering(own.budgets) | covering(rules.budgets),
+            covering(own.budgets) | covering(rules.budgets),
             covering(own.rate_limits) | covering(rules.rate_limits),
             covering(own.gates) | covering(rules.gates),
         )
@@ -83,6 +83,8 @@ class LimitCheck:
     """A pause of this conversation, but for its ID, gate and reason."""
     tripped: tuple[Pause, ...] = ()
     """Those that the request's own content calls for."""
+    is_exempt: bool = False
+    """A subscription's, which no budget holds back. It is charged if it turns out to be billed."""
 
     @property
     def reserved(self) -> list[Meter]:

@@ -71,6 +71,11 @@ class MeterCounter:
             self.settle(check.reservation, 0.0, ())
         return verdict
 
+    def recharge(self, check: LimitCheck) -> None:
+        """Names other meters for a reservation's cost than those that it was admitted on."""
+        if check.reservation in self._in_flight:
+            self._in_flight[check.reservation] = check
+
     def settle(self, reservation: str, usd: float, approvals: Sequence[str]) -> None:
         """Swaps a reservation for the real cost, in one write, so that neither is ever missing."""
         check = self._in_flight.pop(reservation, None)

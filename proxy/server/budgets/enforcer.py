@@ -186,6 +186,9 @@ class BudgetReservation(Reservation):
             for p in verdict.approved
         )
         self._approvals = [pause.id for pause in verdict.approved]
+        if record.tenant != self._caller.tenant:  # The reply has shown whose token this is.
+            self._caller = replace(self._caller, tenant=record.tenant)
+            self._counter.recharge(self._limit_check(record.conversation, 0.0, None))
         self.release()
 
     def release(self) -> None:
@@ -226,8 +229,12 @@ class BudgetReservation(Reservation):
         caller, limits, now = self._caller, self._limits, self._clock()
         subjects = claims.Subjects(caller, conversation, now)
         budgets, rates = tuple(subjects.budgets(limits)), tuple(subjects.rates(limits))
+        most_usd = 0.0 if caller.subscription else most_usd
+        check = claims.LimitCheck(
+            self._id, now, most_usd, budgets, rates, is_exempt=caller.subscription
+        )
         if not limits.gates:
-            return claims.LimitCheck(self._id, now, most_usd, budgets, rates)
+            return check
         blank = Pause(
             "", subjects.conversation, conversation, "", "", caller.key, caller.project, now
         )
@@ -235,7 +242,7 @@ class BudgetReservation(Reservation):
             tuple(claims.tripped_by(prompt, caller.tenant, limits.gates, blank)) if prompt else ()
         )
         gates = tuple(subjects.gates(limits))
-        return claims.LimitCheck(self._id, now, most_usd, budgets, rates, gates, blank, tripped)
+        return replace(check, gates=gates, blank=blank, tripped=tripped)
 
 
 def _most_usd_for_request(context: RequestContext) -> float:

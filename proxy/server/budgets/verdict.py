@@ -15,6 +15,10 @@ from routing_rules.errors import printable
 
 _SPANS = {"day": " today (UTC)", "month": " this month (UTC)", "total": ""}
 _RETRY_SECONDS = 5
+_IN_DOUBT = (
+    "This login counts as billed, since no reply has shown it to be a subscription."
+    " If it is one, set `logins.billing: subscription` in the rules."
+)
 
 
 class Readings(NamedTuple):
@@ -54,7 +58,7 @@ def judge(check: LimitCheck, readings: Readings) -> LimitVerdict:
     So all that was admitted before it fits the budget, and it alone can overshoot.
     """
     crossings, crowded = [], None
-    for claim in check.budgets:
+    for claim in () if check.is_exempt else check.budgets:
         budget, spent = claim.limit, readings.used[claim.meter]
         if budget.stop_usd is not None:
             if spent >= budget.stop_usd:
@@ -78,7 +82,8 @@ def judge(check: LimitCheck, readings: Readings) -> LimitVerdict:
 
 def refusal(verdict: LimitVerdict, caller: Caller, now: float, is_down: bool) -> WholeResponse:
     if verdict.stopped:
-        return _final(caller, f"{describe(verdict.stopped)}. No more requests are sent.")
+        problem = f"{describe(verdict.stopped)}. No more requests are sent."
+        return _final(caller, f"{problem} {_IN_DOUBT}" if caller.billing_in_doubt else problem)
     if verdict.paused:
         causes = "; ".join(f"{pause.reason} (gate {pause.gate})" for pause in verdict.paused)
         problem = f"this conversation is paused: {causes}."

@@ -82,6 +82,7 @@ class _File:
         answer = blocks.stand_in_answer(stop_reason, len(call.received.messages))
         messages = (self._message(parts, number) for number in call.received.messages)
         learned = msgspec.json.decode(call.state, type=_Learned | None) if opens_bundle else None
+        has_beta = "oauth-" in call.headers.get("anthropic-beta", "")
         return Exchange(
             at=call.at,
             model=model,
@@ -95,6 +96,7 @@ class _File:
             client_cache=None,
             usage=usage,
             learned=learned.tenant if learned else None,
+            subscription=has_beta if call.subscription is None else call.subscription,
         )
 
     def _one_copy(self, json: bytes) -> bytes:
