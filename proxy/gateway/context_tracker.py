@@ -9,6 +9,7 @@ from lru import LRU
 from proxy.accounting.context.advice import advice_document
 from proxy.accounting.context.observer import Background, ContextObserver
 from proxy.accounting.context.origins import session_of, stand_in_for_project
+from proxy.accounting.context.shared_text import SharedTexts
 from proxy.gateway.conversations import ConversationPointer, ConversationStore
 from proxy.gateway.states import encode
 from proxy.http import Headers, Response, WholeResponse, error_response
@@ -37,6 +38,7 @@ class ContextTracker:
         self._projects: LRU[bytes, ProjectMemory] = LRU(500)
         self._listed: LRU[bytes, int] = LRU(5_000)
         self._latest: LRU[bytes, str] = LRU(5_000)
+        self._shared_texts = SharedTexts()
 
     async def observer_for(self, context: RequestContext) -> ContextObserver | None:
         """None if it fails, because a request must go all the same."""
@@ -89,7 +91,9 @@ class ContextTracker:
             stored = await self._conversations.load(key, ProjectMemory)
             project = self._projects.setdefault(key, stored or ProjectMemory())
         history = earlier.history if earlier else None
-        return Background(project, history, self._listed, self._salt, self._keeps_paths)
+        return Background(
+            project, history, self._listed, self._salt, self._keeps_paths, self._shared_texts
+        )
 
     async def _latest_in(self, session_key: bytes) -> Conversation | None:
         pointer = await self._conversations.load(session_key, ConversationPointer)

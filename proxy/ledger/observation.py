@@ -92,6 +92,8 @@ class Observation(Struct, omit_defaults=True, gc=False):
     """`work` is one of the first rounds after a compaction."""
     debt: Debt | None = None
     advice: tuple[Reason, ...] = ()
+    unsplit_usd: float = 0.0
+    """An estimate of the saving, had text shared with recent requests been a block of its own."""
 
     @property
     def size(self) -> int:

@@ -78,6 +78,9 @@ def figures_of(record: CallRecord) -> Iterator[tuple[str, float]]:
         yield from zip(_DEBT, astuple(seen.debt), strict=True)
     for reason in seen.advice:
         yield f"advice.{reason}", 1
+    if seen.unsplit_usd:
+        yield "count.unsplit", 1
+        yield "count.unsplit_usd", seen.unsplit_usd
     for trim in record.trims:
         yield f"trims.{trim.strategy}", 1
         yield f"trim_tokens.{trim.strategy}", trim.tokens

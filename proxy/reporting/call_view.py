@@ -127,6 +127,9 @@ def _usage(record: CallRecord) -> Iterator[tuple[str, str]]:
     yield "Cache write", f"{usage.cache_write_5m:,} for 5m, {usage.cache_write_1h:,} for 1h"
     yield "Output", f"{usage.output:,}"
     yield "Kept out", ", ".join(f"{n:,} by {name}" for name, n in record.tokens_saved.items())
+    if record.context and (usd := record.context.unsplit_usd):
+        estimate = f"would have saved an estimated {dollars(usd, _PLACES)}"
+        yield "Shared text", f"putting it first, in a block of its own, {estimate}"
     if miss := record.miss:
         cause = miss.cause.replace("_", " ") + (f" ({miss.where})" if miss.where else "")
         yield "Cache miss", f"{cause}: {miss.tokens:,} tokens, {dollars(miss.usd, _PLACES)} extra"

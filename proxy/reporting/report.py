@@ -69,6 +69,8 @@ class ContextReport(Struct, frozen=True):
     trims: dict[str, Trims]
     tokens_trimmed: int
     reread_usd: float
+    unsplit_requests: int
+    unsplit_usd: float
     projects: list[ProjectMap] | None = None
     """None unless they were asked for."""
 
@@ -95,6 +97,8 @@ class ContextReport(Struct, frozen=True):
             },
             tokens_trimmed=count["tokens_trimmed"],
             reread_usd=count["reread_usd"],
+            unsplit_requests=count["unsplit"],
+            unsplit_usd=count["unsplit_usd"],
             projects=_maps(books, selection) if with_maps else None,
         )
 
@@ -116,6 +120,7 @@ class ContextReport(Struct, frozen=True):
             "trims": msgspec.to_builtins(self.trims),
             "tokens_trimmed": self.tokens_trimmed,
             "reread_usd": self.reread_usd,
+            "unsplit_text": {"requests": self.unsplit_requests, "estimate_usd": self.unsplit_usd},
         } | ({} if self.projects is None else {"projects": msgspec.to_builtins(self.projects)})
 
 

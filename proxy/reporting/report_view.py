@@ -116,6 +116,12 @@ def _notes(account: Account) -> Iterator[str]:
         yield f"{counted(totals.incomplete, 'incomplete call')}: more may have been billed."
     if totals.unpriced:
         yield f"{counted(totals.unpriced, 'unpriced call')}, left out of the dollars."
+    if requests := account.context.unsplit_requests:
+        yield (
+            f"{counted(requests, 'request')} had shared and changing text in one string. With the"
+            " shared text first, in a block of its own, caching would have saved an estimated"
+            f" {dollars(account.context.unsplit_usd)}."
+        )
     if totals.tool_search_off:
         yield (
             f"{counted(totals.tool_search_off, 'request')} had Claude Code's tool search off,"

@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from proxy.cli import main
+from tests.support.team import start_team  # noqa: F401
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from proxy.accounting.context.rounds import (
     newest_calls,
     next_streak,
 )
+from proxy.accounting.context.shared_text import SharedTexts
 from proxy.ledger.observation import Debt, Observation, Parts, ToolUse, Work
 from proxy.ledger.period import DAY
 from proxy.ledger.record import Usage
@@ -54,6 +55,7 @@ class Background:
     """The day on which each toolset was last listed in the ledger."""
     salt: bytes
     keeps_paths: bool
+    shared_texts: SharedTexts
 
 
 class ContextObserver:
@@ -103,6 +105,9 @@ class ContextObserver:
         if schemas:
             self._name_toolset()
         self._price(usage, model, scale)
+        if model:
+            texts = self._background.shared_texts
+            seen.unsplit_usd = texts.saving_if_split(self._context, model, usage)
         seen.advice = reasons_to_start_afresh(history)
         self._intake.tell_project()
         return seen

@@ -71,6 +71,7 @@ class Evidence:
     would_save: Mapping[str, float]
     models: Mapping[str, Totals]
     rules: Mapping[str, Totals]
+    unsplit_usd: float = 0.0
 
     def matters(self, usd: float) -> bool:
         return usd >= max(_MIN_USD, self.totals.actual_usd * _MIN_SHARE)
@@ -89,6 +90,7 @@ class Advice:
 def advise(evidence: Evidence) -> list[Advice]:
     """Faults in the set-up, then sums of money from the largest, then where to look next."""
     priced = [*_misses(evidence), *_losing_levers(evidence), *_other_presets(evidence)]
+    priced += _unsplit_text(evidence)
     return [
         *_tool_search(evidence),
         *_unpriced(evidence),
@@ -135,6 +137,20 @@ def _misses(evidence: Evidence) -> Iterator[Advice]:
             subject += f" ({dearest}{' and elsewhere' if len(misses) > 1 else ''})"
         finding = f"{subject} cost {dollars(usd, 2)} {evidence.when}"
         yield Advice(cause, "waste", finding, remedy, usd)
+
+
+def _unsplit_text(evidence: Evidence) -> Iterator[Advice]:
+    if evidence.matters(usd := evidence.unsplit_usd):
+        yield Advice(
+            "unsplit-text",
+            "chance",
+            "Splitting a shared document from its changing question would have saved an estimated"
+            f" {dollars(usd, 2)} {evidence.when}",
+            "They were sent in one string, and the cache holds only whole blocks. Send the shared"
+            " text first, in a `text` block of its own, and the question in a second block. With"
+            " `cache.markers` on, the gateway then caches the first.",
+            usd,
+        )
 
 
 def _losing_levers(evidence: Evidence) -> Iterator[Advice]:

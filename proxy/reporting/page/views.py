@@ -162,6 +162,7 @@ class Overview:
         times = ledger.groups(selection, "day")
         if hourly := charts.fits_in_hours(times):
             times = ledger.groups(selection, "hour")
+        context = ContextReport.read(ledger.context, selection)
         evidence = Evidence(
             when=address.when,
             totals=totals,
@@ -169,6 +170,7 @@ class Overview:
             would_save=ledger.would_save(selection),
             models=ledger.groups(selection, "model", _GROUPS_WEIGHED),
             rules=ledger.groups(selection, "rule", _GROUPS_WEIGHED),
+            unsplit_usd=context.unsplit_usd,
         )
         costliest = ledger.groups(selection, "conversation", _ROWS)
         return cls(
@@ -184,7 +186,7 @@ class Overview:
             conversations=TopRows.of(costliest, totals),
             workloads=WorkloadTable.read(ledger, selection, totals),
             first_calls={name: ledger.first_call(name) for name in costliest},
-            context=ContextReport.read(ledger.context, selection),
+            context=context,
             holdout=read_holdout(ledger.context, selection),
             corrections=ledger.corrections(selection),
             effort=ledger.effort_estimate(selection),
