@@ -134,7 +134,7 @@ async def serving(
         for listener in seat.sockets if seat else ():
             await web.SockSite(runner, listener, backlog=BACKLOG).start()
         if seat is None:
-            await web.TCPSite(runner, settings.host, settings.port).start()
+            await web.TCPSite(runner, settings.host, settings.port, backlog=BACKLOG).start()
         await stack.enter_async_context(_in_background(rules.watch(metrics)))
         await stack.enter_async_context(_in_background(_keep_caches_alive(gateway)))
         url = URL.build(scheme="http", host=settings.host, port=runner.addresses[0][1])

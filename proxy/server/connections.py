@@ -1,4 +1,4 @@
-"""Clients' connections: dropping those that stall, and draining the rest at the end."""
+"""Clients' connections: refusing too many, dropping those that stall, and draining at the end."""
 
 import asyncio
 import logging
@@ -9,12 +9,18 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from proxy.limits import Timeouts
+from proxy.server.open_files import descriptor_limit
+from proxy.server.relay import refuse
 
 log = logging.getLogger(__name__)
 
 _CHECKS_PER_TIMEOUT = 4
 _DRAIN_POLL_SECONDS = 0.02
 _BOOKING_SECONDS = 5
+_WARNING_SECONDS = 60
+_OWN_DESCRIPTORS = 48
+_SPARE_SHARE = 1 / 16
+"""Of the descriptors, so that further clients can still be accepted and told why they must wait."""
 
 
 def _without_the_request(record: logging.LogRecord) -> bool:
@@ -35,12 +41,16 @@ class Connections:
     def __init__(self, app: web.Application, timeouts: Timeouts) -> None:
         self._timeouts = timeouts
         self._open: dict[asyncio.Task[Any], web.RequestHandler] = {}
+        self._limit = descriptor_limit()
+        self._warned_at = float("-inf")
 
         @web.middleware
         async def track(request: web.Request, handler: Handler) -> web.StreamResponse:
             if task := asyncio.current_task():
                 self._open[task] = request.protocol
                 task.add_done_callback(self._open.pop)
+            if request.path.startswith("/v1/") and self._is_out_of_descriptors():
+                return self._refusal(request)
             return await handler(request)
 
         app.middlewares.insert(0, track)
@@ -84,6 +94,24 @@ class Connections:
                 transport.abort()  # Which cancels its handler, as when a client leaves.
             await asyncio.wait(late, timeout=_BOOKING_SECONDS)
         await self.runner.cleanup()
+
+    def _is_out_of_descriptors(self) -> bool:
+        """Each client's connection takes one, and each open request another for upstream."""
+        used = _OWN_DESCRIPTORS + len(self._connections()) + len(self._open)
+        return used > self._limit * (1 - _SPARE_SHARE)
+
+    def _refusal(self, request: web.Request) -> web.Response:
+        problem = (
+            f"too many connections for the gateway's limit of {self._limit:,} open files."
+            " Try again, or raise its hard limit (`ulimit -Hn`, or LimitNOFILE under systemd)"
+        )
+        if (now := asyncio.get_running_loop().time()) - self._warned_at > _WARNING_SECONDS:
+            self._warned_at = now
+            log.warning("refusing requests: %s", problem)
+        response = refuse(request, 503, "overloaded_error", problem)
+        response.headers["retry-after"] = "1"
+        response.force_close()
+        return response
 
     def _close_idle(self) -> bool:
         """Closes idle connections, and returns whether any are still busy."""

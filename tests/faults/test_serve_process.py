@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import resource
 import sys
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -20,7 +21,7 @@ from tests.support.upstreams import closing, opening, streaming
 
 
 @asynccontextmanager
-async def child(rig, *arguments):
+async def child(rig, *arguments, **options):
     await rig.stop()
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "proxy", "serve", "--port", "0", "--upstream", rig.upstream),
@@ -28,6 +29,7 @@ async def child(rig, *arguments):
         env={"HOME": str(rig.folder), "TMPDIR": str(rig.folder)},
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
+        **options,
     )
     try:
         banner = await asyncio.wait_for(process.stdout.readline(), 60)
@@ -80,6 +82,36 @@ async def test_sigterm_stops_accepting_drains_for_a_while_and_books_every_call(s
     booked = json.loads(report.stdout)["actual_usd"]
     assert booked == pytest.approx(sum(call["actual_usd"] for call in calls))
     assert calls[-1]["actual_usd"] > 0
+
+
+async def test_the_descriptor_limit_is_raised_and_running_out_is_a_plain_refusal(start):
+    release = asyncio.Event()
+
+    async def held():
+        yield opening()
+        await release.wait()
+        yield closing()
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (40, 140))
+
+    rig = await start(upstream_app=streaming(held))
+    async with child(rig, preexec_fn=limit) as process:
+        url, body, replies = rig.url + "/v1/messages", ASK | {"stream": True}, []
+        while not replies or replies[-1].status == 200:
+            replies.append(await rig.session.post(url, json=body, headers=HEADERS))
+        *streams, refused = replies
+        assert len(streams) > 40
+        assert (refused.status, refused.headers["retry-after"]) == (503, "1")
+        assert "limit of 140 open files" in (await refused.json())["error"]["message"]
+        assert (await rig.get("/healthz")).status == 200
+
+        release.set()
+        for stream in streams:
+            assert (await stream.read()).endswith(closing())
+        assert (await rig.post(body)).status == 200
+        process.terminate()
+        assert b"refusing requests" in (await asyncio.wait_for(process.communicate(), 20))[1]
 
 
 async def test_no_fault_puts_a_credential_or_prompt_text_in_a_file_a_log_or_a_metric(start):

@@ -163,8 +163,10 @@ def command(rules_source: str, workers: int, log_format: str, **options: Any) ->
     """Run the gateway."""
     from proxy.server.app import Settings
     from proxy.server.logs import configure_logs
+    from proxy.server.open_files import raise_descriptor_limit
 
     configure_logs(log_format)
+    raise_descriptor_limit()
     settings = Settings(rules=rules_source, **options)
     try:
         if workers == 1:
