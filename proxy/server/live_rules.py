@@ -2,16 +2,21 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from proxy.reporting.metrics.calls import Metrics
+from proxy.server.open_files import is_open_for_writing
 from proxy.storage.keys import Key
 from routing_rules.loader import RulesError, RuleSet, hosted_by, load_rules
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.25
+POLL_SECONDS = 0.1
+SETTLE_SECONDS = 0.75
+_LONGEST_SAVE_SECONDS = 10.0
+"""A program that keeps a file open and writes nothing for this long is taken to have finished."""
 _RETRY_SECONDS = 1.0
 
 _Stamp = tuple[int, int, int] | None
@@ -21,8 +26,7 @@ class LiveRules:
     def __init__(self, source: str) -> None:
         """Raises `RulesError` if the first load fails."""
         self._source = source
-        self._current = load_rules(source)
-        self._stamps = _stamps(self._current.files)
+        self._current, self._stamps = _first_load(source)
 
     def __call__(self) -> RuleSet:
         return self._current
@@ -38,22 +42,62 @@ class LiveRules:
         """Reloads on each edit. Polling works on every file system and with every editor."""
         while self._stamps:
             await asyncio.sleep(POLL_SECONDS)
-            if (stamps := _stamps(self._stamps)) != self._stamps:
-                await self._reload(stamps, metrics)
+            if _stamps(self._stamps) != self._stamps:
+                await self._reload(metrics)
 
-    async def _reload(self, before: dict[Path, _Stamp], metrics: Metrics) -> None:
-        try:
-            self._current = await asyncio.to_thread(load_rules, self._source)
-        except RulesError as error:
-            files = (*self._current.files, *error.files)
-            log.error("keeping the rules in force: %s", error)
+    async def _reload(self, metrics: Metrics) -> None:
+        files = tuple(self._stamps)
+        while True:
+            before = await _once_saved(files)
+            loaded = await asyncio.to_thread(_load, self._source)
+            files = loaded.files
+            # Not if a file was edited during the load, or is extended for the first time.
+            if _stamps(files).items() <= before.items():
+                break
+        if isinstance(loaded, RulesError):
+            self._stamps = _stamps(self._current.files) | before
+            log.error("keeping the rules in force: %s", loaded)
             metrics.rules_reloaded(False, (), ())
         else:
-            files = self._current.files
-            log.info("reloaded %s as revision %s", self._source, self._current.revision)
+            self._current, self._stamps = loaded, {path: before[path] for path in files}
+            log.info("reloaded %s as revision %s", self._source, loaded.revision)
             self.announce(metrics)
-        # Stamps from before the load, so that an edit made during it is seen next time.
-        self._stamps = {path: before.get(path, now) for path, now in _stamps(files).items()}
+
+
+def _load(source: str) -> RuleSet | RulesError:
+    try:
+        return load_rules(source)
+    except RulesError as error:
+        return error
+
+
+def _first_load(source: str) -> tuple[RuleSet, dict[Path, _Stamp]]:
+    """Waits for any program that is writing the files, but not for them to settle."""
+    deadline = time.monotonic() + _LONGEST_SAVE_SECONDS
+    before: dict[Path, _Stamp] = {}
+    while True:
+        loaded = _load(source)
+        while any(map(is_open_for_writing, loaded.files)) and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+        after = _stamps(loaded.files)
+        if after == before or time.monotonic() >= deadline:
+            break
+        before = after
+    if isinstance(loaded, RulesError):
+        raise loaded
+    return loaded, {path: before.get(path) for path in after}
+
+
+async def _once_saved(files: Sequence[Path]) -> dict[Path, _Stamp]:
+    """The files' stamps, once they have stopped changing. Part of a file is often valid rules."""
+    stamps, changed_at = _stamps(files), time.monotonic()
+    while True:
+        is_open = any(map(is_open_for_writing, files))
+        if (latest := _stamps(files)) != stamps:
+            stamps, changed_at = latest, time.monotonic()
+        if time.monotonic() - changed_at >= (_LONGEST_SAVE_SECONDS if is_open else SETTLE_SECONDS):
+            return stamps
+        await asyncio.sleep(POLL_SECONDS)
 
 
 def _stamps(files: Iterable[Path]) -> dict[Path, _Stamp]:

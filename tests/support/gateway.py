@@ -7,6 +7,7 @@ import time
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
@@ -138,7 +139,8 @@ class Rig:
         """Saves the rules file, and waits until the gateway has taken it up."""
         before = self.server.rules().revision
         self.rules_file.write_text(text)
-        await until(lambda: self.server.rules().revision != before)
+        with patch("proxy.server.live_rules.SETTLE_SECONDS", 0):
+            await until(lambda: self.server.rules().revision != before)
 
 
 async def until(condition, seconds=20):
