@@ -2,9 +2,14 @@
 
 import pytest
 
+from proxy.recordings.capture import FOLDER
+from proxy.recordings.replay.reading import read_recordings
+from proxy.recordings.replay.runner import replay
 from proxy.simulator import Fault
+from routing_rules.loader import load_rules
 from tests.budgets.test_budgets import spend
 from tests.support.agent import CLAUDE_CODE, DESIGN, LOOKUP, Agent, rules
+from tests.support.captures import exported, verdict
 from tests.support.gateway import HAIKU
 from tests.support.simulated_api import SHORT
 from tests.support.team import HELLO, PASSING
@@ -151,3 +156,17 @@ async def test_a_conversation_and_a_choice_follow_their_token_into_its_tenant(st
     assert (await agent.say(DESIGN)).model == HAIKU
     assert rig.records[2].conversation == rig.records[3].conversation
     assert not rig.refusals
+
+
+@pytest.mark.parametrize("shown", [PLAN, workspace("w")])
+async def test_a_captured_login_replays_as_it_was_billed(start_team, shown):
+    rig = (await start_team(rules("lossless", cache=KEPT), access=PASSING, capture=True)).rig
+    agent = Agent(rig, marker=SHORT, headers=CLAUDE_CODE | token("a"))
+    replies_carry(rig, shown, 2)
+    await agent.say(DESIGN)
+    await agent.say(LOOKUP)
+    await rig.stop()
+
+    assert (await verdict(await exported(rig, rig.records[0].conversation)))["matches"]
+    again = await replay(read_recordings([rig.data_dir / FOLDER]).recordings, load_rules("observe"))
+    assert [record.subscription for record in again.records] == [shown is PLAN] * 2
