@@ -11,7 +11,7 @@ from proxy.evaluation.answers import Answer, encodable
 from proxy.prompt.prompt import Prompt
 from routing_rules.catalogue import Model
 
-_MAX_TOKENS = 2048
+MAX_TOKENS = 2048
 _MOST_MEDIA = 10
 _LONGEST_INSTRUCTIONS = 20_000
 _LONGEST_CONVERSATION = 60_000
@@ -25,7 +25,7 @@ complete, or keeps better to the instructions. Length, style and order do not co
 reference answer is given, take it to be correct. If both would serve equally well, it is a tie.
 
 Give your reasons in a few sentences. End with <verdict>X</verdict>, where X is 1, 2 or tie."""
-_VERDICT = re.compile(r"<verdict>\s*(1|2|tie)\s*</verdict>\W*\Z", re.IGNORECASE)
+_VERDICT = re.compile(r"<verdict>\s*(1|2|tie)\s*</verdict>\W*\Z", re.IGNORECASE | re.ASCII)
 _OWN_TAG = re.compile(r"<(?=/?(?:instructions|conversation|reference|answer_[12]|verdict)>)")
 
 
@@ -53,7 +53,7 @@ def judge_requests(
         content = [*media, {"type": "text", "text": text}] if media else text
         request = {
             "model": judge.id,
-            "max_tokens": _MAX_TOKENS,
+            "max_tokens": MAX_TOKENS,
             "system": _INSTRUCTIONS,
             "messages": [{"role": "user", "content": content}],
         }
@@ -68,11 +68,14 @@ def preferences(first: Answer, second: Answer) -> tuple[int, int] | None:
 
     None if either reply has no verdict.
     """
-    one, other = (_VERDICT.search(r.text) if r.is_complete else None for r in (first, second))
-    if one is None or other is None:
-        return None
-    for_second = {"1": -1, "2": 1, "tie": 0}
-    return for_second[one[1].lower()], -for_second[other[1].lower()]
+    one, other = verdict_in(first), verdict_in(second)
+    return None if one is None or other is None else (one, -other)
+
+
+def verdict_in(reply: Answer) -> int | None:
+    """1 if a judge's reply prefers the second answer, -1 if the first, and 0 for a tie."""
+    found = _VERDICT.search(reply.text) if reply.is_complete else None
+    return {"1": -1, "2": 1, "tie": 0}[found[1].lower()] if found else None
 
 
 def _texts(content: Any) -> Iterator[str]:

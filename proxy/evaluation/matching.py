@@ -15,7 +15,9 @@ _DECORATION = " \"'`*_“”‘’.,;:!。"
 _NUMBER = re.compile(r"(?<![\w.-])-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?![\w-])")
 _STATED = re.compile(r"(?:\banswer(?: is:?|:)|<answer>)([^\n<]+)", re.IGNORECASE)
 _OPTION = re.compile(r"\(?(\w)(?:[.):]|$)")
-_NEGATION = re.compile(r"(?:\b(?:not|no|non|never|neither|nor|than)|n['’]t)(?: an?| the)?\W*$")
+_NEGATION = re.compile(
+    r"(?:\b(?:not|no|non|never|neither|nor|than|wrong|incorrect)|n['’]t)(?: an?| the)?[^\w.,;!]*$"
+)
 _NEGATION_REACH = 24
 
 
@@ -53,7 +55,7 @@ def matches(answer: Answer, expected: str) -> bool:
     if isinstance(wanted, dict | list):
         opening, closing = "{}" if isinstance(wanted, dict) else "[]"
         return bool(_structure(text[text.find(opening) : text.rfind(closing) + 1]) == wanted)
-    stated = _STATED.findall(text)
+    stated = [] if _STATED.search(expected) else _STATED.findall(text)
     return _gives(stated[-1] if stated else text, wanted, is_stated=bool(stated))
 
 
@@ -61,18 +63,25 @@ def _gives(text: str, wanted: str | Decimal, is_stated: bool) -> bool:
     lines = text.strip().splitlines() or [""]
     if wanted in (_meaning(lines[0]), _meaning(lines[-1])):
         return True
+    plain = _plain(text)
     if isinstance(wanted, Decimal):
         # Working comes before its result, and passes through many numbers.
-        numbers = _NUMBER.findall(text)
-        return bool(numbers) and _meaning(numbers[0 if is_stated else -1]) == wanted
+        numbers = list(_NUMBER.finditer(plain))
+        result = numbers[:1] if is_stated else numbers[-1:]
+        return any(_meaning(found[0]) == wanted and not _is_negated(found) for found in result)
     if len(wanted) <= 1:
         option = _OPTION.match(_plain(lines[0]))
         return option is not None and option[1] == wanted
-    plain = _plain(text)
-    return any(
-        not _NEGATION.search(plain[max(0, found.start() - _NEGATION_REACH) : found.start()])
-        for found in re.finditer(rf"(?<![\w-]){re.escape(wanted)}(?![\w-])", plain)
-    )
+    # "Very positive" is another label, and no explanation of "positive".
+    if re.fullmatch(r"[\w ]+", plain) and len(plain.split()) <= len(wanted.split()) + 1:
+        return False
+    mentions = re.finditer(rf"(?<![\w-]){re.escape(wanted)}(?![\w-])", plain)
+    return not all(map(_is_negated, mentions))
+
+
+def _is_negated(found: re.Match[str]) -> bool:
+    start = found.start()
+    return bool(_NEGATION.search(found.string, max(0, start - _NEGATION_REACH), start))
 
 
 def _meaning(text: str) -> Any:
