@@ -12,6 +12,7 @@ COMMANDS = (
     "report",
     "explain",
     "replay",
+    "evaluate",
     "export",
     "handoff",
     "recall",
