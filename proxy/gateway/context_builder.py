@@ -89,7 +89,8 @@ class ContextBuilder:
         updates.note_arrival(context)
         rewrites = await self._rewriter.decide(context)
         trims = await self._trims.read(prompt, context.now)
-        efforts = await self._efforts.read(prompt, context.conversation, context.now)
+        requested = context.known(context.requested)
+        efforts = await self._efforts.read(prompt, context.conversation, requested, context.now)
         return replace(context, rewrites=rewrites, trims=trims, efforts=efforts)
 
     async def with_recorded_edits(
@@ -102,15 +103,16 @@ class ContextBuilder:
         rewrites = await self._rewriter.recorded(prompt, self._clock())
         conversation = (await self._recall(prompt, caller)).conversation
         trimmed = Trimmed(prompt, await self._trims.read(prompt, self._clock()))
-        efforts = tuple(await self._efforts.read(prompt, conversation, self._clock()))
+        requested = ruleset.catalogue.get(model := ruleset.rules.baseline_model(prompt.model))
+        efforts = tuple(await self._efforts.read(prompt, conversation, requested, self._clock()))
         needs_beta = (efforts or conversation.adds_effort_beta) and not caller.betas & EFFORT_BETAS
         variant = Variant(
             Content(prompt, rewrites, trimmed),
-            model := ruleset.rules.baseline_model(prompt.model),
+            model,
             prompt.client_markers,
             efforts=efforts,
             betas=(EFFORT_BETA,) if needs_beta else (),
-        ).accepted_by(ruleset.catalogue.get(model), conversation.drop_block or trimmed.drop_block)
+        ).accepted_by(requested, conversation.drop_block or trimmed.drop_block)
         headers = with_betas(request.headers.copy(), variant.betas)
         return replace(request, headers=headers, body=variant.body())
 

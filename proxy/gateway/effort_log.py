@@ -6,30 +6,33 @@ Three things say whether a turn had one, and the first that can tell is believed
    conversations with the same history.
 2. The conversation's own list, for the turns that it has seen.
 3. The record that was committed for the turn, as after a change of key or a crash in mid-reply.
+
+Once a history has a message, each later turn gets a record, even if it has no message of its own.
+A turn whose record cannot be committed always goes at the client's level, so that any node can
+work out the message of a turn for which it finds none.
 """
 
-import logging
-from collections.abc import Collection
 from typing import cast
 
 from proxy.gateway import states
+from proxy.gateway.edit_records import EditRecords
 from proxy.gateway.monitor import Monitor
+from proxy.planning.plan import Plan
 from proxy.planning.state import Conversation
-from proxy.prompt.blocks import salted_hash
 from proxy.prompt.efforts import (
     ENCODER,
     EffortChange,
     anchor_at,
     contained_in,
     has_new_input,
+    restoring,
     signature_after,
 )
 from proxy.prompt.prompt import Prompt
-from proxy.storage.base import RewriteRecord, State, StorageError
+from proxy.storage.base import UNCHANGED, RewriteRecord, State
 from proxy.storage.store import SqlStore
+from routing_rules.catalogue import Model
 from routing_rules.vocabulary import Effort
-
-log = logging.getLogger(__name__)
 
 _MAX_TURNS_LOOKED_UP = 2000
 
@@ -37,11 +40,14 @@ _MAX_TURNS_LOOKED_UP = 2000
 class EffortLog:
     """Reads, commits and withdraws those records."""
 
-    def __init__(self, store: SqlStore, monitor: Monitor) -> None:
+    def __init__(self, records: EditRecords, store: SqlStore, monitor: Monitor) -> None:
+        self._records = records
         self._store = store
         self._monitor = monitor
 
-    async def read(self, prompt: Prompt, own: Conversation, now: float) -> list[EffortChange]:
+    async def read(
+        self, prompt: Prompt, own: Conversation, requested: Model | None, now: float
+    ) -> list[EffortChange]:
         """The messages that this request must carry, oldest first."""
         levels = {change.answers: change.level for change in contained_in(prompt, own.efforts)}
         unseen = own.last_prompt.answers + 1 if own.last_prompt else 0
@@ -50,20 +56,28 @@ class EffortLog:
         turns = [n for n in recent[-_MAX_TURNS_LOOKED_UP:] if has_new_input(prompt, n)]
         anchors = {n: anchor_at(prompt, n) for n in (*levels, *turns)}
         keys = {self._key(anchors[n]): n for n in turns if n >= unseen and n not in levels}
-        for key, record in (await self._records(keys, now) if keys else {}).items():
-            if record.encoder == ENCODER:
-                levels[keys[key]] = cast(Effort, record.detail.decode())
+        records = (await self._records.find(keys, now)).records
+        levels |= {keys[key]: level for key, each in records.items() if (level := _level_in(each))}
+        unrecorded = {n for key, n in keys.items() if key not in records and n < prompt.answers}
 
         signed = {n: signature for n in turns if (signature := signature_after(prompt, n))}
         notes = {n: self._note_keys(anchors[n], signature) for n, signature in signed.items()}
         wanted = [key for pair in notes.values() for key in pair]
         found = (await states.load(self._store, self._monitor, wanted) if wanted else None) or {}
         for n, (turn, answer) in notes.items():
-            if level := states.decode(found.get(answer), str):
-                levels[n] = cast(Effort, level)
+            if noted := states.decode(found.get(answer), str):
+                levels[n] = cast(Effort, noted)
             elif turn in found:
                 levels.pop(n, None)
-        return [EffortChange(n, anchors[n], levels[n]) for n in sorted(levels)]
+                unrecorded.discard(n)
+
+        changes: list[EffortChange] = []
+        for n in sorted(unrecorded | levels.keys()):
+            if n in levels:
+                changes.append(EffortChange(n, anchors[n], levels[n]))
+            elif changes and (change := restoring(prompt, changes[-1], n, requested)):
+                changes.append(change)
+        return changes
 
     def notes_of(self, change: EffortChange, signature: str) -> dict[bytes, State]:
         """What to store with a call whose newest turn had this message."""
@@ -72,35 +86,45 @@ class EffortLog:
             [turn, answer] if signature else [turn], State(states.encode(change.level))
         )
 
-    async def commit(self, change: EffortChange, now: float) -> bool:
-        """False if it could not be committed, or that turn has another record."""
-        key, record = self._key(change.anchor), RewriteRecord(ENCODER, detail=change.level.encode())
-        try:
-            return (await self._store.claim_rewrites({key: record}, now))[key] == record
-        except StorageError as error:
-            self._failed(error)
-            return False
+    async def commit(self, plan: Plan) -> tuple[EffortChange, ...]:
+        """Records the newest turn's message, or that it has none. Returns all that must be sent.
+
+        A plan that leaves the turn at the client's level goes as it is, whatever the record says.
+        """
+        context, planned, wanted = plan.context, plan.variant.efforts, plan.newest_effort
+        prompt, turn = context.prompt, context.prompt.answers
+        if not planned or wanted in context.efforts or not has_new_input(prompt, turn):
+            return planned
+        earlier, anchor = planned[:-1] if wanted else planned, anchor_at(prompt, turn)
+        key, is_lowered = self._key(anchor), plan.lowered_effort is not None
+        if not is_lowered:
+            otherwise = _record_of(wanted)
+        elif earlier:
+            requested = context.known(context.requested)
+            otherwise = _record_of(restoring(prompt, earlier[-1], turn, requested))
+        else:
+            otherwise = UNCHANGED
+        proposed = {key: _record_of(wanted)}
+        level = _level_in((await self._records.claim(proposed, context.now, {key: otherwise}))[key])
+        if not is_lowered:
+            return planned
+        return (*earlier, EffortChange(turn, anchor, level)) if level else earlier
 
     async def withdraw(self, change: EffortChange) -> None:
-        try:
-            await self._store.withdraw_rewrites([self._key(change.anchor)])
-        except StorageError as error:
-            self._failed(error)
-
-    async def _records(self, keys: Collection[bytes], now: float) -> dict[bytes, RewriteRecord]:
-        try:
-            return await self._store.find_rewrites(keys, now)
-        except StorageError as error:
-            self._failed(error)
-            return self._store.recall_rewrites(keys)
+        await self._records.withdraw([self._key(change.anchor)])
 
     def _note_keys(self, anchor: bytes, signature: str) -> tuple[bytes, bytes]:
-        answer = salted_hash(self._store.salt, f"{anchor.hex()}\0{signature}")
+        answer = self._records.hash(f"{anchor.hex()}\0{signature}")
         return b"effort:" + self._key(anchor), b"effort:" + answer
 
     def _key(self, anchor: bytes) -> bytes:
-        return salted_hash(self._store.salt, f"effort\0{anchor.hex()}")
+        return self._records.hash(f"effort\0{anchor.hex()}")
 
-    def _failed(self, error: StorageError) -> None:
-        log.debug("lowering no effort: %s", error)
-        self._monitor.storage_failed()
+
+def _record_of(change: EffortChange | None) -> RewriteRecord:
+    return RewriteRecord(ENCODER, detail=change.level.encode() if change else b"")
+
+
+def _level_in(record: RewriteRecord) -> Effort | None:
+    is_message = record.encoder == ENCODER and record.detail
+    return cast(Effort, record.detail.decode()) if is_message else None

@@ -17,6 +17,7 @@ from proxy.gateway.attempt import (
 from proxy.gateway.context_builder import ContextBuilder
 from proxy.gateway.context_tracker import ContextTracker
 from proxy.gateway.conversations import ConversationStore
+from proxy.gateway.edit_records import EditRecords
 from proxy.gateway.effort_log import EffortLog
 from proxy.gateway.handler import RequestHandler
 from proxy.gateway.hooks import CaptureHooks
@@ -72,8 +73,9 @@ class Gateway:
         self._conversations = conversations = ConversationStore(store, monitor)
         self._context_tracker = tracker = ContextTracker(conversations, store.salt, keeps_paths)
         self._keepalives = keepalives = KeepaliveScheduler(metered, conversations, rules, admission)
-        rewriter, trims, lock = Rewriter(store, monitor), TrimLog(store, monitor), CacheWriteLock()
-        reader, efforts = PromptReader(store.salt), EffortLog(store, monitor)
+        records = EditRecords(store, monitor)
+        rewriter, trims, lock = Rewriter(records), TrimLog(records), CacheWriteLock()
+        reader, efforts = PromptReader(store.salt), EffortLog(records, store, monitor)
         self._builder = ContextBuilder(
             reader, conversations, rewriter, trims, efforts, hooks, clock
         )

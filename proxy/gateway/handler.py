@@ -83,21 +83,22 @@ class RequestHandler:
         )
 
     async def _with_trim_committed(self, first: Plan) -> Plan:
-        """Records the plan's new trim, or plans again without it if that fails."""
+        """Records whether the plan has a new trim, and plans again if the record says otherwise."""
         context, trim = first.context, first.new_trim
-        if trim is None or await self._trims.append(context.prompt, trim, context.now):
+        standing = await self._trims.commit(context, trim)
+        if standing == (*context.trims, *filter(None, [trim])):
             return first
-        standing = await self._trims.read(context.prompt, context.now)
         return await self._plan(
             replace(context, trims=standing, withdrawn=frozenset({Trimming.name}))
         )
 
     async def _with_effort_committed(self, first: Plan) -> Plan:
-        """The same for a new effort message. One that restores the client's level goes anyway."""
-        context, change = first.context, first.new_effort
-        if change is None or await self._efforts.commit(change, context.now):
+        """The same for a new effort message."""
+        standing = await self._efforts.commit(first)
+        if standing == first.variant.efforts:
             return first
-        return await self._without(first, LowerEffort.name) if first.lowered_effort else first
+        corrected = first._replace(context=replace(first.context, efforts=standing))
+        return await self._without(corrected, LowerEffort.name)
 
     async def _send_with_retries(self, client: ClientRequest, first: Plan) -> PlannedAttempt:
         is_routed = Routing.name in first.new_changes

@@ -9,28 +9,23 @@ import msgspec
 from cachetools import LRUCache
 from lru import LRU
 
-from proxy.gateway.monitor import Monitor
+from proxy.gateway.edit_records import TRUSTED_SECONDS, EditRecords
 from proxy.levers.formats import PayloadAt, payloads_in, policy_for
 from proxy.offload import Turns, offload_if
 from proxy.planning.context import RequestContext, Rewrites
-from proxy.prompt.blocks import salted_hash
 from proxy.prompt.prompt import Prompt
 from proxy.prompt.render import Rewrite
-from proxy.storage.base import RewriteRecord, StorageError
-from proxy.storage.store import SqlStore
+from proxy.storage.base import UNCHANGED, RewriteRecord
 from serializers import choose, reencode
 from serializers.tokens import estimate_tokens
 
 log = logging.getLogger(__name__)
 
-_AS_IT_CAME = RewriteRecord()
 _REMEMBERED_RECORDS = 10_000
 _REMEMBERED_OUTPUT_BYTES = 16 * 2**20
 _INLINE_BYTES = 32 * 1024
 _ENCODED_PER_REQUEST = 8 * 2**20
 """Bytes of new payloads. More than this fits no context window, and goes as it came."""
-_TRUSTED_SECONDS = 3600
-"""Then a record is looked up again, which tells the store that it is still in use."""
 
 
 class _Known(NamedTuple):
@@ -51,9 +46,8 @@ class _Output(NamedTuple):
 class Rewriter:
     """Reads, makes and withdraws the records that say how each payload is encoded."""
 
-    def __init__(self, store: SqlStore, monitor: Monitor) -> None:
+    def __init__(self, store: EditRecords) -> None:
         self._store = store
-        self._monitor = monitor
         self._records: LRU[bytes, _Known] = LRU(_REMEMBERED_RECORDS)
         self._unanswered: LRU[bytes, bool] = LRU(_REMEMBERED_RECORDS)
         self._outputs: LRUCache[bytes, _Output] = LRUCache(
@@ -72,8 +66,10 @@ class Rewriter:
         prompt = context.prompt
         found = list(payloads_in(prompt))
         held: _Held = {}
-        undecided = await self._look_up(prompt, found, context.now, held)
-        won = await self._claim(context, undecided, held) if undecided else set()
+        undecided, is_certain = await self._look_up(prompt, found, context.now, held)
+        won = await self._claim(context, undecided, held) if undecided and is_certain else set()
+        if not is_certain:
+            await self._store.note({each.payload.key: UNCHANGED for each in undecided}, context.now)
         standing: list[Rewrite] = []
         new: dict[bytes, Rewrite] = {}
         for key, rewrite in await self._apply(prompt, found, held):
@@ -94,16 +90,13 @@ class Rewriter:
 
     async def withdraw(self, keys: Collection[bytes]) -> None:
         for key in keys:
-            self._records[key] = _Known(_AS_IT_CAME)
-        try:
-            await self._store.withdraw_rewrites(keys)
-        except StorageError as error:
-            self._failed(error)
+            self._records[key] = _Known(UNCHANGED)
+        await self._store.withdraw(keys)
 
     async def _look_up(
         self, prompt: Prompt, found: list[PayloadAt], now: float, held: _Held
-    ) -> list[PayloadAt]:
-        """Returns the payloads that are known to have no record."""
+    ) -> tuple[list[PayloadAt], bool]:
+        """Returns the payloads for which no record was found, and whether that is certain."""
         unsure = []
         for each in found:
             if known := self._records.get(each.payload.key):
@@ -111,21 +104,19 @@ class Rewriter:
             if known is None or known.trusted_until < now:
                 unsure.append(each)
         if not unsure:
-            return []
+            return [], True
         keys = {each.payload.key for each in unsure}
-        try:
-            records = await self._store.find_rewrites(keys, now)
-        except StorageError as error:
-            self._failed(error)
-            for key, record in self._store.recall_rewrites(keys).items():
-                # Only a withdrawal changes a record, and we may know of one before it is heard of.
-                if key not in held or not record.encoder:
-                    held[key] = record
-                    self._records[key] = _Known(record)
-            return []
-        held.update(records)
-        self._learn(prompt, unsure, records, now)
-        return [each for each in unsure if each.payload.key not in records]
+        records, is_complete = await self._store.find(keys, now)
+        if is_complete:
+            held.update(records)
+            self._learn(prompt, unsure, records, now)
+            return [each for each in unsure if each.payload.key not in records], True
+        for key, record in records.items():
+            # Only a withdrawal changes a record, and we may know of one before it is heard of.
+            if key not in held or not record.encoder:
+                held[key] = record
+                self._records[key] = _Known(record)
+        return [each for each in unsure if each.payload.key not in held], False
 
     def _learn(
         self,
@@ -139,7 +130,7 @@ class Rewriter:
         for block, payload in found:
             if record := records.get(payload.key):
                 is_final = block < answered or not record.encoder
-                known = _Known(record, now + _TRUSTED_SECONDS) if is_final else _Known(record)
+                known = _Known(record, now + TRUSTED_SECONDS) if is_final else _Known(record)
                 self._records[payload.key] = known
 
     async def _claim(
@@ -153,7 +144,7 @@ class Rewriter:
             await turns.give_way()
             if payload.key in proposed:
                 continue
-            proposed[payload.key] = _AS_IT_CAME
+            proposed[payload.key] = UNCHANGED
             size = payload.span[1] - payload.span[0]
             if size <= room and (policy := policy_for(context, block)):
                 room -= size
@@ -162,16 +153,12 @@ class Rewriter:
                     len(text) > _INLINE_BYTES, partial(choose, text, policy)
                 )
                 if encoding:
-                    output_hash = salted_hash(self._store.salt, encoding.text)
+                    output_hash = self._store.hash(encoding.text)
                     proposed[payload.key] = RewriteRecord(encoding.encoder, output_hash)
                     saved = encoding.tokens_before - encoding.tokens_after
                     literal = msgspec.json.encode(encoding.text)
                     outputs[payload.key] = _Output(literal, encoding.format, saved)
-        try:
-            standing = await self._store.claim_rewrites(proposed, context.now)
-        except StorageError as error:
-            self._failed(error)
-            standing = dict.fromkeys(proposed, _AS_IT_CAME)
+        standing = await self._store.claim(proposed, context.now)
         held.update(standing)
         self._learn(context.prompt, undecided, standing, context.now)
         won = {key for key in outputs if standing[key] == proposed[key]}
@@ -206,18 +193,14 @@ class Rewriter:
             if output is None:
                 log.error("encoder %s no longer gives its recorded output", record.encoder)
                 if known := self._records.get(key):
-                    self._records[key] = known._replace(record=_AS_IT_CAME)
+                    self._records[key] = known._replace(record=UNCHANGED)
                 return None
             self._outputs[key] = output
         return Rewrite(found.block, span, *output, record.encoder)
 
     def _repeat(self, text: str, record: RewriteRecord) -> _Output | None:
         encoded = reencode(text, record.encoder)
-        if encoded is None or salted_hash(self._store.salt, encoded) != record.output_hash:
+        if encoded is None or self._store.hash(encoded) != record.output_hash:
             return None
         saved = estimate_tokens(text) - estimate_tokens(encoded)
         return _Output(msgspec.json.encode(encoded), record.encoder.partition("/")[0], saved)
-
-    def _failed(self, error: StorageError) -> None:
-        log.debug("making no new rewrites: %s", error)
-        self._monitor.storage_failed()

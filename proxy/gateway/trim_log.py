@@ -1,109 +1,154 @@
-"""A conversation's trims in the store: numbered records, each committed before it is sent."""
+"""Trims in the store: for each point of a history, what was decided when it was first seen.
 
-import logging
+A point's record is filed under all the messages up to it, whoever sends them. It says which trim
+was made there, or that none was. A trim is also filed under the messages just before its point,
+where it is found again after the client has dropped or changed earlier ones.
+"""
+
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
 from lru import LRU
 
-from proxy.gateway.monitor import Monitor
-from proxy.prompt.blocks import salted_hash
+from proxy.gateway.edit_records import TRUSTED_SECONDS, EditRecords
+from proxy.planning.context import RequestContext
 from proxy.prompt.prompt import Prompt
-from proxy.prompt.trims import ENCODER, Trim, log_key
-from proxy.storage.base import RewriteRecord, StorageError
-from proxy.storage.store import SqlStore
+from proxy.prompt.trim_points import histories_at, log_key, moved, points_in, surroundings_of
+from proxy.prompt.trims import ENCODER, Trim, applies_to, results_in
+from proxy.storage.base import UNCHANGED, RewriteRecord
 
-log = logging.getLogger(__name__)
+_REMEMBERED_POINTS = 20_000
+_POINTS_SEARCHED_IN_MEMORY = 32
+_UNSEEN_POINTS_RECORDED = 16
+"""Few, because all points are unseen in every request of a client with a sliding window."""
+_LOG_PAGE = 8
 
-_PAGE = 8
-_TRUSTED_SECONDS = 3600
-"""Then the records are read again, which tells the store that they are still in use."""
 
+class _Known(NamedTuple):
+    """The trims up to a point that has been answered, and so can change no more."""
 
-class _Log(NamedTuple):
-    entries: tuple[Trim | None, ...] = ()
-    """None for one that was withdrawn."""
-    read_at: float = float("-inf")
+    point: int = 0
+    trims: tuple[Trim, ...] = ()
+    trusted_until: float = float("-inf")
 
 
 class TrimLog:
-    """Reads, appends and withdraws the trims of each conversation."""
+    """Reads, commits and withdraws those records."""
 
-    def __init__(self, store: SqlStore, monitor: Monitor) -> None:
-        self._store = store
-        self._monitor = monitor
-        self._logs: LRU[str, _Log] = LRU(5_000)
+    def __init__(self, records: EditRecords) -> None:
+        self._records = records
+        self._known: LRU[bytes, _Known] = LRU(_REMEMBERED_POINTS)
 
     async def read(self, prompt: Prompt, now: float) -> tuple[Trim, ...]:
-        name = log_key(prompt)
-        if name is None:
+        """The trims that this request must carry, oldest first."""
+        points = points_in(prompt)
+        if not points:
             return ()
-        known = self._logs.get(name) or _Log()
-        is_fresh = now - known.read_at < _TRUSTED_SECONDS
-        if self._store.shared or not is_fresh:
-            # Only the latest can have been withdrawn since.
-            settled = known.entries[:-1] if is_fresh else ()
-            try:
-                entries = await self._entries(name, settled, now)
-            except StorageError as error:
-                self._failed(error)
-                known = known._replace(entries=self._as_heard(name, known.entries))
-            else:
-                known = self._logs[name] = _Log(entries, known.read_at if is_fresh else now)
-        return tuple(filter(None, known.entries))
+        known = self._latest_known(prompt, points)
+        is_trusted = now < known.trusted_until
+        keys = self._keys(prompt, range(known.point + 1, points.stop) if is_trusted else points)
+        found, is_complete = await self._records.find(keys.values(), now)
+        earlier, trusted_until = known.trims, known.trusted_until
+        if not is_trusted:
+            logged = await self._read_log(prompt, now)
+            if is_complete:
+                earlier, trusted_until = (), now + TRUSTED_SECONDS
+            earlier += logged
+        unseen = {n: key for n, key in keys.items() if key not in found}
+        if not is_complete:
+            unseen = {n: key for n, key in unseen.items() if n > known.point}
+            trusted_until = float("-inf")
+        recorded = filter(None, map(_decoded, found.values()))
+        trims = (*earlier, *recorded, *await self._adopt(prompt, unseen, now))
+        trims = tuple(sorted(dict.fromkeys(trims), key=lambda trim: trim.answers))
+        if (answered := prompt.answers - 1) in keys:
+            # One from the numbered log may lie further on, where no point's record will tell of it.
+            kept = tuple(t for t in trims if t.answers <= answered or t in earlier)
+            self._known[keys[answered]] = _Known(answered, kept, trusted_until)
+        return tuple(trim for trim in trims if applies_to(prompt, trim))
 
-    async def append(self, prompt: Prompt, trim: Trim, now: float) -> bool:
-        """False if it could not be committed, or another request's trim took its place."""
-        name = log_key(prompt)
-        known = self._logs.get(name) if name else None
-        if name is None or known is None:
-            return False
-        key = self._key(name, len(known.entries))
-        record = RewriteRecord(ENCODER, detail=msgspec.msgpack.encode(trim))
-        try:
-            standing = (await self._store.claim_rewrites({key: record}, now))[key]
-        except StorageError as error:
-            self._failed(error)
-            return False
-        self._logs[name] = known._replace(entries=(*known.entries, _decoded(standing)))
-        return standing == record
+    async def commit(self, context: RequestContext, trim: Trim | None) -> tuple[Trim, ...]:
+        """Records the newest point's trim, or that it has none. Returns all that must be sent.
+
+        Those lack `trim` if it could not be committed, or an earlier request decided otherwise.
+        """
+        prompt, now, earlier = context.prompt, context.now, tuple(context.trims)
+        is_decided = any(t.answers == prompt.answers and applies_to(prompt, t) for t in earlier)
+        if is_decided or not points_in(prompt):
+            return earlier
+        key = self._key(prompt, prompt.answers)
+        if trim is None and not context.rules.trim.enabled:
+            # Only a resend under other rules could trim here, which is not worth a wait.
+            await self._records.note({key: UNCHANGED}, now)
+            return earlier
+        standing = _decoded((await self._records.claim({key: _encoded(trim)}, now))[key])
+        if trim and standing == trim:
+            copy = {self._local_key(prompt, trim): _encoded(trim)}
+            await self._records.claim(copy, now, otherwise=copy)
+        return (*earlier, standing) if standing else earlier
 
     async def withdraw(self, prompt: Prompt, trim: Trim) -> None:
+        keys = [self._key(prompt, trim.answers), self._local_key(prompt, trim)]
+        await self._records.withdraw(keys)
+
+    def _latest_known(self, prompt: Prompt, points: range) -> _Known:
+        for point in points[-2::-1][:_POINTS_SEARCHED_IN_MEMORY]:
+            if known := self._known.get(self._key(prompt, point)):
+                return known
+        return _Known()
+
+    async def _adopt(self, prompt: Prompt, unseen: Mapping[int, bytes], now: float) -> list[Trim]:
+        """Finds the trims that these points had under an earlier form of the history."""
+        if unseen.keys() <= {prompt.answers}:
+            return []
+        keys = self._local_keys(prompt, range(min(unseen), prompt.answers + 1))
+        keys = {n: key for n, key in keys.items() if n in unseen}
+        found = (await self._records.find(keys.values(), now)).records
+        names = {result.name for result in results_in(prompt)} if found else set()
+        trims = {
+            n: moved(trim, n)
+            for n, key in keys.items()
+            # Some clients use a tool ID again, so the results must be the same too.
+            if (trim := _decoded(found.get(key, UNCHANGED))) and trim.results & names
+        }
+        sent = [n for n in unseen if n < prompt.answers or n in trims][-_UNSEEN_POINTS_RECORDED:]
+        await self._records.note({unseen[n]: _encoded(trims.get(n)) for n in sent}, now)
+        return list(trims.values())
+
+    async def _read_log(self, prompt: Prompt, now: float) -> tuple[Trim, ...]:
+        """The trims that the first release stored, in a numbered log for each conversation."""
         name = log_key(prompt)
-        known = self._logs.get(name) if name else None
-        if name is None or known is None or trim not in known.entries:
-            return
-        entries = tuple(None if entry == trim else entry for entry in known.entries)
-        self._logs[name] = known._replace(entries=entries)
-        try:
-            await self._store.withdraw_rewrites([self._key(name, known.entries.index(trim))])
-        except StorageError as error:
-            self._failed(error)
-
-    async def _entries(
-        self, name: str, settled: tuple[Trim | None, ...], now: float
-    ) -> tuple[Trim | None, ...]:
-        entries = list(settled)
+        records: list[RewriteRecord] = []
         while True:
-            keys = [self._key(name, len(entries) + offset) for offset in range(_PAGE)]
-            found = await self._store.find_rewrites(keys, now)
-            entries += [_decoded(found[key]) for key in keys if key in found]
-            if len(found) < _PAGE:
-                return tuple(entries)
+            numbers = range(len(records), len(records) + _LOG_PAGE)
+            keys = [self._records.hash(f"trim\0{name}\0{number}") for number in numbers]
+            found = (await self._records.find(keys, now)).records
+            records += [found[key] for key in keys if key in found]
+            if len(found) < _LOG_PAGE:
+                break
+        trims = tuple(filter(None, map(_decoded, records)))
+        copies = {self._local_key(prompt, t): _encoded(t) for t in trims if applies_to(prompt, t)}
+        await self._records.note(copies, now)
+        return trims
 
-    def _as_heard(self, name: str, known: tuple[Trim | None, ...]) -> tuple[Trim | None, ...]:
-        """With the trims that other nodes made before the database went away."""
-        entries = list(known)
-        while heard := self._store.recall_rewrites([self._key(name, len(entries))]):
-            entries += map(_decoded, heard.values())
-        return tuple(entries)
+    def _key(self, prompt: Prompt, point: int) -> bytes:
+        return self._keys(prompt, range(point, point + 1))[point]
 
-    def _key(self, name: str, number: int) -> bytes:
-        return salted_hash(self._store.salt, f"trim\0{name}\0{number}")
+    def _keys(self, prompt: Prompt, points: range) -> dict[int, bytes]:
+        histories = zip(points, histories_at(prompt, points), strict=True)
+        return {n: self._records.hash(f"trim at\0{history.hex()}") for n, history in histories}
 
-    def _failed(self, error: StorageError) -> None:
-        log.debug("making no new trims: %s", error)
-        self._monitor.storage_failed()
+    def _local_key(self, prompt: Prompt, trim: Trim) -> bytes:
+        return self._local_keys(prompt, range(trim.answers, trim.answers + 1))[trim.answers]
+
+    def _local_keys(self, prompt: Prompt, points: range) -> dict[int, bytes]:
+        names = zip(points, surroundings_of(prompt, points), strict=True)
+        return {n: self._records.hash(f"trim near\0{name}") for n, name in names}
+
+
+def _encoded(trim: Trim | None) -> RewriteRecord:
+    return RewriteRecord(ENCODER, detail=msgspec.msgpack.encode(trim)) if trim else UNCHANGED
 
 
 def _decoded(record: RewriteRecord) -> Trim | None:

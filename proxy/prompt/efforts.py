@@ -56,9 +56,7 @@ def signature_after(prompt: Prompt, answers: int) -> str:
 
 def client_level(prompt: Prompt) -> Effort | None:
     """The level that the client asks for now, if it names one."""
-    own = (message.effort for message in reversed(prompt.unusual_messages) if message.effort)
-    level = next(own, None) or prompt.option("output_config", "effort")
-    return next((known for known in EFFORTS if known == level), None)
+    return _client_level(prompt, (message.effort for message in reversed(prompt.unusual_messages)))
 
 
 def inserted_level(prompt: Prompt, changes: Iterable[EffortChange]) -> Effort | None:
@@ -68,6 +66,18 @@ def inserted_level(prompt: Prompt, changes: Iterable[EffortChange]) -> Effort | 
         return None
     later = prompt.sections[_end_of_turn(prompt, last.answers) :]
     return None if any(section.effort for section in later) else last.level
+
+
+def restoring(
+    prompt: Prompt, last: EffortChange, answers: int, model: Model | None
+) -> EffortChange | None:
+    """The message that gives a later turn the client's level back, if `last` has set another."""
+    since, end = _end_of_turn(prompt, last.answers), _end_of_turn(prompt, answers)
+    if any(section.effort for section in prompt.sections[since:end]):
+        return None
+    level = _client_level(prompt, (section.effort for section in reversed(prompt.sections[:since])))
+    level = level or (model.default_effort if model else "high")
+    return None if level == last.level else EffortChange(answers, anchor_at(prompt, answers), level)
 
 
 def is_lower(level: Effort, other: Effort) -> bool:
@@ -89,6 +99,12 @@ def splice_for(prompt: Prompt, change: EffortChange) -> Splice:
         return Splice(start, start, message + b",")
     end = prompt.fields["messages"][1] - 1
     return Splice(end, end, b"," + message)
+
+
+def _client_level(prompt: Prompt, newest_first: Iterable[str]) -> Effort | None:
+    """The first level that one of the client's messages sets, or else the request's."""
+    level = next(filter(None, newest_first), None) or prompt.option("output_config", "effort")
+    return next((known for known in EFFORTS if known == level), None)
 
 
 def _end_of_turn(prompt: Prompt, answers: int) -> int:

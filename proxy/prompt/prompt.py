@@ -1,12 +1,12 @@
 """A Messages request, laid out as the provider's cache sees it: tools, system, messages."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from xxhash import xxh3_64_intdigest, xxh3_128_digest
+from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
 
 from proxy.prompt.blocks import (
     DIGEST_SIZE,
@@ -180,6 +180,14 @@ class Prompt:
         """Identifies the messages before section `end`."""
         identities = memoryview(self._layout.identities)
         return xxh3_128_digest(identities[FIRST_MESSAGE * DIGEST_SIZE : end * DIGEST_SIZE])
+
+    def history_keys(self, ends: Iterable[int]) -> Iterator[bytes]:
+        """`history_key` for each of some rising ends, in one pass."""
+        identities, digest, start = memoryview(self._layout.identities), xxh3_128(), FIRST_MESSAGE
+        for end in ends:
+            digest.update(identities[start * DIGEST_SIZE : end * DIGEST_SIZE])
+            start = end
+            yield digest.digest()
 
     def lookback(self, number: int) -> Iterator[int]:
         """The blocks at which a marker on this one finds an entry, nearest first."""

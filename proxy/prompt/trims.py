@@ -16,7 +16,7 @@ import msgspec
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from proxy.prompt.blocks import THINKING, Block
-from proxy.prompt.prompt import FIRST_MESSAGE, Prompt
+from proxy.prompt.prompt import Prompt
 from proxy.prompt.render import Rewrite, drops_unbound_thinking
 from proxy.prompt.spans import Span
 
@@ -48,6 +48,11 @@ class Trim(msgspec.Struct, frozen=True, omit_defaults=True):
     drop_block: bool = False
     """An open tool loop kept its thinking, which the provider must drop from now on."""
 
+    @property
+    def results(self) -> set[bytes]:
+        """Those whose form it changes."""
+        return {*self.cleared, *self.restored, *(repeat for repeat, _ in self.references)}
+
 
 class Result(NamedTuple):
     """A tool result that is wholly text, with the call that it answers."""
@@ -64,20 +69,16 @@ class Cut(NamedTuple):
     rewrite: Rewrite
 
 
-def log_key(prompt: Prompt) -> str | None:
-    """What a conversation's trims are filed under, whoever sends it. None if it can have none."""
-    for block in prompt.blocks[prompt.starts[FIRST_MESSAGE] :]:
-        if block.kind == "tool_result":
-            return f"{prompt.sections[FIRST_MESSAGE].identity.hex()}\0{block.tool_id}"
-    return None
-
-
 def anchor_of(prompt: Prompt, answers: int) -> bytes | None:
     """Identifies an answer and the message after it."""
     if not 0 < answers <= prompt.answers:
         return None
     section = prompt.answer_sections[answers - 1]
     return xxh3_128_digest(b"".join(s.identity for s in prompt.sections[section : section + 2]))
+
+
+def applies_to(prompt: Prompt, trim: Trim) -> bool:
+    return anchor_of(prompt, trim.answers) == trim.anchor
 
 
 def name_of(result: Block, earlier_twins: int) -> bytes:
@@ -105,7 +106,7 @@ class Trimmed:
     """A prompt under the trims that apply to it."""
 
     def __init__(self, prompt: Prompt, trims: Sequence[Trim]) -> None:
-        self.trims = [trim for trim in trims if anchor_of(prompt, trim.answers) == trim.anchor]
+        self.trims = [trim for trim in trims if applies_to(prompt, trim)]
         self.drop_block = any(trim.drop_block for trim in self.trims)
         self.cleared: dict[bytes, int] = {}
         """By name, the answer at which each was cleared."""

@@ -37,3 +37,6 @@ class RewriteRecord(Struct, frozen=True):
     output_hash: bytes = b""
     detail: bytes = b""
     """For a trim: hashes of the blocks that it names, in the encoder's own format."""
+
+
+UNCHANGED = RewriteRecord()

@@ -9,6 +9,8 @@ from proxy.storage.base import StorageError
 from proxy.storage.database import Database, Sql
 
 _AT_ONCE = 1000
+_ANNOUNCED = "CASE WHEN encoder != '' THEN used_at END"
+"""Nodes copy the announced records for use in outages, and the first release's SQLite has none."""
 _NUMBERED_COLUMNS = (
     "SELECT table_name, column_name FROM information_schema.columns"
     " WHERE table_schema = current_schema() AND is_identity = 'YES'"
@@ -31,7 +33,8 @@ async def move(source: Sql, target: Database, on_table: Callable[[str, int], Non
     for table in tables:
         columns = ", ".join(row[1] for row in source.execute(f"PRAGMA table_info({table})"))
         rest = f" WHERE seq > {last_call} ORDER BY seq" if table == "calls" else ""
-        rows = iter(source.execute(f"SELECT {columns} FROM {table}{rest}"))
+        values = columns.replace("announced_at", _ANNOUNCED) if table == "rewrites" else columns
+        rows = iter(source.execute(f"SELECT {values} FROM {table}{rest}"))
         while some := list(islice(rows, _AT_ONCE)):
             await target.write(partial(_insert, f"{table} ({columns})", some))
         on_table(table, source.execute(f"SELECT count(*) FROM {table}").fetchone()[0])

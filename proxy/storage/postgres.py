@@ -42,7 +42,7 @@ _TYPES = {
 }
 
 
-class _Connection:
+class Connection:
     """A psycopg connection that implements `Sql`."""
 
     def __init__(self, raw: psycopg.Connection[Any]) -> None:
@@ -127,9 +127,9 @@ class PostgresServer:
                 )
             yield db
 
-    def connect(self, seconds: float) -> _Connection:
+    def connect(self, seconds: float) -> Connection:
         """Connects, with a time-out on statements and idle transactions (0 for none)."""
-        db = _Connection(psycopg.connect(**self._settings, autocommit=True))
+        db = Connection(psycopg.connect(**self._settings, autocommit=True))
         db.raw.adapters.register_loader("numeric", IntLoader)  # sums of integers
         try:
             db.execute(
@@ -150,7 +150,7 @@ class PostgresServer:
         return kind(f"cannot use the ledger at {self.place}: {cause}")
 
     @contextmanager
-    def _session(self, seconds: float) -> Iterator[_Connection]:
+    def _session(self, seconds: float) -> Iterator[Connection]:
         try:
             with closing(self.connect(seconds)) as db:
                 watchdog = threading.Timer(seconds or threading.TIMEOUT_MAX, db.cut)
@@ -175,10 +175,10 @@ class PostgresServer:
 
 @dataclass(slots=True)
 class _Job:
-    work: Callable[[_Connection], Any]
+    work: Callable[[Connection], Any]
     future: asyncio.Future[Any]
     timer: asyncio.TimerHandle | None = None
-    running_on: _Connection | None = None
+    running_on: Connection | None = None
     is_overdue: bool = False
 
 
@@ -206,7 +206,7 @@ class PostgresDatabase:
         return self._submit(work)
 
     def write(self, work: Callable[[Sql], T], *, serial: bool = True) -> Awaitable[T]:
-        def transact(db: _Connection) -> T:
+        def transact(db: Connection) -> T:
             with db.raw.transaction():
                 if serial:
                     db.execute(_SERIAL_LOCK)
@@ -224,7 +224,7 @@ class PostgresDatabase:
         for _ in range(CONNECTIONS):
             self._jobs.put(None)
 
-    def _submit(self, work: Callable[[_Connection], T]) -> Awaitable[T]:
+    def _submit(self, work: Callable[[Connection], T]) -> Awaitable[T]:
         if self._is_closed:
             raise StorageError(f"the ledger at {self.place} is closed")
         if outage := self._outage:
@@ -280,7 +280,7 @@ class PostgresDatabase:
         if db:
             db.close()
 
-    def _reconnect(self, old: _Connection | None) -> _Connection:
+    def _reconnect(self, old: Connection | None) -> Connection:
         if old:
             old.close()
         try:

@@ -18,12 +18,14 @@ from proxy.storage import codec, retention, rollups, sqlite
 from proxy.storage.base import RewriteRecord, State, StorageError
 from proxy.storage.books import SqlBooks
 from proxy.storage.database import Database, Sql, insert_all, select_among
+from proxy.storage.pending import PendingRecords
 from proxy.storage.retrying import RetryingDatabase
 from proxy.storage.rewrites import RewriteStore
 from proxy.storage.spool import Spool
 from proxy.storage.sqlite import SqliteDatabase
 
 if TYPE_CHECKING:
+    from proxy.storage.announcements import Announcements
     from proxy.storage.postgres import PostgresServer
 
 STATE_LIFETIME = 30 * DAY
@@ -50,11 +52,13 @@ _SAVE = (
 class SqlStore:
     """The gateway's database: rewrite records, planner state and the ledger.
 
-    Every method returns only once its writes would survive `kill -9`. `remote` is for a database
-    that can go away while the gateway stays.
+    Every method returns only once its writes would survive `kill -9`. `remote` is the server of
+    a database that can go away while the gateway stays.
     """
 
-    def __init__(self, database: Database, data_dir: Path | None, remote: bool = False) -> None:
+    def __init__(
+        self, database: Database, data_dir: Path | None, remote: "PostgresServer | None" = None
+    ) -> None:
         self.database = database
         with database.snapshot() as db:
             self.salt: bytes = db.execute("SELECT salt FROM meta").fetchone()[0]
@@ -62,7 +66,9 @@ class SqlStore:
         ledger = sha256(self.salt).hexdigest()[:16]
         self.spool = Spool(data_dir / "backlog" / ledger) if data_dir else None
         self._retrying = RetryingDatabase(database)
-        self._rewrites = RewriteStore(self._retrying, announces=remote)
+        pending = PendingRecords(data_dir / f"pending-{ledger}.db" if data_dir else None)
+        announcements = _announcements(remote, self.salt) if remote else None
+        self._rewrites = RewriteStore(self._retrying, pending, announcements)
         self._tidied_at = float("-inf")
         self._swept_to = secrets.token_bytes(1)  # so that short runs get round the table too
         self._booked = 0
@@ -99,13 +105,20 @@ class SqlStore:
         return self._rewrites.recall(keys)
 
     async def claim_rewrites(
-        self, proposed: Mapping[bytes, RewriteRecord], now: float
+        self,
+        proposed: Mapping[bytes, RewriteRecord],
+        now: float,
+        otherwise: Mapping[bytes, RewriteRecord] | None = None,
     ) -> dict[bytes, RewriteRecord]:
         """Record those that are new, and return what stands for every key: the first writer's.
 
-        If it fails, send the blocks as they came: the store will record that later.
+        If it fails, send what `otherwise` says, or no change: the store will record that later.
         """
-        return await self._rewrites.claim(proposed, now)
+        return await self._rewrites.claim(proposed, now, otherwise or {})
+
+    async def note_rewrites(self, records: Mapping[bytes, RewriteRecord], now: float) -> None:
+        """Record those that are new, at the next `catch_up`. They count here at once."""
+        await self._rewrites.note(records, now)
 
     async def withdraw_rewrites(self, keys: Collection[bytes]) -> None:
         """Turn these records into decisions to leave the block as it came."""
@@ -166,7 +179,7 @@ class SqlStore:
 
     async def catch_up(self) -> None:
         """Makes up for failed writes, and copies other nodes' records. Call it often."""
-        await self._rewrites.catch_up()
+        await self._rewrites.catch_up(self.shared)
         if not self._retrying.takes_writes:
             await self._retrying.write_once(_write_something)
 
@@ -175,6 +188,7 @@ class SqlStore:
             await self._tidying
         if self.spool:
             self.spool.close()
+        self._rewrites.close()
         await self.database.aclose()
 
     async def _tidy(self, now: float) -> None:
@@ -200,7 +214,8 @@ def _select_states(db: Sql, keys: Sequence[bytes]) -> dict[bytes, bytes]:
 def open_store(data_dir: Path, database_url: str = "") -> SqlStore:
     """Opens a gateway's store, creating or upgrading its tables."""
     if database_url:
-        return SqlStore(_server(database_url).open(), data_dir, remote=True)
+        server = _server(database_url)
+        return SqlStore(server.open(), data_dir, server)
     return SqlStore(SqliteDatabase.open(data_dir, as_gateway=True), data_dir)
 
 
@@ -225,6 +240,12 @@ def open_books(data_dir: Path, database_url: str = "") -> Iterator[SqlBooks]:
     """The ledger as it stands now. A running gateway is not disturbed."""
     with open_snapshot(data_dir, database_url) as db:
         yield SqlBooks(db)
+
+
+def _announcements(server: "PostgresServer", salt: bytes) -> "Announcements":
+    from proxy.storage.announcements import Announcements  # It needs the optional driver.
+
+    return Announcements(server, salt)
 
 
 def _server(url: str) -> "PostgresServer":

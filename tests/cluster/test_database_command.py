@@ -82,6 +82,7 @@ async def test_pruning_keeps_totals_and_the_rewrites_that_a_node_uses_from_memor
         await agent.give(table(start=first))
         await agent.say(DESIGN)
     old, rewritten = lasting.record.id, results_in(lasting.sent)
+    await node.server.store.catch_up()
     node.clock.now = time.time()
     await lasting.say(DESIGN)
     await node.stop()
@@ -89,7 +90,8 @@ async def test_pruning_keeps_totals_and_the_rewrites_that_a_node_uses_from_memor
     place = {"data_dir": node.data_dir, "url": url}
     before = await report(**place)
     pruned = await command("database", "prune", "--keep-days", "30", **place)
-    assert [line.rpartition(" ")[2] for line in pruned.stdout.splitlines()] == ["6", "1"]
+    # The abandoned conversation had one rewrite, and two points that were left untrimmed.
+    assert [line.rpartition(" ")[2] for line in pruned.stdout.splitlines()] == ["6", "3"]
     after = await report(**place)
     for figure in ("requests", "actual_usd", "saved_usd", "by_lever"):
         assert after[figure] == pytest.approx(before[figure])

@@ -224,6 +224,78 @@ async def test_a_fork_from_before_a_trim_keeps_the_history_its_thinking_was_sign
     assert_never_refused(rig)
 
 
+@pytest.mark.parametrize("other", [{"x-session-id": "resumed"}, {"x-api-key": "another"}], ids=str)
+@pytest.mark.parametrize("first_seen", ["bypassed", "under other rules", "as history"])
+async def test_a_point_that_went_untrimmed_is_not_trimmed_when_it_is_resent(
+    start, first_seen, other
+):
+    rig = await start("lossless" if first_seen == "under other rules" else trimming())
+    agent = Agent(rig, marker=MARKER, direct=first_seen == "as history")
+    await task(agent, *(output(name) for name in "abcd"))
+    await agent.say(DESIGN, headers=BYPASS if first_seen == "bypassed" else None)
+    resent = agent.fork(-1)
+    agent.direct = resent.direct = False
+    if first_seen == "as history":
+        await agent.say("yes", headers=BYPASS)
+    await rig.restart(trimming())
+    rig.clock.now += 7200
+    await resent.send(headers=other)
+    await agent.say("yes", headers=BYPASS)
+    assert forms(resent) == forms(agent) == ["whole"] * 4
+    await resent.say(CODE, headers=other)
+    assert_never_refused(rig)
+
+
+@pytest.mark.parametrize("resends", [False, True])
+@pytest.mark.parametrize(
+    ("dropped", "expected"),
+    [
+        (slice(0, 2), ["whole", "cleared", "cleared", "cleared", "whole"]),
+        (slice(0, 6), ["cleared", "cleared", "cleared", "whole"]),
+        (slice(7, 9), ["whole", "cleared", "cleared", "whole"]),
+    ],
+    ids=["first exchange", "first result", "a cleared result"],
+)
+async def test_a_trim_holds_when_the_client_drops_earlier_messages(
+    start, dropped, expected, resends
+):
+    rig = await start(trimming())
+    agent = Agent(rig, marker=MARKER)
+    await agent.say("Hello.")
+    await task(agent, "small")
+    await task(agent, *(output(name) for name in "abcd"))
+    rig.clock.now += 7200
+    await agent.say(DESIGN)
+    del agent.messages[dropped]
+    for message in agent.messages:  # The client's own edit has made this thinking invalid.
+        message["content"] = [block for block in message["content"] if block["type"] != "thinking"]
+    if resends:
+        agent.messages.pop()
+        await agent.send(headers=BYPASS)
+        assert forms(agent) == expected
+    for _ in range(2):
+        await agent.say("yes", headers=BYPASS)
+        assert forms(agent) == expected
+        await rig.restart("lossless")
+    assert_never_refused(rig)
+
+
+async def test_conversations_with_the_same_tool_ids_share_no_decision(start):
+    rig = await start(trimming())
+    calls = [Reply([{"type": "tool_use", "id": n, "name": "Bash", "input": {}}]) for n in "12"]
+    for said, headers, expected in (
+        ("One.", BYPASS, "whole"),
+        ("Two.", {}, "reference"),
+        ("Three.", BYPASS, "whole"),
+    ):
+        agent = Agent(rig, headers=headers)
+        await agent.say(said, reply=calls[0])
+        await agent.give(output("a"), reply=calls[1])
+        await agent.give(output("a"))
+        await agent.say("yes")
+        assert forms(agent) == ["whole", expected]
+
+
 async def test_a_refused_trim_is_withdrawn(start):
     rig = await start(trimming())
     agent = Agent(rig, marker=MARKER)
@@ -298,7 +370,7 @@ async def test_a_stored_trim_keeps_its_form(start):
     ]
     with closing(sqlite3.connect(rig.data_dir / "tokenthrift.db")) as db:
         details = db.execute("SELECT detail FROM rewrites WHERE encoder = 'trim/1'").fetchall()
-    assert sorted(sha256(detail).hexdigest()[:12] for (detail,) in details) == [
+    assert sorted({sha256(detail).hexdigest()[:12] for (detail,) in details}) == [
         "6d9cc3f22099",
         "f537cc99cd1f",
     ]
