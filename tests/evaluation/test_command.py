@@ -78,7 +78,7 @@ async def test_each_workload_is_pinned_to_its_cheapest_passing_model(tmp_path):
         shown = " ".join(result.stdout.split())
         assert f"Spent ${rig.simulator.total_usd:.4f} of $5.00" in shown
         assert "model-judged" in shown and "does not prove that a long agent loop" in shown
-        assert "candidates settled" in result.stderr
+        assert "candidates done" in result.stderr
         assert len(rig.simulator.calls) < 1000, "all the samples would take 6,400"
 
         checked = await cli("rules", "check", rig.rules_file)

@@ -53,6 +53,7 @@ def rules_text(summary: Summary, rules: RuleSet, path: Path, upstream: str, toda
     if is_off:
         lines += [
             "  # The rules that these extend do not route, so nothing else is routed.",
+            "  # This comes before their own rules, so copy any that set `effort` above it.",
             "  - name: not-evaluated",
             "    tier: requested",
         ]

@@ -62,7 +62,7 @@ def progress_line(comparisons: list[Comparison], max_usd: float, journal: Journa
     trials = [trial for comparison in comparisons for trial in comparison.trials]
     return (
         f"{counted(len(journal.answers), 'answer')}, {sum(not t.is_open for t in trials)} of"
-        f" {len(trials)} candidates settled, {dollars(journal.spent_usd)} of {dollars(max_usd)}"
+        f" {len(trials)} candidates done, {dollars(journal.spent_usd)} of {dollars(max_usd)}"
     )
 
 
