@@ -1,6 +1,7 @@
 """Handing calls to the store, and to whoever watches them.
 
 What the store cannot take goes to the spool, or else waits in memory, or else is counted as a gap.
+The gap marker counts the last two on disk, in case the process ends first.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ from proxy.ledger.record import CallRecord
 from proxy.ledger.unsettled import Unsettled
 from proxy.storage import codec
 from proxy.storage.base import State, StorageError, UnbookableError
+from proxy.storage.full_disk import release_space, reserve_space
 from proxy.storage.spool import Entry
 from proxy.storage.store import SqlStore
 
@@ -48,6 +50,8 @@ class LedgerWriter:
         self._entries: dict[tuple[str, bool], Entry] = {}
         self._states: dict[bytes, State] = {}
         self._gap: Unsettled | None = None
+        self._only_in_memory: set[str] = set()
+        """The calls of which no note is on any disk."""
         self._waiters: list[asyncio.Future[None]] = []
         self._writer: asyncio.Task[None] | None = None
         self._is_behind = self._has_spooled = self._is_closing = False
@@ -77,7 +81,7 @@ class LedgerWriter:
 
     def look_for_spooled(self) -> None:
         """Take up whatever a process that has ended left in the data folder."""
-        if self._store.spool and self._store.spool.folder.exists():
+        if (spool := self._store.spool) and (spool.folder.exists() or spool.gap_marker.take()):
             self._has_spooled = True
             self._wake()
 
@@ -86,16 +90,23 @@ class LedgerWriter:
         self._is_closing = True
         if self._writer:
             await self._writer
+        if spool := self._store.spool:
+            if self._entries:
+                release_space(spool.data_dir)
+                self._spool_waiting()
+                await self._write()
+            spool.gap_marker.close()
         for entry in self._entries.values():
             _log_loss(entry, "the gateway stopped before the database was back")
         if self._gap:
-            log.error("%d calls are not in the ledger, even as unsettled", self._gap.calls)
+            log.error("%d calls will be listed as unsettled, with no cost", self._gap.calls)
 
     async def _hand_over(self, entry: Entry) -> None:
         if not self._is_behind:
             self._entries[_name(entry)] = entry
         elif not self._spool(entry):
             self._keep(entry)
+        self._mark_gap()
         self._wake()
         if not self._is_behind:
             loop = asyncio.get_running_loop()
@@ -132,12 +143,14 @@ class LedgerWriter:
             await self._commit([*entries, gap] if gap else entries, states)
         for entry in entries:
             self._entries.pop(_name(entry), None)
+            self._only_in_memory.discard(entry.id)
         for key, state in states.items():
             if self._states.get(key) is state:
                 del self._states[key]
         if gap and self._gap:
             since = self._gap.calls - gap.calls
             self._gap = Unsettled(f"gap-{new_id()}", gap.at, calls=since) if since else None
+        self._mark_gap()
         if waiters and self._waiters and self._waiters[0] is waiters[0]:
             self._release(len(waiters))
 
@@ -167,23 +180,38 @@ class LedgerWriter:
         if self._is_behind:
             log.info("the ledger is taking calls again")
             self._is_behind = False
+            if self._store.spool and not self._is_closing:
+                reserve_space(self._store.spool.data_dir)
 
     def _fall_behind(self, cause: str) -> None:
         """Requests stop waiting for the store until it has taken something."""
         if not self._is_behind:
             log.error("the ledger will have to catch up: %s", cause)
             self._is_behind = True
-            self._entries = {
-                k: entry for k, entry in self._entries.items() if not self._spool(entry)
-            }
+            self._spool_waiting()
         self._monitor.storage_failed()
         self._release(len(self._waiters))
+
+    def _spool_waiting(self) -> None:
+        for name, entry in list(self._entries.items()):
+            if self._spool(entry):
+                self._entries.pop(name, None)
+        self._mark_gap()
+
+    def _mark_gap(self) -> None:
+        if spool := self._store.spool:
+            calls = len(self._only_in_memory) + (self._gap.calls if self._gap else 0)
+            spool.gap_marker.set(calls, self._clock())
 
     def _spool(self, entry: Entry) -> bool:
         with suppress(UnbookableError):
             if self._store.spool and self._store.spool.append(entry):
                 self._has_spooled = True
+                self._only_in_memory.discard(entry.id)
+                self._entries.pop((entry.id, False), None)
                 return True
+        if isinstance(entry, Unsettled):
+            self._only_in_memory.add(entry.id)
         return False
 
     def _keep(self, entry: Entry) -> None:
@@ -193,6 +221,7 @@ class LedgerWriter:
         elif isinstance(entry, CallRecord):
             _log_loss(entry, "the backlog is full")
         else:
+            self._only_in_memory.discard(entry.id)
             gap = self._gap or Unsettled(f"gap-{new_id()}", entry.at, calls=0)
             self._gap = replace(gap, calls=gap.calls + 1)
 

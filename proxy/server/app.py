@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ from proxy.server.live_rules import LiveRules
 from proxy.server.protection import Protection
 from proxy.server.relay import refuse, relay
 from proxy.server.workers import BACKLOG, WorkerSockets
+from proxy.storage.base import StorageError
 from proxy.storage.store import SqlStore, open_store
 from proxy.upstream.dispatch import Dispatcher
 from routing_rules.classifier.weights import shipped_weights
@@ -124,7 +125,8 @@ async def serving(
         add_routes(app, settings.data_dir, clock, settings.database)
         # Started first and so ended last: streams that drain still hold their reservations.
         await stack.enter_async_context(_in_background(protection.run()))
-        await store.catch_up()  # Other nodes' records first, in case the database goes away.
+        with suppress(StorageError):  # A full disk is no reason not to serve.
+            await store.catch_up()  # Other nodes' records first, in case the database goes away.
         await stack.enter_async_context(_in_background(gateway.housekeeping.run()))
         connections = Connections(app, settings.timeouts)
         runner = connections.runner

@@ -11,6 +11,8 @@ from proxy.storage import context, keys, meters, pauses
 from proxy.storage.base import StorageError
 from proxy.storage.database import Sql
 
+SALT_BYTES = 32
+
 _CORE = (
     "CREATE TABLE meta (salt BLOB NOT NULL, moving INTEGER NOT NULL DEFAULT 0)",
     """CREATE TABLE rewrites (
@@ -61,7 +63,7 @@ def migrate(db: Sql, found: int, translate: Callable[[str], str] = str) -> int:
         for statement in statements:
             db.execute(translate(statement))
     if found == 0:
-        db.execute("INSERT INTO meta (salt) VALUES (?)", (secrets.token_bytes(32),))
+        db.execute("INSERT INTO meta (salt) VALUES (?)", (secrets.token_bytes(SALT_BYTES),))
     return len(MIGRATIONS)
 
 

@@ -5,9 +5,7 @@ so any process may book and remove any file that no other is still writing to.
 """
 
 import logging
-import os
 import secrets
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +16,7 @@ import msgspec
 from proxy.ledger.record import CallRecord
 from proxy.ledger.unsettled import Unsettled
 from proxy.storage import codec
+from proxy.storage.full_disk import GapMarker, create, lock, reserve_space
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +33,9 @@ Entry = CallRecord | Unsettled
 class Spool:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.data_dir = folder.parent.parent
+        self.gap_marker = GapMarker(self.data_dir)
+        reserve_space(self.data_dir)
         self._open: BinaryIO | None = None
 
     def append(self, entry: Entry) -> bool:
@@ -58,10 +60,12 @@ class Spool:
 
     def take(self) -> tuple[Path, Sequence[Entry]] | None:
         """A finished file and its entries. Remove it once they are booked."""
+        if marked := self.gap_marker.take():
+            return marked[0], marked[1:]
         for _ in range(2):
             for path in self.folder.glob(f"*{_SUFFIX}"):
                 with suppress(OSError), path.open("rb") as file:
-                    _lock(file)
+                    lock(file)
                     if data := file.read():  # An empty one may be about to get its lock.
                         return path, _entries(data, path)
             if self._open is None:
@@ -75,21 +79,12 @@ class Spool:
             file.close()
 
     def _begin(self) -> BinaryIO:
-        for folder in (self.folder.parent.parent, self.folder.parent, self.folder):
+        for folder in (self.data_dir, self.folder.parent, self.folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if sum(1 for _ in self.folder.iterdir()) >= MAX_FILES:
             raise OSError("the backlog is full")
-        path = self.folder / f"{secrets.token_hex(8)}{_SUFFIX}"
-        file = open(path, "xb", 0, opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
-        _lock(file)
+        lock(file := create(self.folder / f"{secrets.token_hex(8)}{_SUFFIX}"))
         return file
-
-
-def _lock(file: BinaryIO) -> None:
-    if sys.platform != "win32":  # There, a file that is open cannot be removed.
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def _entries(data: bytes, path: Path) -> list[Entry]:

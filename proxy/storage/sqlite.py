@@ -1,32 +1,29 @@
 """The database for one machine: a SQLite file in the data folder."""
 
 import asyncio
+import logging
 import os
 import queue
 import sqlite3
 import sys
 import threading
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import msgspec
-
-from proxy.storage import schema
+from proxy.storage import sqlite_file
 from proxy.storage.base import StorageError
 from proxy.storage.database import Sql, T
+from proxy.storage.sqlite_errors import explained, has_no_room, storage_errors
+from proxy.storage.sqlite_file import FILE_NAME, MEMORY, snapshot
 
-FILE_NAME = "tokenthrift.db"
-BUSY_SECONDS = 5.0
+__all__ = ["FILE_NAME", "SqliteDatabase", "is_served", "snapshot"]
 
-_MEMORY = ":memory:"
+log = logging.getLogger(__name__)
+
 _LOCK_NAME = "gateways.lock"
-_APPLICATION_ID = int.from_bytes(b"tkth")
-
-
 TIMEOUT_SECONDS = 10.0
 
 
@@ -47,11 +44,22 @@ class SqliteDatabase:
     waiting. Several processes may open the same folder.
     """
 
-    def __init__(self, db: sqlite3.Connection, path: Path | None, lock: "_GatewayLock | None"):
-        self.place = str(path or _MEMORY)
+    def __init__(
+        self,
+        db: sqlite3.Connection,
+        path: Path | None,
+        lock: "_GatewayLock | None" = None,
+        *,
+        needs_room: bool = False,
+        is_on_disk: bool = True,
+    ) -> None:
+        """With `needs_room`, `db` is only read, until the disk has room to open the file."""
+        self.place = str(path or MEMORY)
         self._path = path
         self._lock = lock
         self._db = db
+        self._needs_room = needs_room
+        self._is_on_disk = is_on_disk
         self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._closing: _Job | None = None
         self._busy = threading.Lock()
@@ -59,29 +67,23 @@ class SqliteDatabase:
 
     @classmethod
     def open(cls, data_dir: Path, *, as_gateway: bool) -> Self:
-        """Creates the folder and the file, for their owner alone, and updates the tables."""
+        """Creates or updates the file. A gateway can start without that on a full disk."""
         path = data_dir / FILE_NAME
-        with _storage_errors(path):
-            data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with suppress(FileExistsError):
-                path.touch(mode=0o600, exist_ok=False)  # SQLite gives its side files the same mode
-            db = _connect(path.resolve().as_uri())
+        with storage_errors(path):
             try:
-                _version(db, path)  # before anything is written to a file that may not be ours
-                _use_write_ahead_log(db)
-                with db:
-                    _migrate(db, path)
+                with sqlite_file.opened_to_write(path) as db:
                     lock = _GatewayLock(data_dir) if as_gateway else None
-            except BaseException:
-                db.close()
-                raise
+            except (sqlite3.Error, OSError) as error:
+                may_wait = as_gateway and has_no_room(error) and data_dir.is_dir()
+                if not (readable := sqlite_file.without_room(path) if may_wait else None):
+                    raise
+                log.error("serving without writing to the ledger: %s", explained(error, path))
+                return cls(readable[0], path, needs_room=True, is_on_disk=readable[1])
         return cls(db, path, lock)
 
     @classmethod
     def in_memory(cls) -> Self:
-        with _connect(_MEMORY) as db:
-            _migrate(db, _MEMORY)
-        return cls(db, None, None)
+        return cls(sqlite_file.in_memory(), None)
 
     @property
     def shared(self) -> bool:
@@ -95,11 +97,11 @@ class SqliteDatabase:
 
     @contextmanager
     def snapshot(self) -> Iterator[Sql]:
-        if self._path is not None:
+        if self._path is not None and self._is_on_disk:
             with snapshot(self._path.parent) as db:
                 yield db
         else:
-            with _storage_errors(_MEMORY), closing(_connect(_MEMORY)) as copy:
+            with storage_errors(MEMORY), closing(sqlite_file.connect(MEMORY)) as copy:
                 with self._busy:
                     self._db.backup(copy)
                 yield copy
@@ -133,7 +135,11 @@ class SqliteDatabase:
             batch += [self._jobs.get() for _ in range(self._jobs.qsize())]
             with self._busy:
                 # Writes go first, so that a read sees every write handed over before it.
-                if writes := [job for job in batch if job.writes]:
+                writes = [job for job in batch if job.writes]
+                if self._needs_room and (error := self._open_to_write()):
+                    for job in writes:
+                        job.error = error
+                elif writes:
                     self._transact(writes)
                 for job in batch:
                     if not job.writes:
@@ -143,6 +149,18 @@ class SqliteDatabase:
                     job.future.get_loop().call_soon_threadsafe(self._finish, job)
             if batch[-1].work is sqlite3.Connection.close:
                 return
+
+    def _open_to_write(self) -> Exception | None:
+        """Returns why it still cannot."""
+        assert self._path is not None
+        try:
+            with sqlite_file.opened_to_write(self._path) as db:
+                lock = _GatewayLock(self._path.parent)
+        except Exception as error:
+            return error
+        self._db.close()
+        self._db, self._lock, self._needs_room, self._is_on_disk = db, lock, False, True
+        return None
 
     def _run(self, job: _Job) -> None:
         try:
@@ -173,7 +191,7 @@ class SqliteDatabase:
         if job.error is None:
             job.future.set_result(job.result)
         else:
-            failure = StorageError(f"cannot use the ledger at {self.place}: {job.error}")
+            failure = explained(job.error, self.place)
             failure.__cause__ = job.error
             job.future.set_exception(failure)
 
@@ -219,81 +237,3 @@ def is_served(data_dir: Path) -> bool:
             except BlockingIOError:
                 return True
     return False
-
-
-@contextmanager
-def snapshot(data_dir: Path) -> Iterator[Sql]:
-    """A data folder's database as it stands now. A running gateway is not disturbed."""
-    path = data_dir / FILE_NAME
-    no_ledger = StorageError(
-        f"there is no ledger in {data_dir}. `tokenthrift serve` starts one;"
-        " if yours is elsewhere, name its folder with --data-dir."
-    )
-    with _storage_errors(path):
-        if not path.exists():
-            raise no_ledger
-        with closing(_connect(_read_only_uri(path))) as db:
-            db.execute("BEGIN")
-            if (found := _version(db, path)) == 0:
-                raise no_ledger
-            schema.refuse_older(found, path)
-            yield db
-
-
-@contextmanager
-def _storage_errors(place: Path | str) -> Iterator[None]:
-    try:
-        yield
-    except (sqlite3.Error, OSError, msgspec.DecodeError) as error:
-        cause = error.strerror if isinstance(error, OSError) and error.strerror else error
-        raise StorageError(f"cannot use the ledger at {place}: {cause}") from error
-
-
-def _connect(target: str) -> sqlite3.Connection:
-    db = sqlite3.connect(
-        target, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
-    )
-    db.execute("PRAGMA temp_store = MEMORY")
-    return db
-
-
-def _read_only_uri(path: Path) -> str:
-    # Even a reader makes side files. Where it cannot, as in a backup, tell it to go without.
-    archived = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
-    return f"{path.resolve().as_uri()}?{'immutable=1' if archived else 'mode=ro'}"
-
-
-def _version(db: sqlite3.Connection, place: Path | str) -> int:
-    """The schema's version, which is 0 for an empty database. Refuses one that we cannot read."""
-    application, found, tables = db.execute(
-        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
-        " FROM pragma_application_id, pragma_user_version"
-    ).fetchone()
-    if application != _APPLICATION_ID and (application or found or tables):
-        raise StorageError(f"{place} is another program's database. Choose another data folder.")
-    schema.refuse_newer(found, place)
-    return int(found)
-
-
-def _migrate(db: sqlite3.Connection, place: Path | str) -> None:
-    db.execute("BEGIN IMMEDIATE")
-    found = _version(db, place)
-    if (reached := schema.migrate(db, found)) != found:
-        db.execute(f"PRAGMA user_version = {reached}")
-        db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-
-
-def _use_write_ahead_log(db: sqlite3.Connection) -> None:
-    # Two processes that make this switch at once get "busy" with no wait, so wait here.
-    deadline = time.monotonic() + BUSY_SECONDS
-    while True:
-        try:
-            db.execute("PRAGMA journal_mode = WAL")
-            break
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-    # A commit survives the death of the process without waiting for the disk.
-    db.execute("PRAGMA synchronous = NORMAL")
-    db.execute(f"PRAGMA journal_size_limit = {64 << 20}")

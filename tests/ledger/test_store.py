@@ -12,7 +12,7 @@ from proxy.ledger.period import DAY, Period
 from proxy.ledger.record import Decision, Option, Usage
 from proxy.ledger.totals import Selection
 from proxy.ledger.unsettled import Unsettled
-from proxy.storage import schema, sqlite
+from proxy.storage import schema, sqlite, sqlite_file
 from proxy.storage.base import RewriteRecord, State, StorageError
 from proxy.storage.store import memory_store, open_books, open_store
 from tests.support.ledger import NOON, book, call
@@ -167,7 +167,7 @@ async def test_old_states_are_pruned_and_rewrites_are_kept(store):
 
 
 async def test_use_of_a_rewrite_is_noted_but_finding_it_needs_no_write(tmp_path, monkeypatch):
-    monkeypatch.setattr(sqlite, "BUSY_SECONDS", 0.01)
+    monkeypatch.setattr(sqlite_file, "BUSY_SECONDS", 0.01)
     store = open_store(tmp_path)
     await store.claim_rewrites({b"a": JSON}, NOON)
     with closing(sqlite3.connect(tmp_path / sqlite.FILE_NAME)) as other:

@@ -22,6 +22,7 @@ from proxy.ledger.totals import Selection, Totals
 from proxy.reporting.display import counted
 from proxy.storage import sqlite
 from proxy.storage.base import StorageError
+from proxy.storage.sqlite_file import check_integrity
 from proxy.storage.store import open_books
 from proxy.upstream import DEFAULT_UPSTREAM
 from proxy.upstream.relay import HttpUpstream
@@ -95,7 +96,9 @@ def check_data_folder(data_dir: Path) -> Finding:
 
 def _check_ledger(data_dir: Path, database: str, if_readable: str) -> Finding:
     try:
-        with open_books(data_dir, database):
+        with open_books(data_dir, database) as ledger:
+            if not database:
+                check_integrity(ledger.db)
             return Finding("ok", if_readable)
     except StorageError as error:
         return Finding("problem", str(error))
