@@ -20,6 +20,8 @@ class Layout(NamedTuple):
     tokens: list[int]
     marked: list[int]
     with_payloads: list[int]
+    first_result: int | None
+    """The number of the first block that is a tool result."""
     media: int
     digests: bytes
     identities: bytes
@@ -42,6 +44,7 @@ class Layout(NamedTuple):
             tokens=[block.tokens for block in blocks],
             marked=[start + n for start, section in starts for n in section.marked],
             with_payloads=[start + n for start, section in starts for n in section.with_payloads],
+            first_result=next((n for n, b in enumerate(blocks) if b.kind == "tool_result"), None),
             media=sum(block.media for block in blocks),
             digests=b"".join([section.digests for section in sections]),
             identities=b"".join([section.identity for section in sections]),
@@ -51,6 +54,9 @@ class Layout(NamedTuple):
 
     def then(self, later: "Layout") -> "Layout":
         sections, blocks = len(self.sections), len(self.blocks)
+        first_result = self.first_result
+        if first_result is None and later.first_result is not None:
+            first_result = blocks + later.first_result
         return Layout(
             sections=self.sections + later.sections,
             offsets=self.offsets + later.offsets,
@@ -61,6 +67,7 @@ class Layout(NamedTuple):
             tokens=self.tokens + later.tokens,
             marked=self.marked + [blocks + number for number in later.marked],
             with_payloads=self.with_payloads + [blocks + number for number in later.with_payloads],
+            first_result=first_result,
             media=self.media + later.media,
             digests=self.digests + later.digests,
             identities=self.identities + later.identities,

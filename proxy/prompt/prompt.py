@@ -56,6 +56,7 @@ class Prompt:
         self.sizes = list(accumulate(layout.tokens))
         """Tokens up to and including each block."""
         self.with_payloads = layout.with_payloads
+        self.first_result = layout.first_result
         self.answer_sections = layout.answers
         self.newest_turn = layout.answers[-1] + 1 if layout.answers else FIRST_MESSAGE
         """The first section after the last assistant message."""

@@ -14,10 +14,9 @@ from proxy.prompt.trims import Trim, anchor_of
 
 def points_in(prompt: Prompt) -> range:
     """Those that have a tool result to trim."""
-    first = _first_result(prompt)
-    if first is None:
+    if prompt.first_result is None:
         return range(0)
-    answers_before = bisect_left(prompt.answer_sections, prompt.section_of(first))
+    answers_before = bisect_left(prompt.answer_sections, prompt.section_of(prompt.first_result))
     return range(max(answers_before, 1), prompt.answers + 1)
 
 
@@ -45,14 +44,8 @@ def moved(trim: Trim, point: int) -> Trim:
 
 def log_key(prompt: Prompt) -> str:
     """What the first release filed a conversation's trims under."""
-    tool_id = prompt.blocks[_first_result(prompt) or 0].tool_id
+    tool_id = prompt.blocks[prompt.first_result or 0].tool_id
     return f"{prompt.sections[FIRST_MESSAGE].identity.hex()}\0{tool_id}"
-
-
-def _first_result(prompt: Prompt) -> int | None:
-    blocks = prompt.blocks
-    numbers = range(prompt.starts[FIRST_MESSAGE], len(blocks))
-    return next((number for number in numbers if blocks[number].kind == "tool_result"), None)
 
 
 def _result_at(prompt: Prompt, point: int) -> str:

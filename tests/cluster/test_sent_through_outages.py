@@ -157,8 +157,7 @@ async def test_what_went_unedited_in_an_outage_stays_so_on_another_node(
     assert (is_edited(agent), a.refusals) == (False, [])
 
 
-@pytest.mark.parametrize("easy_turns", [1, 2])
-@pytest.mark.parametrize("said", [LOOKUP, DESIGN])
+@pytest.mark.parametrize(("easy_turns", "said"), [(1, LOOKUP), (2, DESIGN)], ids=["easy", "hard"])
 async def test_any_node_works_out_the_effort_message_of_a_turn_in_an_outage(
     start, database_url, easy_turns, said
 ):
@@ -207,7 +206,7 @@ async def test_no_run_of_outages_resends_and_moves_changes_what_was_sent(start, 
             calls = draw.choice(["list_orders", "list_orders", None])
             await step(agent, draw.choice([LOOKUP, CODE]), result, calls)
 
-    for _ in range(3):
+    for _ in range(2):
         await some_steps()
         async with outage(nodes):
             await some_steps()

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from proxy.simulator import Reply
-from tests.support.agent import Agent, results_in, table, unmarked
+from tests.support.agent import BYPASS, Agent, results_in, table, unmarked
 from tests.support.captures import on
 from tests.support.gateway import running
 
@@ -62,3 +62,14 @@ async def test_a_conversation_goes_on_with_its_model_its_edits_and_its_cache(rig
     assert (agent.record.conversation, agent.record.miss) == (then["conversation"], None)
     assert agent.record.predicted_cache_read == agent.read >= then["tokens"] * 0.99
     assert rig.refusals == []
+
+
+async def test_its_trim_holds_when_the_client_changes_the_first_message(rig):
+    then = FACTS["agents"]["trimmed"]
+    agent = Agent(rig, **then["options"])
+    agent.messages = list(then["messages"])
+    await agent.give("ok")
+    before = results_in(agent.sent)
+    agent.messages[0] = {"role": "user", "content": "A summary of the task."}
+    await agent.say("yes", headers=BYPASS)
+    assert results_in(agent.sent) == before != results_in(agent.body)

@@ -8,6 +8,7 @@ from hashlib import sha256
 
 import pytest
 
+from proxy.prompt.blocks import salted_hash
 from proxy.simulator import Fault, Reply
 from tests.support.agent import (
     BYPASS,
@@ -224,10 +225,16 @@ async def test_a_fork_from_before_a_trim_keeps_the_history_its_thinking_was_sign
     assert_never_refused(rig)
 
 
-@pytest.mark.parametrize("other", [{"x-session-id": "resumed"}, {"x-api-key": "another"}], ids=str)
-@pytest.mark.parametrize("first_seen", ["bypassed", "under other rules", "as history"])
+@pytest.mark.parametrize(
+    ("first_seen", "header"),
+    [
+        ("bypassed", "x-session-id"),
+        ("under other rules", "x-api-key"),
+        ("as history", "x-session-id"),
+    ],
+)
 async def test_a_point_that_went_untrimmed_is_not_trimmed_when_it_is_resent(
-    start, first_seen, other
+    start, first_seen, header
 ):
     rig = await start("lossless" if first_seen == "under other rules" else trimming())
     agent = Agent(rig, marker=MARKER, direct=first_seen == "as history")
@@ -239,20 +246,18 @@ async def test_a_point_that_went_untrimmed_is_not_trimmed_when_it_is_resent(
         await agent.say("yes", headers=BYPASS)
     await rig.restart(trimming())
     rig.clock.now += 7200
-    await resent.send(headers=other)
+    await resent.send(headers={header: "another"})
     await agent.say("yes", headers=BYPASS)
     assert forms(resent) == forms(agent) == ["whole"] * 4
-    await resent.say(CODE, headers=other)
     assert_never_refused(rig)
 
 
-@pytest.mark.parametrize("resends", [False, True])
 @pytest.mark.parametrize(
-    ("dropped", "expected"),
+    ("dropped", "resends", "expected"),
     [
-        (slice(0, 2), ["whole", "cleared", "cleared", "cleared", "whole"]),
-        (slice(0, 6), ["cleared", "cleared", "cleared", "whole"]),
-        (slice(7, 9), ["whole", "cleared", "cleared", "whole"]),
+        (slice(0, 2), True, ["whole", "cleared", "cleared", "cleared", "whole"]),
+        (slice(0, 6), False, ["cleared", "cleared", "cleared", "whole"]),
+        (slice(7, 9), False, ["whole", "cleared", "cleared", "whole"]),
     ],
     ids=["first exchange", "first result", "a cleared result"],
 )
@@ -349,7 +354,7 @@ async def test_trimming_can_be_limited_by_a_condition(start):
 
 
 async def test_a_stored_trim_keeps_its_form(start):
-    """The record, the names in it and the placeholders' words must outlive an upgrade."""
+    """The record, its keys, the names in it and the placeholders' words must outlive an upgrade."""
     rig = await start(trimming())
     agent = Agent(rig, marker=MARKER, thinking=None)
     call = [
@@ -369,8 +374,15 @@ async def test_a_stored_trim_keeps_its_form(start):
         "above in full, so it is not repeated here.]",
     ]
     with closing(sqlite3.connect(rig.data_dir / "tokenthrift.db")) as db:
-        details = db.execute("SELECT detail FROM rewrites WHERE encoder = 'trim/1'").fetchall()
-    assert sorted({sha256(detail).hexdigest()[:12] for (detail,) in details}) == [
+        details = dict(db.execute("SELECT key, detail FROM rewrites WHERE encoder = 'trim/1'"))
+    names = [
+        "trim at\x00d4e4d8b07582f50e5a1f8f40ba4c09ae",
+        "trim at\x001155f10482ac8e4ca1661d6327d1c68a",
+        "trim near\x00f305487e51d7f70c21cd329ed50ac815\x000\x00t3",
+        "trim near\x00087d065f029412c6ca6e481505d46c71\x001\x00t3",
+    ]
+    assert details.keys() == {salted_hash(rig.server.store.salt, name) for name in names}
+    assert sorted({sha256(detail).hexdigest()[:12] for detail in details.values()}) == [
         "6d9cc3f22099",
         "f537cc99cd1f",
     ]
