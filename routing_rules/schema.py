@@ -121,6 +121,11 @@ class When(Section, frozen=True):
         _ = self.prompt_patterns, self.header_patterns, self.model_pattern, self.tool_pattern
         _ = self.system_patterns, self.caller_patterns
 
+    @property
+    def varies_by_turn(self) -> bool:
+        """Whether it is likely to hold for some of a conversation's turns and not for others."""
+        return bool(self.task_class or self.prompt or self.min_tokens or self.max_tokens)
+
     @cached_property
     def prompt_patterns(self) -> tuple[Pattern, ...]:
         return tuple(map(Pattern, self.prompt))

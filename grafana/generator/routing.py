@@ -43,7 +43,7 @@ def _headlines() -> list[Panel]:
         ),
         trouble(
             "Lever cooldowns",
-            "Times that a lever was paused, for a refusal or for losing money.",
+            "Times that a lever was stopped: by a refusal, its loss limit or a fault upstream.",
             count("lever_rests", RANGE),
         ),
         trouble(

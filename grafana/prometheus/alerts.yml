@@ -40,6 +40,17 @@ groups:
           summary: The last day cost over $1 more than it would have without the gateway.
           action: Run `tokenthrift report --since 1d`, and turn off the lever that loses.
 
+      # A lever that stays at its limit is counted again each hour.
+      - alert: TokenthriftLeverStopped
+        expr: |
+          sum by (lever, cause) (sum_over_time(tokenthrift:counter:growth{
+            counter="tokenthrift_lever_rests_total", cause=~"loss|upstream"
+          }[90m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A lever has reached its loss limit, or upstream's cache did not work as documented.
+          action: See the advice on the gateway's page. The lever has already stopped.
+
       - alert: TokenthriftRequestsFailing
         expr: |
           (

@@ -5,6 +5,7 @@ import secrets
 from msgspec.structs import replace
 
 from proxy.accounting.baseline import Baseline
+from proxy.accounting.bets import Stop, counted_savings, feature_tested, outlived_expiry, way_back
 from proxy.accounting.context.observer import ContextObserver
 from proxy.accounting.misses import OUR_BETA, find_miss
 from proxy.accounting.receipt import Receipt
@@ -14,8 +15,9 @@ from proxy.delivery import Delivery
 from proxy.ledger.observation import Reason
 from proxy.ledger.record import CallRecord, Decision, Option, Outcome, Usage
 from proxy.levers import REGISTERED
+from proxy.levers.cache_lifetime import CacheLifetime
 from proxy.levers.effort import LATE_BETA, LowerEffort, estimated_saving
-from proxy.levers.routing import Routing
+from proxy.levers.routing import Routing, shared_tokens
 from proxy.levers.trimming import Trimming
 from proxy.planning import updates
 from proxy.planning.keepalive import plan_keepalives
@@ -23,7 +25,6 @@ from proxy.planning.lifetime import write_price
 from proxy.planning.plan import Plan
 from proxy.planning.shadow import CacheForecast
 from proxy.planning.traffic_stats import Wait
-from proxy.prompt.blocks import FIVE_MINUTES
 from proxy.prompt.clients import Caller, tool_search_is_off
 from proxy.prompt.workloads import named_workload
 from routing_rules.catalogue import Model
@@ -46,8 +47,7 @@ class CallAccount:
     def __init__(self, caller: Caller, ruleset: RuleSet, model: str, now: float) -> None:
         self.caller, self.ruleset = caller, ruleset
         self.receipt = Receipt()
-        self.cooldowns: list[str] = []
-        """The levers for which this call's loss has started a cooldown."""
+        self.stops: list[Stop] = []
         self.advice: tuple[Reason, ...] = ()
         """Why the conversation would do better to start afresh."""
         self.is_declined = False
@@ -108,6 +108,10 @@ class CallAccount:
             record.actual_usd = record.baseline_usd = self.receipt.usd(self._catalogue, self._model)
         return record
 
+    def _note_upstream_fault(self, fault: str) -> None:
+        self.record.upstream_fault = fault
+        self.stops.append(Stop(CacheLifetime.name, "upstream", fault))
+
 
 class PlannedAccount(CallAccount):
     """The account of a planned call. It hands what each phase shows to `updates`."""
@@ -123,8 +127,8 @@ class PlannedAccount(CallAccount):
         self.changes_choices = plan.demand.choices not in (None, context.choices)
         self._has_started = False
         self._without: dict[str, Usage] | None = None
-        self._is_first = conversation.last_prompt is None
-        self._after_pause = context.arrived - conversation.last_at > FIVE_MINUTES
+        self._is_first = conversation.last_prompt is None or context.prompt.is_opening
+        self._has_own_way_back = context.own_way_back is not None
         self.record = replace(
             self.record,
             conversation=conversation.id,
@@ -141,6 +145,7 @@ class PlannedAccount(CallAccount):
             effort=plan.lowered_effort or "",
             dropped_thinking=plan.needs_drop_block and plan.drops_thinking,
             decisions=tuple(plan.decisions),
+            limited=tuple(change.lever for change in plan.changes if change.is_limited),
             added_seconds=context.now - context.arrived,
         )
 
@@ -170,6 +175,7 @@ class PlannedAccount(CallAccount):
             record.baseline_usd, record.savings = 0.0, {Routing.name: -record.actual_usd}
             self._note_savings(now)
         if not self._has_started:
+            self._note_stops(now)
             return record
         if (level := self.plan.lowered_effort) and self._model:
             output_usd = record.usage.output * self._model.prices_at(record.usage.prompt).output
@@ -179,9 +185,12 @@ class PlannedAccount(CallAccount):
         if self._without is not None and self._requested and self._model:
             self._split_savings(self._without, self._requested)
             self._note_savings(now)
-            schedule = plan_keepalives(context, self._model, wait)
+            self._note_way_back(self._without, wait, now)
+            schedule = plan_keepalives(self.plan, self._model, wait)
             updates.note_keepalive_counts(context.conversation, schedule.counts)
             record.decisions += tuple(schedule.decisions)
+            record.limited = tuple(dict.fromkeys([*record.limited, *schedule.limited]))
+        self._note_stops(now)
         updates.note_completion(self.plan, wait, record.usage.output, self.receipt.thinking_tokens)
         return record
 
@@ -195,6 +204,7 @@ class PlannedAccount(CallAccount):
             # The client would have read its cache, so this miss is not in the baseline.
             plan = plan._replace(forecast=CacheForecast(model.id, plan.forecast.markers))
             updates.start_cooldown(context.tenant, LATE_BETA, now + _LATE_BETA_COOLDOWN_SECONDS)
+        self._note_cache_behaviour(model, opening, now)
         baseline = Baseline(plan, REGISTERED, model, requested, opening)
         sizes, self._without = baseline.sizes, baseline.without
         record.tokens_saved, record.tokens_trimmed = sizes.saved_by_format, sizes.trimmed
@@ -218,21 +228,53 @@ class PlannedAccount(CallAccount):
             record.savings[Trimming.name] -= record.reread_usd
         record.baseline_usd = usd - record.reread_usd
 
+    def _note_cache_behaviour(self, model: Model, opening: Usage, now: float) -> None:
+        tenant, miss = self.plan.context.tenant, self.record.miss
+        has_expired = miss is not None and miss.cause == "expired"
+        if has_expired or outlived_expiry(self.plan, model, opening):
+            updates.note_expiry(tenant, was_on_time=has_expired)
+        match feature_tested(self.plan, model, self.record):
+            case feature, True:
+                updates.note_feature_worked(tenant, feature, model.id)
+            case feature, False if updates.note_feature_failed(tenant, feature, model.id, now):
+                what = "a keep-alive" if feature == "keepalive" else "the 1-hour TTL"
+                self._note_upstream_fault(f"{what} on {model.id} did not keep its entry")
+
     def _note_savings(self, now: float) -> None:
-        context, savings = self.plan.context, self.record.savings
-        if context.prompt.caches_for_an_hour:
-            updates.note_hourly_client(context.tenant, self.record)
-        if self.plan.demand.task.choice:
-            return  # What the person's choice costs says nothing of the levers.
-        weighted = {
-            lever.name: (usd, weight)
-            for lever in REGISTERED
-            if lever.name in savings
-            for usd, weight in [lever.weighted_saving(savings, self._after_pause)]
-            # A first request can only lose, since it writes what later ones read.
-            if usd > 0 or (usd < 0 and not self._is_first)
-        }
-        self.cooldowns = updates.note_savings(context.tenant, context.requested, weighted, now)
+        plan, context, record = self.plan, self.plan.context, self.record
+        savings, is_first = counted_savings(plan, record), self._is_first and not self.is_declined
+        updates.note_savings(
+            context.tenant, context.traffic, savings, record.baseline_usd, is_first
+        )
+        # A change that seems to risk nothing passes the limit, so a wrong forecast must stop it.
+        for lever in REGISTERED:
+            change = plan.new_changes.get(lever.name)
+            if change and change.stake_usd <= 0 and savings.get(lever.name, 0.0) < 0:
+                position = context.position(lever.name, lever.credited_with)
+                if position.lost_usd > position.allowed_usd:
+                    updates.note_unforeseen_loss(context, lever.name, now)
+                    record.limited += (lever.name,)
+
+    def _note_way_back(self, without: dict[str, Usage], wait: Wait, now: float) -> None:
+        context = self.plan.context
+        if context.purpose.role not in ("main", "subagent"):
+            return
+        routed = self.record.usage
+        unrouted = without.get(Routing.name, routed)
+        bet = way_back(self.plan, routed, unrouted, wait)
+        if self._has_own_way_back:
+            updates.withdraw_bets(
+                context.tenant, filter(None, [context.conversation.way_back]), now
+            )
+        updates.place_bets(context.tenant, filter(None, [bet]), now)
+        updates.note_way_back(context.conversation, bet, shared_tokens(context, routed, unrouted))
+
+    def _note_stops(self, now: float) -> None:
+        context = self.plan.context
+        for lever in self.record.limited:
+            if updates.note_stop(context.tenant, context.traffic, lever, now):
+                reason = f"it has reached its loss limit for {context.traffic}"
+                self.stops.append(Stop(lever, "loss", reason))
 
 
 def _tier_of(model: Model | None, ruleset: RuleSet) -> str:

@@ -1,22 +1,27 @@
 """The account of a keep-alive: all cost, and no baseline."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from proxy.accounting.account import CallAccount
+from proxy.accounting.bets import COUNTS_AS_HIT
 from proxy.accounting.unreported import Expected
 from proxy.ledger.record import CallRecord, Decision, Outcome, Usage
 from proxy.levers.cache_lifetime import CacheLifetime
 from proxy.levers.routing import Routing
 from proxy.planning import updates
-from proxy.planning.keepalive import MAY_RETURN, due_at, keepalive_usd
+from proxy.planning.context import RequestContext
+from proxy.planning.keepalive import MAY_RETURN, due_at, keepalive_usd, paying_lever, room_usd
+from proxy.planning.loss_limit import Bet
 from proxy.planning.state import Conversation, Lease, Tenant
 from proxy.prompt.blocks import ONE_HOUR
 from proxy.prompt.clients import Caller
 from routing_rules.loader import RuleSet
 
-_COUNTS_AS_HIT = 0.9
-_BREAKER_WEIGHT = 0.2
-"""A pause takes several keep-alives, and only its end shows whether they paid."""
+TIMEOUT_SECONDS = 60
+
+_MOST_OUTPUT_TOKENS = 1
+"""A relay may round `max_tokens` up to 1, which costs nothing to speak of."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +34,12 @@ class KeepaliveTarget:
     requested: str
     model: str
     lease: Lease
+    traffic: str
+
+    @classmethod
+    def of(cls, context: RequestContext, model: str) -> Self:
+        owner = (context.caller, context.tenant, context.conversation, context.requested)
+        return cls(*owner, model, context.conversation.leases[model], context.traffic)
 
     @property
     def due(self) -> float | None:
@@ -50,7 +61,8 @@ class KeepaliveAccount(CallAccount):
         self._entries = [*conversation.entries_on(target.model)]
         if self._unrouted:
             self._entries += conversation.entries_on(self._unrouted.id, "kept")
-        self._expected_usd = keepalive_usd(self._model, lease) if self._model else 0.0
+        usd = keepalive_usd(self._model, lease) if self._model else 0.0
+        self._bet = Bet(target.traffic, paying_lever(is_current), usd, now + TIMEOUT_SECONDS)
         record.kind, record.conversation, record.rule = "keepalive", conversation.id, "keepalive"
         record.requested_model, record.workload = target.requested, conversation.workload
         if conversation.arm and ruleset.rules.holdout:
@@ -66,17 +78,26 @@ class KeepaliveAccount(CallAccount):
         hourly = lease.tokens if lease.ttl == ONE_HOUR else 0
         return Expected(Usage(lease.uncached_tokens, 0, lease.tokens - hourly, hourly), 0)
 
+    @property
+    def is_within_limit(self) -> bool:
+        target, bet, model = self.target, self._bet, self._model
+        tenant, lease, own = target.tenant, target.lease, target.conversation.way_back
+        prompt_usd = lease.tokens * model.prices_at(lease.tokens).cache_write_5m if model else 0.0
+        position = tenant.loss_limit.position(
+            bet.traffic, bet.lever, self.record.at, prompt_usd=prompt_usd, own=own
+        )
+        return bet.usd <= room_usd(position, tenant, lease)
+
     def on_attempt(self) -> None:
-        target = self.target
-        updates.note_keepalive_sent(target.tenant, target.lease, self._expected_usd, self.record.at)
+        updates.note_keepalive_sent(self.target.lease, self.record.at)
+        updates.place_bets(self.target.tenant, [self._bet], self.record.at)
 
     def on_completion(self, outcome: Outcome, status: int, now: float) -> CallRecord:
         record = super().on_completion(outcome, status, now)
         target, cost = self.target, record.actual_usd
-        updates.note_keepalive_cost(target.tenant, target.lease, cost, self._expected_usd)
-        if record.usage.cache_read < target.lease.tokens * _COUNTS_AS_HIT:
-            updates.stop_keepalives(target.lease)
-            record.decisions += (Decision("keepalive", "stop", "this one did not read the entry"),)
+        updates.note_keepalive_cost(target.lease, cost)
+        updates.withdraw_bets(target.tenant, [self._bet], now)
+        self._check_reply(now)
         if record.usage.prompt:
             updates.renew_entries(self._entries, record.at)
 
@@ -84,6 +105,24 @@ class KeepaliveAccount(CallAccount):
         parts = {CacheLifetime.name: -unrouted, Routing.name: unrouted - cost}
         record.baseline_usd = 0.0
         record.savings = {lever: usd for lever, usd in parts.items() if usd}
-        weighted = {lever: (usd, _BREAKER_WEIGHT) for lever, usd in record.savings.items()}
-        self.cooldowns = updates.note_savings(target.tenant, target.requested, weighted, now)
+        counted = dict(record.savings)
+        counted[self._bet.lever] = counted.get(self._bet.lever, 0.0) - record.unreported_usd
+        updates.note_savings(target.tenant, target.traffic, counted)
         return record
+
+    def _check_reply(self, now: float) -> None:
+        """A keep-alive reads its entry and says nothing. Anything else stops those to come."""
+        tenant, model, lease = self.target.tenant, self.target.model, self.target.lease
+        usage = self.record.usage
+        has_read = usage.cache_read >= lease.tokens * COUNTS_AS_HIT
+        has_answered = usage.output > _MOST_OUTPUT_TOKENS
+        if has_read and not has_answered:
+            if self.record.at > lease.used_at + lease.ttl:
+                updates.note_feature_worked(tenant, "keepalive", model)
+            return
+        fault = "was answered with output" if has_answered else "did not read the entry"
+        updates.stop_keepalives(lease)
+        self.record.decisions += (Decision("keepalive", "stop", f"this one {fault}"),)
+        is_billed = usage.prompt or usage.output
+        if is_billed and updates.note_feature_failed(tenant, "keepalive", model, now, has_answered):
+            self._note_upstream_fault(f"a keep-alive on {model} {fault}")

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from proxy.ledger.record import CacheMiss, MissCause, Usage
+from proxy.planning.context import RequestContext
 from proxy.planning.plan import Plan
 from proxy.planning.prices import usage_usd
 from proxy.planning.state import PromptSummary
@@ -38,6 +39,8 @@ def find_miss(plan: Plan, model: Model, opening: Usage) -> CacheMiss | None:
 
 
 def _surprise(plan: Plan, last: PromptSummary) -> tuple[MissCause, str]:
+    if plan.context.conversation.is_presumed_warm:
+        return _expired(plan.context)
     if set(last.betas) != plan.context.caller.betas:
         return "settings_changed", "anthropic-beta"
     if last.settings != plan.context.prompt.settings_digests:
@@ -54,7 +57,7 @@ def _foreseen(plan: Plan, model: Model, last: PromptSummary) -> tuple[MissCause,
         return "model_changed", f"{conversation.model[:64]} to {model.id}"
     entries = conversation.entries_on(model.id)
     if entries and entries[-1].expires <= context.now:
-        return "expired", f"after {(context.now - conversation.last_at) / 60:.0f} min"
+        return _expired(context)
     if plan.new_trim:
         return "history_changed", "trimmed by the gateway"
     if not context.extends_last:
@@ -65,6 +68,10 @@ def _foreseen(plan: Plan, model: Model, last: PromptSummary) -> tuple[MissCause,
         if plan.forecast.markers:
             return "out_of_lookback", f"{len(context.prompt.blocks) - last.end_block} blocks on"
     return None  # That part was never marked.
+
+
+def _expired(context: RequestContext) -> tuple[MissCause, str]:
+    return "expired", f"after {(context.now - context.conversation.last_at) / 60:.0f} min"
 
 
 def _change(prompt: Prompt, last: PromptSummary) -> tuple[MissCause, str]:

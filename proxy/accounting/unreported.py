@@ -1,6 +1,7 @@
 """Estimating what upstream may have billed for a call without reporting it.
 
-Budgets count the estimate, so it errs on the high side. The ledger's costs never include it.
+Budgets count the estimate, and so does the loss limit for a keep-alive, so it errs on the
+high side. The ledger's costs never include it.
 """
 
 from typing import NamedTuple, Self

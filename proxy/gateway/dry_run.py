@@ -149,8 +149,7 @@ def _planned_keepalives_usd(context: RequestContext) -> float:
 def _keep_alive_until_now(context: RequestContext) -> float:
     spent = 0.0
     for model, lease in context.conversation.leases.items():
-        owner = (context.caller, context.tenant, context.conversation, context.requested)
-        target = KeepaliveTarget(*owner, model, lease)
+        target = KeepaliveTarget.of(context, model)
         while (due := target.due) is not None and due <= context.arrived:
             account = KeepaliveAccount(target, context.ruleset, due)
             read = Usage(input=lease.uncached_tokens, cache_read=lease.tokens)

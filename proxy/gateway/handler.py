@@ -24,7 +24,7 @@ from proxy.offload import offload_if
 from proxy.planning import updates
 from proxy.planning.context import RequestContext
 from proxy.planning.plan import Change, Plan
-from proxy.planning.planner import plan
+from proxy.planning.planner import is_within_limit, plan
 from proxy.prompt.render import can_drop_block
 
 log = logging.getLogger(__name__)
@@ -77,10 +77,14 @@ class RequestHandler:
             raise
 
     async def _plan(self, context: RequestContext, decided: Collection[Change] = ()) -> Plan:
-        context = self._hooks.before_plan(context.at(self._clock()))
-        return await offload_if(
-            context.prompt.is_large, partial(plan, context, REGISTERED, decided)
-        )
+        while True:
+            now = self._hooks.before_plan(context.at(self._clock()))
+            is_large = context.prompt.is_large
+            found = await offload_if(is_large, partial(plan, now, REGISTERED, decided))
+            undecided = [one for one in REGISTERED if all(c.lever != one.name for c in decided)]
+            # Other requests place their bets while a large one is planned in its thread.
+            if not is_large or is_within_limit(found, undecided):
+                return found
 
     async def _with_trim_committed(self, first: Plan) -> Plan:
         """Records whether the plan has a new trim, and plans again if the record says otherwise."""

@@ -34,6 +34,16 @@ class Housekeeping:
         self._monitor = monitor
 
     async def run(self) -> None:
+        await asyncio.gather(self._tick(), self._share_losses())
+
+    async def _share_losses(self) -> None:
+        while await self._tenants.merge_is_urgent.wait():
+            try:
+                await self._tenants.merge(self._clock())
+            except StorageError:
+                self._monitor.storage_failed()
+
+    async def _tick(self) -> None:
         for tick in itertools.count():
             try:
                 await self._store.catch_up()

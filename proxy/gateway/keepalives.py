@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from proxy.accounting.keepalive import KeepaliveAccount, KeepaliveTarget
+from proxy.accounting.keepalive import TIMEOUT_SECONDS, KeepaliveAccount, KeepaliveTarget
 from proxy.gateway.admission import Admission
 from proxy.gateway.attempt import Attempt, AttemptCallbacks, MeteredUpstream
 from proxy.gateway.conversations import ConversationStore, Supersession
@@ -16,11 +16,10 @@ from proxy.levers.cache_lifetime import CacheLifetime
 from proxy.offload import offload_if
 from proxy.planning import updates
 from proxy.planning.context import RequestContext
-from proxy.planning.keepalive import affordable, keepalive_usd
 from proxy.prompt.render import as_keepalive
 from routing_rules.loader import RuleSet
 
-_TIMEOUT_SECONDS = 60
+_LEAD_SECONDS = 5
 _AT_ONCE = 32
 _STATE_BYTES = 32 * 1024
 """About what a held request keeps in memory besides its body: its conversation and tenant."""
@@ -59,10 +58,8 @@ class KeepaliveScheduler(AttemptCallbacks[KeepaliveAccount]):
         if supersession := Supersession.of(context):
             self._drop_superseded(supersession)
         candidates = list(self._release(conversation.id).values())
-        if (lease := conversation.leases.get(model)) and isinstance(sent.body, bytes):
-            target = KeepaliveTarget(
-                context.caller, context.tenant, conversation, context.requested, model, lease
-            )
+        if model in conversation.leases and isinstance(sent.body, bytes):
+            target = KeepaliveTarget.of(context, model)
             candidates.append(_Held(target, sent, len(sent.body) + _STATE_BYTES))
         for held in candidates:
             self._hold(held)
@@ -88,7 +85,19 @@ class KeepaliveScheduler(AttemptCallbacks[KeepaliveAccount]):
             held = self._held[conversation][model]
             if not any(held is other for other in batch):
                 batch.append(held)
-        await asyncio.gather(*map(self._send, batch))
+        by_upstream: dict[tuple[str, str], list[_Held]] = {}
+        for held in batch:
+            by_upstream.setdefault((held.target.tenant.id, held.target.model), []).append(held)
+        await asyncio.gather(*map(self._send_all, by_upstream.values()))
+
+    async def _send_all(self, batch: list[_Held]) -> None:
+        """One goes ahead, so that the others are not paid for if it shows that they do not work."""
+        first = asyncio.ensure_future(self._send(batch[0]))
+        try:
+            await asyncio.wait([first], timeout=_LEAD_SECONDS)
+            await asyncio.gather(first, *map(self._send, batch[1:]))
+        finally:
+            first.cancel()
 
     async def _send(self, held: _Held) -> None:
         async with self._slots:
@@ -103,19 +112,20 @@ class KeepaliveScheduler(AttemptCallbacks[KeepaliveAccount]):
             if target.due is None or target.due > now:
                 return
             reservation = self._admission.reservation(target.caller)
-            is_wanted = _still_wanted(target, ruleset, now)
-            # The conversation may move on while the budget is being asked.
-            if not (is_wanted and await reservation.admit_keepalive(target)) or target.due is None:
+            account = KeepaliveAccount(target, ruleset, now)
+            is_admitted = _still_wanted(target, ruleset, now)
+            is_admitted = is_admitted and await reservation.admit_keepalive(target)
+            # The conversation may move on, and others may bet, while the budget is being asked.
+            if not (is_admitted and account.is_within_limit) or target.due is None:
                 reservation.release()
                 updates.stop_keepalives(target.lease)
                 self._forget(target)
                 return
             request = Request("POST", request.target, request.headers, body)
-            account = KeepaliveAccount(target, ruleset, now)
             attempt = Attempt(self._metered, self, request, account, reservation)
             # One that times out is booked as incomplete, which stops those after it.
             with suppress(TimeoutError):
-                async with asyncio.timeout(_TIMEOUT_SECONDS):
+                async with asyncio.timeout(TIMEOUT_SECONDS):
                     await attempt.start()
                     await (await attempt.deliver()).read()
 
@@ -160,14 +170,12 @@ class KeepaliveScheduler(AttemptCallbacks[KeepaliveAccount]):
 def _still_wanted(target: KeepaliveTarget, ruleset: RuleSet, now: float) -> bool:
     """The rules may have been edited since the plan, and the machine may have slept."""
     caps, lease = ruleset.rules.cache.keepalive, target.lease
-    model = ruleset.catalogue.get(target.model)
-    read_usd = keepalive_usd(model, lease) if model else 0.0
     return (
         caps.enabled
-        and (caps.policy == "fixed" or affordable(target.tenant, lease, read_usd) > 0)
         and not ruleset.rules.observe
         and lease.sent < caps.max_count
         and lease.spent_usd < caps.max_usd
         and now < lease.renewed_at + lease.ttl
         and not target.tenant.breaker.is_cooling_down(CacheLifetime.name, target.requested, now)
+        and not target.tenant.breaker.is_cooling_down("keepalive", target.model, now)
     )

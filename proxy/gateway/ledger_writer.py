@@ -68,11 +68,9 @@ class LedgerWriter:
     async def book(self, account: CallAccount, states: Mapping[bytes, State]) -> None:
         """Waits a short while for the commit, which goes on even if the caller is cancelled."""
         record = account.record
-        for lever in account.cooldowns:
-            log.warning(
-                "%s is in a cooldown on %r: it has been losing money", lever, record.requested_model
-            )
-            self._monitor.lever_rested(lever, "loss")
+        for stop in account.stops:
+            log.warning("%s is held back: %s", stop.lever, stop.reason)
+            self._monitor.lever_rested(stop.lever, stop.cause)
         self._on_record(record)
         self._states.update(states)
         while len(self._states) > MAX_WAITING_STATES:

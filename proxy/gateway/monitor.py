@@ -1,6 +1,8 @@
 """Events that an operator should see and that are not ledger records."""
 
-from typing import Literal, Protocol
+from typing import Protocol
+
+from proxy.ledger.record import CooldownCause
 
 
 class Monitor(Protocol):
@@ -10,7 +12,7 @@ class Monitor(Protocol):
 
     def storage_failed(self) -> None: ...
 
-    def lever_rested(self, lever: str, cause: Literal["refusal", "loss"]) -> None: ...
+    def lever_rested(self, lever: str, cause: CooldownCause) -> None: ...
 
 
 class Unmonitored:
@@ -22,5 +24,5 @@ class Unmonitored:
     def storage_failed(self) -> None:
         pass
 
-    def lever_rested(self, lever: str, cause: Literal["refusal", "loss"]) -> None:
+    def lever_rested(self, lever: str, cause: CooldownCause) -> None:
         pass

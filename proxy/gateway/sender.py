@@ -17,6 +17,7 @@ from proxy.gateway.write_lock import CacheWriteLock
 from proxy.http import Headers, Request
 from proxy.levers.routing import Routing
 from proxy.offload import offload_if
+from proxy.planning import updates
 from proxy.planning.context import RequestContext
 from proxy.planning.plan import Plan
 
@@ -58,8 +59,10 @@ class PlanSender(AttemptCallbacks[PlannedAccount]):
         self._dry_run = DryRun()
 
     async def send(self, client: ClientRequest, plan: Plan) -> PlannedAttempt:
-        # Before anything is awaited, or parallel requests would all find the lock free.
+        # Before anything is awaited, or parallel requests would all find the lock and the loss
+        # limit free.
         self._write_lock.acquire(plan)
+        updates.place_bets(plan.context.tenant, plan.bets, plan.context.now)
         try:
             attempt = await self._attempt(client, plan)
         except BaseException:
@@ -87,6 +90,7 @@ class PlanSender(AttemptCallbacks[PlannedAccount]):
         context, was_answered = plan.context, attempt.has_started_response
         own = None if context.purpose.role == "fork" else context.conversation
         self._write_lock.release(plan)
+        updates.withdraw_bets(context.tenant, plan.bets, self._metered.clock())
         if effort := plan.newest_effort:
             attempt.states |= self._efforts.notes_of(effort, attempt.account.receipt.signature)
         if was_answered and first_call:

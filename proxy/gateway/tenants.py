@@ -1,9 +1,10 @@
 """What has been learned of each tenant, kept in step between processes.
 
-A cooldown holds everywhere from the next request. Counts are many and none is urgent, so each
-process adds its own to the stored ones every so often.
+A cooldown holds everywhere from the next request. Each process adds its counts to the stored ones
+every so often, and at once while the loss limit is near.
 """
 
+import asyncio
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -11,10 +12,12 @@ from typing import Any
 
 import msgspec
 from lru import LRU
+from msgspec.structs import replace
 
 from proxy.gateway import states
 from proxy.gateway.monitor import Monitor
 from proxy.planning import updates
+from proxy.planning.loss_limit import MAX_ALLOWANCE_USD, LossLimit
 from proxy.planning.state import Tenant
 from proxy.storage.base import State
 from proxy.storage.store import SqlStore
@@ -22,6 +25,7 @@ from proxy.storage.store import SqlStore
 REMEMBERED_TENANTS = 2_000
 
 _MERGED_AT_ONCE = 50
+_URGENT_USD = 0.005
 _Cooldowns = dict[str, float]
 
 
@@ -31,6 +35,15 @@ class _Known:
     stored: bytes
     """The tenant as the store last had it, to tell what has been learned here since."""
     stored_cooldowns: _Cooldowns = field(default_factory=dict)
+    merged_totals: tuple[float, float] = (0.0, 0.0)
+    """The loss limit's, at the last merge."""
+
+    @property
+    def is_urgent(self) -> bool:
+        """A tenant that has saved more than any allowance can wait for the next round."""
+        (saved, bet), (saved_then, bet_then) = self.tenant.loss_limit.totals, self.merged_totals
+        change = abs(saved - saved_then) + abs(bet - bet_then)
+        return change > _URGENT_USD and saved - bet < MAX_ALLOWANCE_USD
 
 
 class Tenants:
@@ -41,6 +54,8 @@ class Tenants:
         self._monitor = monitor
         self._known: LRU[str, _Known] = LRU(REMEMBERED_TENANTS)
         self._unmerged: dict[bytes, _Known] = {}
+        self._merging = asyncio.Lock()
+        self.merge_is_urgent = asyncio.Event()
 
     async def get(self, tenant_id: str) -> Tenant:
         known = self._known.get(tenant_id)
@@ -67,6 +82,8 @@ class Tenants:
             return {_key(tenant.id): State(encoded)}
         if known:
             self._unmerged[_key(tenant.id)] = known
+            if known.is_urgent:
+                self.merge_is_urgent.set()
         cooldowns = tenant.breaker.cooldown_until
         if cooldowns == (known.stored_cooldowns if known else {}):
             return {}
@@ -74,6 +91,11 @@ class Tenants:
 
     async def merge(self, now: float) -> None:
         """Raises `StorageError`, and then leaves the rest for next time."""
+        async with self._merging:
+            self.merge_is_urgent.clear()
+            await self._merge(now)
+
+    async def _merge(self, now: float) -> None:
         for _ in range(0, len(self._unmerged), _MERGED_AT_ONCE):
             some = dict(islice(self._unmerged.items(), _MERGED_AT_ONCE))
             ours = {key: states.encode(known.tenant) for key, known in some.items()}
@@ -86,6 +108,7 @@ class Tenants:
                 # In place, because requests under way hold it.
                 if tenant := states.decode(_merged(ours[key], latest, merged), Tenant):
                     updates.overwrite(known.tenant, tenant)
+                known.merged_totals = known.tenant.loss_limit.totals
 
 
 def _merged(base: bytes, ours: bytes, theirs: bytes | None) -> bytes:
@@ -93,15 +116,17 @@ def _merged(base: bytes, ours: bytes, theirs: bytes | None) -> bytes:
     before, here, there = (states.decode(each, Tenant) for each in (base, ours, theirs))
     if before is None or here is None or there is None:
         return ours
-    merged = msgspec.convert(_with_change(*map(msgspec.to_builtins, (before, here, there))), Tenant)
+    counts = (
+        msgspec.to_builtins(replace(t, loss_limit=LossLimit())) for t in (before, here, there)
+    )
+    merged = msgspec.convert(_with_change(*counts), Tenant)
+    merged.loss_limit = there.loss_limit
+    merged.loss_limit.add_change(before.loss_limit, here.loss_limit)
     # These are not counts.
     changed = {model: s for model, s in here.scales.items() if before.scales.get(model) != s}
     merged.scales = there.scales | changed
     merged.breaker.cooldown_until = there.breaker.cooldown_until
     updates.extend_cooldowns(merged, here.breaker.cooldown_until)
-    for name, tally in here.breaker.tallies.items():
-        if (was := before.breaker.tallies.get(name)) and (other := there.breaker.tallies.get(name)):
-            merged.breaker.tallies[name].usd = other.usd + tally.usd - was.usd
     return states.encode(merged)
 
 

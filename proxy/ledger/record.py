@@ -20,6 +20,8 @@ MissCause = Literal[
     "out_of_lookback",
     "unexplained",
 ]
+CooldownCause = Literal["refusal", "loss", "upstream"]
+"""Upstream refused a change; it lost too much; or upstream did not work as documented."""
 Outcome = Literal["ok", "incomplete", "error", "retried"]
 """`incomplete`: cut short or abandoned, so more may have been billed than is booked.
 `retried`: refused, and the gateway sent the request again; the client never saw this call."""
@@ -56,7 +58,7 @@ class Option(Struct, frozen=True, omit_defaults=True):
 
 class Decision(Struct, frozen=True, omit_defaults=True):
     topic: str
-    """A lever's name, or `class`, `keepalive` or `recovery`."""
+    """A lever's name, or `class`, `keepalive`, `loss_limit` or `recovery`."""
     choice: str
     reason: str
     options: tuple[Option, ...] = ()
@@ -151,6 +153,10 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True):
     """The level that the gateway lowered this call's effort to, if it did."""
     withdrawn: tuple[str, ...] = ()
     """Levers blamed for a refusal, because this call succeeded without them."""
+    limited: tuple[str, ...] = ()
+    """Levers that the loss limit held back on this call."""
+    upstream_fault: str = ""
+    """How upstream's cache did not work as documented, if that has started a cooldown."""
     dropped_thinking: bool = False
     """Sent with `drop_block`, after upstream found thinking bound to a different conversation."""
     decisions: tuple[Decision, ...] = ()
@@ -172,7 +178,7 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True):
     """False for a model without a price. All dollars are then zero."""
     actual_usd: float = 0.0
     unreported_usd: float = 0.0
-    """A high estimate of what upstream may have billed and not reported. Only budgets count it."""
+    """A high estimate of what upstream may have billed and not reported. It is in no total."""
     baseline_usd: float = 0.0
     savings: dict[str, float] = {}
     """By lever: signed, and summing to `baseline_usd - actual_usd`."""

@@ -3,11 +3,9 @@
 Its savings also count keep-alives, which `proxy.planning.keepalive` plans once a reply has ended.
 """
 
-from collections.abc import Mapping
-
 from proxy.ledger.record import Decision, Option
 from proxy.planning.context import RequestContext
-from proxy.planning.keepalive import keepalive_limit, never_kept_because
+from proxy.planning.keepalive import keepalive_limit, never_kept_because, takes_keepalives
 from proxy.planning.lifetime import later_cost
 from proxy.planning.plan import Change, Plan
 from proxy.planning.planner import Lever, Search
@@ -33,6 +31,9 @@ class CacheLifetime(Lever):
         model = context.known(request.model)
         if not (model and model.one_hour_ttl and _may_raise(context, request)):
             return None
+        if context.tenant.breaker.is_cooling_down("one_hour_ttl", model.id, context.now):
+            reason = "upstream has dropped a 1-hour entry early"
+            return Change(self.name, reasons=(Decision(self.name, "5m", reason),), is_new=False)
         # A longer lifetime may not follow a shorter one, so all are raised together.
         markers = tuple(Marker(marker.block, ONE_HOUR) for marker in request.markers)
         hour = Edit(markers=markers, raises_ttl=True)
@@ -54,12 +55,6 @@ class CacheLifetime(Lever):
 
     def is_suspect(self, status: int, error: bytes) -> bool:
         return b"cache_control" in error
-
-    def weighted_saving(
-        self, savings: Mapping[str, float], after_pause: bool
-    ) -> tuple[float, float]:
-        """A longer lifetime is paid for on every request, and pays back only at a pause."""
-        return savings[self.name], 1.0 if after_pause else 0.1
 
 
 def _may_raise(context: RequestContext, request: Variant) -> bool:
@@ -86,7 +81,7 @@ def _may_raise(context: RequestContext, request: Variant) -> bool:
 def _option(plan: Plan, model: Model, name: str) -> Option:
     context, tokens = plan.context, plan.usage.prompt
     prices = model.prices_at(tokens)
-    is_kept = model.keepalive and never_kept_because(context) is None
+    is_kept = takes_keepalives(context, model) and never_kept_because(context) is None
     limit = keepalive_limit(context.rules, tokens * prices.cache_read) if is_kept else 0
     terms = {"this request": usage_usd(model, plan.usage)}
     terms |= later_cost(context.projection, prices, plan.ttl, tokens, limit)

@@ -1,6 +1,6 @@
 """The lever that adds cache markers in the slots that the client has left free."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from proxy.ledger.record import Decision
 from proxy.levers.cache_lifetime import CacheLifetime
@@ -28,6 +28,7 @@ class CacheMarkers(Lever):
     )
     cache_view = "marked"
     decides_last = True
+    credited_with = (CacheLifetime.name,)
 
     def propose(self, context: RequestContext, request: Variant, search: Search) -> Change | None:
         return self._mark(context, request) if context.rules.cache.markers else None
@@ -41,12 +42,6 @@ class CacheMarkers(Lever):
 
     def is_suspect(self, status: int, error: bytes) -> bool:
         return b"cache_control" in error
-
-    def weighted_saving(
-        self, savings: Mapping[str, float], after_pause: bool
-    ) -> tuple[float, float]:
-        """There is no lifetime without markers, so what it saves counts here too."""
-        return savings[self.name] + savings.get(CacheLifetime.name, 0.0), 1.0
 
     def _mark(self, context: RequestContext, request: Variant) -> Change | None:
         prompt, model = context.prompt, context.known(request.model)

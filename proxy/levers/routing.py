@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from proxy.ledger.record import Decision, Option
+from proxy.ledger.record import Decision, Option, Usage
 from proxy.planning.candidates import Candidates, candidates, tier_models
 from proxy.planning.context import AS_REQUESTED, Ceiling, RequestContext, Restrictions
 from proxy.planning.demand import Escalation
 from proxy.planning.horizon import Prospect, compaction_models, expected_terms
+from proxy.planning.lifetime import write_price
 from proxy.planning.person import KEEPING_RULES
 from proxy.planning.plan import Change, Plan
 from proxy.planning.planner import Lever, Search
@@ -62,6 +63,55 @@ class Routing(Lever):
             rule=route.rule,
             escalation=route.escalation,
         )
+
+    def stake(self, changed: Plan, unchanged: Plan) -> float:
+        if not is_bet(changed):
+            return 0.0
+        way_back = way_back_usd(changed, changed.usage, unchanged.usage)
+        return _usd(changed) + way_back - _usd(unchanged)
+
+    def most_at_stake(self, plan: Plan) -> float:
+        return _usd(plan) + way_back_usd(plan, Usage(), Usage(cache_write_5m=plan.usage.prompt))
+
+
+def _usd(plan: Plan) -> float:
+    return usage_usd(plan.model, plan.usage) if plan.model else 0.0
+
+
+def is_bet(plan: Plan) -> bool:
+    """Whether the gateway chose the plan's model in order to save money."""
+    context, requested = plan.context, plan.context.known(plan.context.requested)
+    is_chosen = plan.demand.task.choice or context.caller.pin or context.prompt.thread
+    if is_chosen or plan.model is None or requested is None:
+        return False
+    return context.rank(plan.model) <= context.rank(requested)
+
+
+def shared_tokens(context: RequestContext, routed: Usage, unrouted: Usage) -> int:
+    """The start of a prompt that other conversations cached, and keep warm."""
+    is_first = context.prompt.is_opening and context.conversation.shared_tokens is None
+    found = max(routed.cache_read, unrouted.cache_read)
+    return found if is_first else context.conversation.shared_tokens or 0
+
+
+def way_back_usd(plan: Plan, routed: Usage, unrouted: Usage) -> float:
+    """What it costs at most to return to the requested model, whose entry may have expired."""
+    context, requested = plan.context, plan.context.known(plan.context.requested)
+    if requested is None or not (plan.is_routed and plan.ttl and _may_return(plan)):
+        return 0.0
+    tokens = unrouted.cache_read + unrouted.cache_write - shared_tokens(context, routed, unrouted)
+    prices = requested.prices_at(unrouted.prompt)
+    return max(tokens, 0) * (write_price(prices, plan.ttl) - prices.cache_read)
+
+
+def _may_return(plan: Plan) -> bool:
+    """Whether a later request may take the conversation back to the requested model."""
+    context, name = plan.context, plan.demand.task.rule
+    is_for_good = any(
+        rule.name == name and rule.tier and not rule.when.varies_by_turn
+        for rule in context.rules.rules
+    )
+    return is_bet(plan) and context.purpose.role in ("main", "subagent") and not is_for_good
 
 
 class _Route(NamedTuple):
@@ -163,9 +213,8 @@ class _Router:
             return "pre-warm", "the client is warming this model's cache"
         if _has_unread_blocks(context):
             return "unread", "part of the newest turn could not be read"
-        # A turn that is under way finishes where it is, since moving it would lose more.
-        if is_new_turn and "cooldown" in why:
-            return "resting", "routing has been losing money on this traffic"
+        if "cooldown" in why or "limit" in why:
+            return "resting", "routing has reached its loss limit on this traffic"
         return None
 
     def _unrouted(self, rule: str, reason: str) -> _Route:
@@ -173,7 +222,7 @@ class _Router:
         # `auto` may have taken a loop above the model that it stands for, and it finishes there.
         stays = (
             context.prompt.model.lower() == AUTO
-            and rule in ("bypass", "observe", "routing-off", "unread")
+            and rule in ("bypass", "observe", "routing-off", "unread", "resting")
             and context.rank(self._current) > context.rank(self._requested)
             and in_tool_loop(context.prompt)
         )

@@ -5,6 +5,7 @@ from typing import Literal
 from xxhash import xxh3_64_intdigest
 
 from proxy.planning.context import RequestContext
+from proxy.planning.loss_limit import TrafficKind
 from proxy.planning.state import Entry
 from proxy.prompt.clients import is_headless
 from proxy.prompt.prompt import FIRST_MESSAGE
@@ -33,6 +34,12 @@ def looks_attended(context: RequestContext) -> bool:
         return True
     caches_itself = bool(context.prompt.client_markers)
     return caches_itself and context.prompt_tokens >= _ATTENDED_OPENING_TOKENS
+
+
+def traffic_kind(context: RequestContext) -> TrafficKind:
+    if context.conversation.attended:
+        return "interactive sessions"
+    return "agents with tools" if context.prompt.tool_names else "requests without tools"
 
 
 def presumed_entry(context: RequestContext, model: Model) -> Entry | None:

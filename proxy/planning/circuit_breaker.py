@@ -1,25 +1,25 @@
-"""Cooldowns for levers that upstream refuses, or that lose money."""
+"""Cooldowns for changes that upstream refuses, or that do not work as it documents."""
+
+from typing import Literal
 
 from msgspec import Struct, field
 
 REFUSAL_COOLDOWN_SECONDS = 15 * 60
 LOSS_COOLDOWN_SECONDS = 60 * 60
-MIN_REQUESTS = 50
 
-_DECAY = 0.998
-"""Per request, so that an old gain cannot hide a new loss for ever."""
+CacheFeature = Literal["keepalive", "one_hour_ttl"]
 
-
-class RunningSaving(Struct, array_like=True):
-    usd: float = 0.0
-    requests: float = 0.0
+_GROWTH, _MOST_FAILURES = 4, 5
+_FAILURES_WHILE_UNPROVEN = 2
+"""One miss may be an eviction. That is less likely of a feature that has never worked here."""
 
 
 class CircuitBreaker(Struct):
     """One tenant's cooldowns, by lever and model. Models are catalogue IDs, so there are few."""
 
-    tallies: dict[str, RunningSaving] = {}
     cooldown_until: dict[str, float] = field(default={}, name="resting_until")
+    failures: dict[str, float] = {}
+    """By cache feature and model: how often it has failed since it last worked."""
 
     def is_cooling_down(self, lever: str, model: str, now: float) -> bool:
         return bool(self.cooldown_until) and self.cooldown_until.get(f"{lever} {model}", 0.0) > now
@@ -32,16 +32,20 @@ class CircuitBreaker(Struct):
         """Without a lever, it is the model itself that was refused."""
         self.cooldown_until[f"{lever or 'target'} {model}"] = now + REFUSAL_COOLDOWN_SECONDS
 
-    def note_saving(self, lever: str, model: str, usd: float, weight: float, now: float) -> bool:
-        """Counts one call's saving. True if that starts a cooldown."""
-        if self.is_cooling_down(lever, model, now):
+    def note_loss(self, lever: str, model: str, now: float) -> None:
+        """Long enough for the cache entries that misled the lever to expire."""
+        self.cooldown_until[f"{lever} {model}"] = now + LOSS_COOLDOWN_SECONDS
+
+    def note_success(self, feature: CacheFeature, model: str) -> None:
+        self.failures[f"{feature} {model}"] = 0.0
+
+    def note_failure(self, feature: CacheFeature, model: str, now: float, is_sure: bool) -> bool:
+        """True if it starts a cooldown. Each is four times as long as the last."""
+        if self.is_cooling_down(feature, model, now):
             return False
-        key = f"{lever} {model}"
-        tally = self.tallies.setdefault(key, RunningSaving())
-        tally.usd = tally.usd * _DECAY**weight + usd
-        tally.requests += weight
-        if tally.requests < MIN_REQUESTS or tally.usd >= 0:
-            return False
-        del self.tallies[key]
-        self.cooldown_until[key] = now + LOSS_COOLDOWN_SECONDS
+        key = f"{feature} {model}"
+        failures = self.failures.get(key, _FAILURES_WHILE_UNPROVEN)
+        failures = min(max(failures, _FAILURES_WHILE_UNPROVEN if is_sure else 0), _MOST_FAILURES)
+        self.failures[key] = failures + 1.0
+        self.cooldown_until[key] = now + LOSS_COOLDOWN_SECONDS * _GROWTH**failures
         return True

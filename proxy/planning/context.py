@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from proxy.planning.forks import shares_prefix
+from proxy.planning.loss_limit import Bet, Position
 from proxy.planning.prefixes import PrefixReuse, PrefixTracker
 from proxy.planning.projection import Projection
 from proxy.planning.shadow import Cache, ShadowCache
@@ -24,7 +26,7 @@ from routing_rules.vocabulary import AUTO, TIERS, Effort
 AS_REQUESTED = len(TIERS)
 """A floor that only the requested model meets."""
 
-Restrictions = tuple[Literal["bypass", "holdout", "withdrawn", "observe", "cooldown"], ...]
+Restrictions = tuple[Literal["bypass", "holdout", "withdrawn", "observe", "cooldown", "limit"], ...]
 """Why a lever may start nothing new, with the weightiest reason first. Empty if it may."""
 
 
@@ -109,6 +111,34 @@ class RequestContext:
         if self.tenant.breaker.is_cooling_down(lever, self.requested, self.now):
             why += ("cooldown",)
         return why
+
+    @cached_property
+    def traffic(self) -> str:
+        """The name under which the loss limit counts this request."""
+        model = self.known(self.requested)
+        return f"{self.conversation.kind} on {model.id if model else 'other models'}"
+
+    def position(self, lever: str, credited_with: Sequence[str] = ()) -> Position:
+        """Where a lever stands against the loss limit."""
+        return self.tenant.loss_limit.position(
+            self.traffic,
+            lever,
+            self.now,
+            prompt_usd=self._cold_prompt_usd,
+            credited_with=credited_with,
+            own=self.own_way_back,
+        )
+
+    @property
+    def own_way_back(self) -> Bet | None:
+        """Like messages under other tools or another system prompt have a cache of their own."""
+        last = self.conversation.last_prompt
+        return self.conversation.way_back if last and shares_prefix(self.prompt, last) else None
+
+    @cached_property
+    def _cold_prompt_usd(self) -> float:
+        model, tokens = self.known(self.requested), self.prompt_tokens
+        return tokens * model.prices_at(tokens).cache_write_5m if model else 0.0
 
     @cached_property
     def projection(self) -> Projection:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from proxy.ledger.record import Decision, TrimEvent, Usage
 from proxy.planning.context import RequestContext
 from proxy.planning.demand import Demand, Escalation
+from proxy.planning.loss_limit import Bet
 from proxy.planning.shadow import CacheForecast
 from proxy.prompt.efforts import EffortChange, inserted_level, is_lower
 from proxy.prompt.prompt import FIRST_MESSAGE
@@ -13,6 +14,8 @@ from proxy.prompt.trims import Trim
 from proxy.prompt.variant import NO_EDIT, Edit, Variant
 from routing_rules.catalogue import Model
 from routing_rules.vocabulary import Effort
+
+_LONGEST_CALL_SECONDS = 600
 
 
 class Change(NamedTuple):
@@ -29,6 +32,10 @@ class Change(NamedTuple):
     escalation: Escalation = ""
     """With `rule`, from the lever that chooses the model."""
     trims: tuple[TrimEvent, ...] = ()
+    stake_usd: float = 0.0
+    """The most that it is expected to lose. The planner sets this field and the next."""
+    is_limited: bool = False
+    """The lever proposed something else, which the loss limit did not allow."""
 
 
 class Plan(NamedTuple):
@@ -64,6 +71,12 @@ class Plan(NamedTuple):
     @property
     def new_changes(self) -> dict[str, Change]:
         return {change.lever: change for change in self.changes if change.is_new}
+
+    @property
+    def bets(self) -> list[Bet]:
+        """Those that are open while the call is under way. They lapse if the process dies."""
+        traffic, lapses = self.context.traffic, self.context.now + _LONGEST_CALL_SECONDS
+        return [Bet(traffic, c.lever, c.stake_usd, lapses) for c in self.changes if c.stake_usd > 0]
 
     @property
     def new_trim(self) -> Trim | None:

@@ -4,19 +4,23 @@ A lever can ask what the levers after it would make of an edit, and so each choi
 priced with its best model, and each model with its best cache markers and lifetime.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
-from proxy.ledger.record import Usage
+from proxy.ledger.record import Decision, Usage
 from proxy.planning.context import RequestContext, Restrictions
 from proxy.planning.demand import Demand, demand_of
 from proxy.planning.plan import Change, Plan
+from proxy.planning.prices import usage_usd
 from proxy.planning.shadow import BlockSizes, CacheForecast, split
 from proxy.planning.state import View
 from proxy.prompt.variant import NO_EDIT, Edit, Variant
 
+_FAR_FROM_LIMIT = 20
+"""With room for this many such requests, a stake is not worth a second plan to work it out."""
+
 
 class Lever:
-    """One way to make a request cheaper. The core prices it, reports it and switches it off."""
+    """One way to make a request cheaper. The core prices it, limits it and reports it."""
 
     name: str
     title: str
@@ -27,6 +31,8 @@ class Lever:
     """Set if it changes what the provider caches, and so needs a shadow cache of its own."""
     decides_last = False
     """Set if it depends on the model and the content, as cache markers do."""
+    credited_with: tuple[str, ...] = ()
+    """Levers that cannot work without it, and whose savings therefore extend its loss limit."""
 
     def propose(self, context: RequestContext, request: Variant, search: "Search") -> Change | None:
         raise NotImplementedError
@@ -41,11 +47,16 @@ class Lever:
         """Whether upstream's refusal points at this lever in particular."""
         return False
 
-    def weighted_saving(
-        self, savings: Mapping[str, float], after_pause: bool
-    ) -> tuple[float, float]:
-        """For the circuit breaker: a call's dollars for this lever, and its weight as evidence."""
-        return savings[self.name], 1.0
+    def stake(self, changed: Plan, unchanged: Plan) -> float:
+        """What a change loses if it never pays back, priced as its savings will be.
+
+        It is never more than `most_at_stake`.
+        """
+        return self.most_at_stake(changed) - self.most_at_stake(unchanged)
+
+    def most_at_stake(self, plan: Plan) -> float:
+        requested = plan.context.known(plan.context.requested)
+        return usage_usd(requested, plan.usage) if requested else 0.0
 
 
 def plan(
@@ -102,12 +113,42 @@ class Search:
         return found._replace(changes=(change, *found.changes))
 
     def _ask(self, lever: Lever, variant: Variant, later: "Search") -> Change | None:
-        for change in self._decided:
-            if change.lever == lever.name:
-                return change
+        for decided in self._decided:
+            if decided.lever == lever.name:
+                return decided
         if why := self._context.restrictions(lever.name):
             return lever.when_restricted(self._context, variant, later, why)
-        return lever.propose(self._context, variant, later)
+        change = lever.propose(self._context, variant, later)
+        if change and change.is_new and change.edit != NO_EDIT:
+            return self._within_limit(lever, change, variant, later)
+        return change
+
+    def _within_limit(
+        self, lever: Lever, change: Change, variant: Variant, later: "Search"
+    ) -> Change:
+        """The change if the loss limit has room for its stake, or else what is sent without it."""
+        position = self._context.position(lever.name, lever.credited_with)
+        changed = later.plan_with(change.edit)
+        if (most := lever.most_at_stake(changed)) * _FAR_FROM_LIMIT <= position.room_usd:
+            return change._replace(stake_usd=most)
+        restricted = lever.when_restricted(self._context, variant, later, ("limit",))
+        instead = restricted or Change(lever.name, is_new=False)
+        stake = lever.stake(changed, later.plan_with(instead.edit))
+        if stake <= max(position.room_usd, 0.0):
+            return change._replace(stake_usd=stake)
+        why = position.why_not(stake, self._context.traffic)
+        reason = Decision("loss_limit", f"no {lever.name}", why)
+        return instead._replace(reasons=(*instead.reasons, reason), is_limited=True)
+
+
+def is_within_limit(found: Plan, levers: Sequence[Lever]) -> bool:
+    """Whether a plan's stakes still fit, now that other requests may have placed theirs."""
+    stakes = {change.lever: change.stake_usd for change in found.changes}
+    return all(
+        stakes[lever.name] <= found.context.position(lever.name, lever.credited_with).room_usd
+        for lever in levers
+        if stakes.get(lever.name, 0.0) > 0
+    )
 
 
 def _priced(context: RequestContext, demand: Demand, variant: Variant) -> Plan:

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from proxy.planning.circuit_breaker import CircuitBreaker
 from proxy.planning.context_history import ContextHistory
+from proxy.planning.loss_limit import Bet, LossLimit, TrafficKind
 from proxy.planning.traffic_stats import GAP_EDGES, Mean, TrafficStats, Wait, prior
 from proxy.prompt.efforts import EffortChange
 from proxy.prompt.prompt import Prompt
@@ -161,6 +162,14 @@ class Conversation(Struct):
     efforts: list[EffortChange] = []
     adds_effort_beta: bool = False
     workload: str = ""
+    kind: TrafficKind | None = None
+    """Fixed at its first request, so that a bet and its return are counted together."""
+    shared_tokens: int | None = None
+    """The start of its prompt that other conversations had cached before it began."""
+    is_presumed_warm: bool = False
+    """Its entries have expired by our clock, which upstream has lately shown to be wrong."""
+    way_back: Bet | None = None
+    """Open while it is on another model than the requested one."""
 
     @property
     def tools(self) -> bytes:
@@ -169,16 +178,6 @@ class Conversation(Struct):
 
     def entries_on(self, model: str, view: View = "actual") -> list[Entry]:
         return self.cache_entries.get(view, {}).get(model, [])
-
-
-class HourlyKeepaliveTotals(Struct):
-    """Running totals for the conversations whose client itself caches for an hour."""
-
-    baseline_usd: float = 0.0
-    spent_usd: float = 0.0
-    """On keep-alives."""
-    spared_usd: float = 0.0
-    """The rewrites that those made unnecessary."""
 
 
 class Tenant(Struct):
@@ -191,7 +190,9 @@ class Tenant(Struct):
     """By model: billed tokens per estimated token."""
     ends_reused: Mean = field(default_factory=lambda: Mean(4.0, 4.0))
     breaker: CircuitBreaker = field(default_factory=CircuitBreaker, name="guard")
-    hourly_upkeep: HourlyKeepaliveTotals = field(default_factory=HourlyKeepaliveTotals)
+    clock_doubts: float = 0.0
+    """Entries that upstream has read long after their expiry, since one last expired on time."""
+    loss_limit: LossLimit = field(default_factory=LossLimit)
 
     def stats(self, conversation: Conversation) -> TrafficStats:
         return self.attended if conversation.attended else self.unattended

@@ -5,15 +5,18 @@ The planner and the accounts only read that state, and hand what they have worke
 
 from collections.abc import Iterable, Mapping
 from copy import copy
+from itertools import chain
 from typing import get_args
 
 from msgspec import Struct
 
-from proxy.ledger.record import CallRecord, Usage
-from proxy.planning.arrival import holdout_arm, looks_attended, presumed_entry
+from proxy.ledger.record import Usage
+from proxy.planning.arrival import holdout_arm, looks_attended, presumed_entry, traffic_kind
+from proxy.planning.circuit_breaker import CacheFeature
 from proxy.planning.context import RequestContext
 from proxy.planning.context_history import ContextHistory
 from proxy.planning.forks import marks_end, opening_of
+from proxy.planning.loss_limit import Bet
 from proxy.planning.plan import Change, Plan
 from proxy.planning.shadow import CacheUse
 from proxy.planning.state import Conversation, Entry, Lease, PromptSummary, Tenant, TurnStart, View
@@ -27,6 +30,7 @@ from routing_rules.vocabulary import TIERS
 _HUMAN_PAUSE_SECONDS = 60
 _MIN_TOKENS_TO_CALIBRATE = 500
 _SCALE_STEP = 0.2
+_REVIVED_SECONDS = 60
 _MAX_FORK_OPENINGS = 8
 _EFFORTS_OF_OTHER_BRANCHES = 64
 
@@ -41,14 +45,16 @@ def note_arrival(context: RequestContext) -> None:
         if model and (entry := presumed_entry(context, model)):
             for view in get_args(View):
                 context.cache(view, model.id, context.prompt.prefix_key).keep(copy(entry))
+    conversation.kind = conversation.kind or traffic_kind(context)
     if context.purpose.role == "main":
         _undo_turn_if_dropped(context)
     extends = context.extends_last
+    conversation.is_presumed_warm = extends and _revive_if_in_doubt(context)
     if conversation.reuse_guess and extends:
         context.prefixes.reused(tenant, conversation.reuse_guess)
     conversation.reuse_guess = b""
     if wait := conversation.waiting:
-        gap = context.arrived - conversation.last_at
+        gap = 0.0 if conversation.is_presumed_warm else context.arrived - conversation.last_at
         conversation.waiting = None
         conversation.is_unstable = not extends and conversation.age == 1
         tenant.stats(conversation).waits[wait].close(conversation.age, gap, extends)
@@ -57,6 +63,21 @@ def note_arrival(context: RequestContext) -> None:
         else:
             conversation.age = 0
         conversation.attended |= wait == "turn" and gap >= _HUMAN_PAUSE_SECONDS
+
+
+def _revive_if_in_doubt(context: RequestContext) -> bool:
+    """A rewrite looks free on a cold cache, and usage could never show that it was not."""
+    conversation, now = context.conversation, context.now
+    if not context.tenant.clock_doubts:
+        return False
+    model = context.known(conversation.model)
+    if not (model and any(e.expires <= now for e in conversation.entries_on(model.id)[-1:])):
+        return False
+    for by_model in conversation.cache_entries.values():
+        for entry in chain.from_iterable(by_model.values()):
+            if entry.expires > conversation.last_at:
+                entry.expires = max(entry.expires, now + _REVIVED_SECONDS)
+    return True
 
 
 def _undo_turn_if_dropped(context: RequestContext) -> None:
@@ -88,6 +109,16 @@ def _undo_turn_if_dropped(context: RequestContext) -> None:
 
 
 # Attempt
+
+
+def place_bets(tenant: Tenant, bets: Iterable[Bet], now: float) -> None:
+    for bet in bets:
+        tenant.loss_limit.place(bet, now)
+
+
+def withdraw_bets(tenant: Tenant, bets: Iterable[Bet], now: float) -> None:
+    for bet in bets:
+        tenant.loss_limit.withdraw(bet, now)
 
 
 def note_attempt(plan: Plan) -> None:
@@ -182,6 +213,21 @@ def note_response_start(plan: Plan, usage: Usage) -> None:
     conversation.client_ever_marked |= bool(prompt.client_markers)
 
 
+def note_expiry(tenant: Tenant, was_on_time: bool) -> None:
+    tenant.clock_doubts = 0.0 if was_on_time else tenant.clock_doubts + 1
+
+
+def note_feature_worked(tenant: Tenant, feature: CacheFeature, model: str) -> None:
+    tenant.breaker.note_success(feature, model)
+
+
+def note_feature_failed(
+    tenant: Tenant, feature: CacheFeature, model: str, now: float, is_sure: bool = False
+) -> bool:
+    """True if it starts a cooldown. `is_sure` rules out an eviction as the cause."""
+    return tenant.breaker.note_failure(feature, model, now, is_sure)
+
+
 def start_cooldown(tenant: Tenant, name: str, until: float) -> None:
     """One that holds for every model."""
     extend_cooldowns(tenant, {f"{name} ": until})
@@ -246,16 +292,26 @@ def _note_new_turn(plan: Plan) -> None:
 
 
 def note_savings(
-    tenant: Tenant, requested: str, weighted: Mapping[str, tuple[float, float]], now: float
-) -> list[str]:
-    """Takes each lever's dollars and their weight. Returns the levers that start a cooldown."""
-    note = tenant.breaker.note_saving
-    return [lever for lever, each in weighted.items() if note(lever, requested, *each, now)]
+    tenant: Tenant,
+    traffic: str,
+    savings: Mapping[str, float],
+    baseline_usd: float = 0.0,
+    is_first: bool = False,
+) -> None:
+    tenant.loss_limit.settle(traffic, savings, baseline_usd, is_first)
 
 
-def note_hourly_client(tenant: Tenant, record: CallRecord) -> None:
-    tenant.hourly_upkeep.baseline_usd += record.baseline_usd
-    tenant.hourly_upkeep.spared_usd += record.keepalive_return_usd
+def note_way_back(conversation: Conversation, bet: Bet | None, shared_tokens: int) -> None:
+    conversation.way_back, conversation.shared_tokens = bet, shared_tokens
+
+
+def note_stop(tenant: Tenant, traffic: str, lever: str, now: float) -> bool:
+    """The loss limit has held a lever back. True if that is to be logged."""
+    return tenant.loss_limit.note_stop(traffic, lever, now)
+
+
+def note_unforeseen_loss(context: RequestContext, lever: str, now: float) -> None:
+    context.tenant.breaker.note_loss(lever, context.requested, now)
 
 
 def note_keepalive_counts(conversation: Conversation, counts: Mapping[str, int]) -> None:
@@ -284,17 +340,12 @@ def note_save(conversation: Conversation) -> None:
 # Between requests
 
 
-def note_keepalive_sent(tenant: Tenant, lease: Lease, expected_usd: float, now: float) -> None:
+def note_keepalive_sent(lease: Lease, now: float) -> None:
     lease.planned, lease.sent, lease.renewed_at = lease.planned - 1, lease.sent + 1, now
-    if lease.is_clients_hour:
-        # Counted now, or all that fall due together would pass the limit.
-        tenant.hourly_upkeep.spent_usd += expected_usd
 
 
-def note_keepalive_cost(tenant: Tenant, lease: Lease, usd: float, expected_usd: float) -> None:
+def note_keepalive_cost(lease: Lease, usd: float) -> None:
     lease.spent_usd += usd
-    if lease.is_clients_hour:
-        tenant.hourly_upkeep.spent_usd += usd - expected_usd
 
 
 def renew_entries(entries: Iterable[Entry], at: float) -> None:

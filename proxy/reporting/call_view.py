@@ -74,7 +74,7 @@ def _identity(record: CallRecord) -> Iterator[tuple[str, str]]:
     if usd := record.unreported_usd:
         yield (
             "Unreported",
-            f"an estimated {dollars(usd, _PLACES)}, which only budgets count",
+            f"an estimated {dollars(usd, _PLACES)}, which is in no total",
         )
     yield "Took", f"{record.duration_seconds:.2f} s; {record.added_seconds * 1e3:.1f} ms added"
     yield "Conversation", record.conversation
@@ -96,6 +96,8 @@ def _identity(record: CallRecord) -> Iterator[tuple[str, str]]:
     yield "Effort", record.effort and f"lowered to {record.effort}"
     yield "Corrects", corrected(record.correction)
     yield "Withdrawn", ", ".join(record.withdrawn)
+    yield "At loss limit", ", ".join(record.limited)
+    yield "Upstream fault", record.upstream_fault
     if record.dropped_thinking:
         yield "Thinking", "upstream was allowed to drop blocks bound to a different conversation"
 

@@ -73,6 +73,15 @@ class SqlBooks:
         """What each preset would have saved on the calls made under `observe`."""
         return {name: sums.saved_usd for name, sums in self._sums(selection, "would_save").items()}
 
+    def limited(self, selection: Selection) -> dict[str, Totals]:
+        """By lever, the calls on which the loss limit held it back."""
+        return self._sums(selection, "limited")
+
+    def upstream_faults(self, selection: Selection) -> list[str]:
+        return [
+            fault for fault, sums in self._sums(selection, "upstream_fault").items() if sums.calls
+        ]
+
     def corrections(self, selection: Selection) -> list[CorrectionTotal]:
         """By the class, rule and tier of the answer that was corrected, commonest first."""
         found = []

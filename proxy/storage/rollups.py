@@ -93,6 +93,10 @@ def _entries(record: CallRecord) -> Iterator[tuple[str, str, _Figures]]:
     if wrong := record.correction:
         counted = Totals(requests=totals.requests).figures
         yield "correction", f"{wrong.task_class} {wrong.tier} {wrong.rule}", counted
+    for lever in record.limited:
+        yield "limited", lever, figures
+    if record.upstream_fault:
+        yield "upstream_fault", record.upstream_fault, figures
     if record.effort:
         estimate = Totals(requests=totals.requests, saved_usd=record.effort_estimate_usd)
         yield "effort", record.effort, estimate.figures

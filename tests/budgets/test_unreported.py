@@ -52,7 +52,7 @@ async def test_replies_that_are_billed_and_cut_reach_the_stop(start_team, fault,
     assert report["incomplete"] == len(rig.simulator.calls)
     assert report["actual_usd"] == pytest.approx(rig.total("actual_usd"))
     assert report["actual_usd"] < billed * 1.01
-    assert "which only budgets count" in " ".join(
+    assert "which is in no total" in " ".join(
         (await team.cli("explain", rig.records[0].id)).split()
     )
 

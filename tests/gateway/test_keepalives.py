@@ -5,9 +5,9 @@ import json
 import pytest
 
 from proxy.simulator import Fault
-from tests.support.agent import BYPASS, DESIGN, Agent, rules, table
-from tests.support.gateway import until
-from tests.support.simulated_api import HOUR, SHORT
+from tests.support.agent import BYPASS, CLAUDE_CODE, CODE, DESIGN, Agent, pin, rules, table
+from tests.support.gateway import SONNET, until
+from tests.support.simulated_api import HOUR, SHORT, words
 
 OLD_OPUS = "claude-opus-4-6"
 SUBAGENT = {"x-claude-code-session-id": "s", "x-claude-code-agent-id": "a"}
@@ -202,3 +202,16 @@ async def test_what_keepalives_spared_is_booked_when_the_client_has_to_retry(los
     await agent.send()
     assert agent.record.keepalive_return_usd == pytest.approx(agent.read * (8e-6 - 0.2e-6))
     assert lossless.total("keepalive_return_usd") == agent.record.keepalive_return_usd
+
+
+async def test_another_models_entry_is_not_kept_once_a_trim_has_replaced_it(start):
+    rig = await start(rules("aggressive", cache={"ttl": "client"}))
+    agent = Agent(rig, marker=SHORT, headers=CLAUDE_CODE, thinking=None)
+    await agent.say(DESIGN, calls="Bash")
+    for number in range(6):
+        await agent.give(f"Run {number}. {words(15_000)}", calls="Bash")
+    await agent.give("ok")
+    await agent.say(CODE, headers=pin("sonnet"))
+    assert agent.record.trims
+    await rig.idle(1000)
+    assert {call.model for call in rig.keepalives} == {SONNET}

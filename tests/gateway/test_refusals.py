@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.planning.circuit_breaker import LOSS_COOLDOWN_SECONDS, REFUSAL_COOLDOWN_SECONDS
+from proxy.planning.circuit_breaker import REFUSAL_COOLDOWN_SECONDS
 from proxy.simulator import Fault
 from proxy.storage.base import StorageError
-from tests.support.agent import CODE, DESIGN, LOOKUP, Agent, markers_in, results_in, rules, table
-from tests.support.gateway import HAIKU, OPUS, SONNET, play
+from tests.support.agent import DESIGN, LOOKUP, Agent, markers_in, results_in, rules, table
+from tests.support.gateway import HAIKU, OPUS, play
 from tests.support.simulated_api import SHORT, assistant, text, tool, tool_result, tool_use, user
 from tests.support.upstreams import recording
 
@@ -80,46 +80,6 @@ async def test_an_unchanged_request_is_not_sent_twice(rig):
     rig.simulator.fail_next(Fault(status=400))
     await Agent(rig, marker=SHORT).say(DESIGN, status=400)
     assert len(rig.simulator.calls) == 1
-
-
-async def test_a_lever_that_loses_money_rests_for_that_tenant_and_probes_again(rig):
-    agent = Agent(rig, tools=None)
-    for _ in range(60):
-        rig.simulator.reset_cache()
-        await agent.say(DESIGN)
-    marked = [bool(markers_in(body)) for body in rig.sent]
-    assert all(marked[:51]) and not any(marked[55:])
-    assert await rig.metric("lever_rests_total", lever="cache_markers", cause="loss") == 1
-    other = Agent(rig, headers={"x-api-key": "another"})
-    await other.say(DESIGN)
-    assert markers_in(other.sent)
-    await rig.idle(LOSS_COOLDOWN_SECONDS + 1)
-    await agent.say(DESIGN)
-    assert markers_in(agent.sent)
-
-
-async def test_routing_rests_after_a_measured_loss_and_probes_again(start):
-    rig = await start(rules(cache=QUIET, routing={"weigh_cache": False}))
-    agent = Agent(rig, size=21_000, marker=SHORT, tools=None)
-    for _ in range(56):
-        # Sonnet's cache never hits, where the client's own on Opus would have.
-        rig.simulator.reset_cache()
-        await agent.say(CODE)
-    assert [record.model for record in rig.records[:50]] == [SONNET] * 50
-    assert sum(record.savings["routing"] for record in rig.records[:50]) < 0
-    assert (agent.answer.model, agent.record.rule) == (OPUS, "resting")
-    assert await rig.metric("lever_rests_total", lever="routing", cause="loss") == 1
-    assert (await Agent(rig, headers={"x-api-key": "another"}).say(CODE)).model == SONNET
-    await rig.idle(LOSS_COOLDOWN_SECONDS + 1)
-    assert (await agent.say(CODE)).model == SONNET
-
-
-async def test_a_miss_on_a_first_request_does_not_count_as_a_loss(rig):
-    for number in range(60):
-        rig.simulator.reset_cache()
-        await Agent(rig, tools=None).say(f"{DESIGN} {number}")
-    assert rig.total("actual_usd") > rig.total("baseline_usd")
-    assert await rig.metric("lever_rests_total") == 0
 
 
 @pytest.mark.parametrize("broken", ["proxy.gateway.rewriter.choose", "proxy.gateway.handler.plan"])
@@ -230,16 +190,6 @@ def test_whatever_upstream_would_accept_gets_there_as_valid_json(bodies):
             assert json.loads(seen[-1][1]).keys() == json.loads(body).keys()
 
     play(scenario, upstream_app=recording(seen))
-
-
-async def test_keepalives_that_nobody_comes_back_for_rest(start):
-    keepalive = {"policy": "fixed", "max_count": 20}
-    rig = await start(rules("lossless", cache={"ttl": "client", "keepalive": keepalive}))
-    for number in range(25):
-        await Agent(rig, marker=SHORT).say(f"{DESIGN} {number}")
-    await rig.idle(6000)
-    assert 50 <= len(rig.keepalives) < 25 * 20
-    assert await rig.metric("lever_rests_total", lever="cache_lifetime", cause="loss") == 1
 
 
 MODELS = ["opus-5-6", "sonnet-5-6", "fable-5-2", "opus-5", "sonnet-5", "opus-4-6", "haiku-4-5"]

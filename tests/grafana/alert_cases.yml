@@ -98,6 +98,25 @@ tests:
       - {alertname: TokenthriftLosingMoney, eval_time: 45m, exp_alerts: []}
       - {alertname: TokenthriftLosingMoney, eval_time: 3h, exp_alerts: []}
 
+  - name: a lever at its loss limit is reported, and one that was refused once is not
+    interval: 5m
+    input_series:
+      - *started
+      - series: tokenthrift_lever_rests_total{lever="routing", cause="loss"}
+        values: 0x5 1x40
+      - series: tokenthrift_lever_rests_total{lever="formats", cause="refusal"}
+        values: 0x5 1x40
+    alert_rule_test:
+      - {alertname: TokenthriftLeverStopped, eval_time: 20m, exp_alerts: []}
+      - alertname: TokenthriftLeverStopped
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {severity: warning, lever: routing, cause: loss}
+            exp_annotations:
+              summary: A lever has reached its loss limit, or upstream's cache did not work as documented.
+              action: See the advice on the gateway's page. The lever has already stopped.
+      - {alertname: TokenthriftLeverStopped, eval_time: 3h, exp_alerts: []}
+
   - name: errors rise from 5% to a third
     interval: 5m
     input_series:

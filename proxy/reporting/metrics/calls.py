@@ -3,18 +3,16 @@
 from collections.abc import Iterable
 from importlib.metadata import version
 from itertools import product
-from typing import Literal, get_args
+from typing import get_args
 
 import prometheus_client
 
-from proxy.ledger.record import LEVERS, CallRecord, MissCause, Usage
+from proxy.ledger.record import LEVERS, CallRecord, CooldownCause, MissCause, Usage
 from proxy.reporting.metrics.context import ContextMetrics
 from proxy.reporting.metrics.limits import LimitMetrics
 from proxy.reporting.metrics.series import NONE, OTHER, Names, Registry, Tally
 from proxy.reporting.metrics.workloads import WorkloadLabels
 from routing_rules.vocabulary import BUILT_IN_RULES, CLASS_RULES, EFFORTS, TASK_CLASSES, TIERS
-
-CooldownCause = Literal["refusal", "loss"]
 
 MAX_PROJECTS = 100
 MAX_UNDECLARED_RULES = 100

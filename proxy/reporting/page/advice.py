@@ -1,7 +1,7 @@
 """What to change next, priced from the ledger. Nothing here does I/O."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from proxy.ledger.totals import MissTotal, Totals
@@ -72,6 +72,8 @@ class Evidence:
     models: Mapping[str, Totals]
     rules: Mapping[str, Totals]
     unsplit_usd: float = 0.0
+    limited: Mapping[str, Totals] = field(default_factory=dict)
+    upstream_faults: Sequence[str] = ()
 
     def matters(self, usd: float) -> bool:
         return usd >= max(_MIN_USD, self.totals.actual_usd * _MIN_SHARE)
@@ -94,6 +96,7 @@ def advise(evidence: Evidence) -> list[Advice]:
     return [
         *_tool_search(evidence),
         *_unpriced(evidence),
+        *_stopped_levers(evidence),
         *sorted(priced, key=lambda advice: -advice.usd),
         *_next_rule(evidence),
     ]
@@ -123,6 +126,27 @@ def _unpriced(evidence: Evidence) -> Iterator[Advice]:
             "They are in no dollar figure here. Give the model's prices under `models` in the"
             " rules file.",
         )
+
+
+def _stopped_levers(evidence: Evidence) -> Iterator[Advice]:
+    for number, fault in enumerate(evidence.upstream_faults):
+        yield Advice(
+            f"upstream-fault-{number}",
+            "setup",
+            f"Upstream did not work as documented {evidence.when}: {fault}",
+            "The gateway stopped relying on that at once, and tries again at growing intervals."
+            " Run `tokenthrift doctor --live` to test your upstream's cache.",
+        )
+    for lever in REGISTERED:
+        if calls := evidence.limited.get(lever.name, Totals()).calls:
+            yield Advice(
+                f"limit-{lever.name}",
+                "loss",
+                f"The loss limit held back {lever.title.lower()} on {counted(calls, 'call')}"
+                f" {evidence.when}",
+                "The lever had lost or bet all that it may on that traffic, so it now makes only"
+                " rare tries. `tokenthrift explain` gives the figures for each call.",
+            )
 
 
 def _misses(evidence: Evidence) -> Iterator[Advice]:

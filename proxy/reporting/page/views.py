@@ -168,6 +168,8 @@ class Overview:
             totals=totals,
             misses=ledger.misses(selection),
             would_save=ledger.would_save(selection),
+            limited=ledger.limited(selection),
+            upstream_faults=ledger.upstream_faults(selection),
             models=ledger.groups(selection, "model", _GROUPS_WEIGHED),
             rules=ledger.groups(selection, "rule", _GROUPS_WEIGHED),
             unsplit_usd=context.unsplit_usd,
