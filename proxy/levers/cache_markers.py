@@ -15,6 +15,8 @@ from routing_rules.catalogue import Model
 
 _SIZE_MARGIN = 1.25
 """A marker under the minimum is ignored at no cost, so an estimate that is close gets one."""
+_LONGEST_TAIL_BLOCKS = 8
+"""A request that drops more has gone back in its history, which is not a habit."""
 _BREAK_EVEN = 0.25 / (0.25 + 0.9)
 """The chance of one read at which a write pays: it costs a quarter more, and a read 90% less."""
 
@@ -86,9 +88,10 @@ def _wanted(
     if not client_marks_turn and _end_will_be_read(context):
         yield "the end", end
     yield "the last entry, beyond lookback", _entry_out_of_reach(context, request, model, markers)
-    if not client_marks_turn and not context.extends_last:
-        shared = context.reuse.shared_end
-        if shared is not None and all(shared > m.block for m in prompt.client_markers):
+    if not context.extends_last and (shared := context.reuse.shared_end) is not None:
+        if (kept := _before_dropped_tail(context, model, shared)) is not None:
+            yield "the part before a changing tail", kept
+        elif not client_marks_turn and all(shared > m.block for m in prompt.client_markers):
             yield "the shared prefix", shared
     if markers and not client_marks_head:
         # These cost nothing inside a prefix that is written anyway.
@@ -104,6 +107,23 @@ def _end_will_be_read(context: RequestContext) -> bool:
     if context.purpose.role not in ("main", "subagent"):
         return False
     return context.extends_last or context.reuse.chance >= _BREAK_EVEN
+
+
+def _before_dropped_tail(context: RequestContext, model: Model, shared: int) -> int | None:
+    """The last block that the next request will keep, if it drops as many as this one did.
+
+    An entry that ends in such a tail is never read.
+    """
+    prompt, dropped = context.prompt, context.reuse.dropped
+    if shared < prompt.starts[FIRST_MESSAGE] or not 0 < dropped <= _LONGEST_TAIL_BLOCKS:
+        return None
+    end = shared if prompt.is_opening else max(shared, len(prompt.blocks) - 1 - dropped)
+    if (kept := prompt.markable_at_or_before(end)) is None or context.purpose.follows_parent:
+        return None
+    cached = max(
+        (prompt.sizes[m.block] for m in prompt.client_markers if m.block <= kept), default=0
+    )
+    return kept if (prompt.sizes[kept] - cached) * context.scale >= model.min_cacheable else None
 
 
 def _entry_out_of_reach(

@@ -20,13 +20,20 @@ class PrefixReuse(NamedTuple):
     """The last block of the longest prefix that a recent request also had."""
     chance: float = 0.0
     """That a later request extends this one, going by others with its tools and system prompt."""
+    dropped: int = 0
+    """How many blocks followed `shared_end` in that recent request, and are not in this one."""
+
+
+class _Sighting(NamedTuple):
+    at: float
+    blocks_after: int
 
 
 class PrefixTracker:
     """The prefixes of recent requests, and how often each kind of request has been extended."""
 
     def __init__(self) -> None:
-        self._seen: LRU[tuple[str, bytes], float] = LRU(30_000)
+        self._seen: LRU[tuple[str, bytes], _Sighting] = LRU(30_000)
         self._ends_reused: LRU[tuple[str, bytes], Mean] = LRU(5_000)
 
     def reuse_of(self, tenant: Tenant, prompt: Prompt, now: float) -> PrefixReuse:
@@ -34,15 +41,16 @@ class PrefixTracker:
         usual = tenant.ends_reused.value
         chance = (own.total + _TENANT_WEIGHT * usual) / (own.count + _TENANT_WEIGHT)
         for block in reversed(_watched(prompt)):
-            seen_at = self._seen.get((tenant.id, prompt.prefix_key(block)))
-            if seen_at is not None and now - seen_at < FIVE_MINUTES:
-                return PrefixReuse(prompt.markable_at_or_before(block), chance)
+            seen = self._seen.get((tenant.id, prompt.prefix_key(block)))
+            if seen is not None and now - seen.at < FIVE_MINUTES:
+                return PrefixReuse(prompt.markable_at_or_before(block), chance, seen.blocks_after)
         return PrefixReuse(None, chance)
 
     def offer(self, tenant: Tenant, prompt: Prompt, now: float) -> bytes:
         """Note a request's prefixes. Its end counts as unused until `reused` is told its kind."""
+        last = len(prompt.blocks) - 1
         for block in _watched(prompt):
-            self._seen[tenant.id, prompt.prefix_key(block)] = now
+            self._seen[tenant.id, prompt.prefix_key(block)] = _Sighting(now, last - block)
         kind = _kind(prompt)
         self._ends_reused.setdefault((tenant.id, kind), Mean(0, 0)).add(0)
         tenant.ends_reused.add(0)

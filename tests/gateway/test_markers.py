@@ -157,3 +157,25 @@ def test_any_markers_of_the_clients_keep_their_places_within_the_limit_and_order
             assert unmarked(sent) == unmarked(body)
 
     play(scenario, rules("lossless", cache={"ttl": ttl}))
+
+
+@pytest.mark.parametrize("tail_marker", [None, SHORT])
+@pytest.mark.parametrize("notes", [1, 2])
+async def test_the_part_before_a_tail_that_is_dropped_is_read_next_time(start, tail_marker, notes):
+    rig = await start("lossless")
+    agent, kept = Agent(rig, marker=tail_marker, thinking=None), []
+    for turn in range(6):
+        before = agent.prompt_tokens if turn else 0
+        status = [f"Note {n}: this is step {turn}." for n in range(notes)]
+        await agent.say(f"Part {turn}. {words(900)}", *status)
+        del agent.messages[-2]["content"][-notes:]
+        kept.append(before - agent.read)
+    assert all(0 < unread < 50 for unread in kept[2:])
+
+
+async def test_a_document_is_cached_though_the_client_marks_each_question(start):
+    rig = await start("lossless")
+    for number in range(3):
+        agent = Agent(rig, marker=SHORT, thinking=None)
+        await agent.say(words(9000), f"What does section {number} say?")
+    assert agent.read > 12_000 and agent.written < 50

@@ -116,7 +116,8 @@ class BundlePlayer(CaptureHooks):
         return _reply(b"{}" if call.reply is None else parts.text(call.reply))
 
     def _expect(self, attempt: CapturedAttempt) -> None:
-        self._now, self._reuse = attempt.at, PrefixReuse(attempt.shared_end, attempt.reuse_chance)
+        self._now = attempt.at
+        self._reuse = PrefixReuse(attempt.shared_end, attempt.reuse_chance, attempt.dropped_blocks)
 
 
 def _again(encoded: Encoded, prompt: Prompt) -> Rewrite:

@@ -66,7 +66,8 @@ class CapturedAttempt(Struct, omit_defaults=True):
     """As it is for a while after overloads."""
     shared_end: int | None = None
     reuse_chance: float = 0.0
-    """With `shared_end`: what the tenant's other requests said of this one's prefixes."""
+    dropped_blocks: int = 0
+    """With the two before it: what the tenant's other requests said of this one's prefixes."""
 
 
 class Call(Struct, tag="call", omit_defaults=True):

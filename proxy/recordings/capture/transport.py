@@ -135,6 +135,7 @@ def _attempt(packer: Packer, attempt: AnyAttempt, blank: Blanker) -> CapturedAtt
         routing_barred=context is not None and Routing.name in context.withdrawn,
         shared_end=reuse.shared_end,
         reuse_chance=reuse.chance,
+        dropped_blocks=reuse.dropped,
     )
 
 
