@@ -1,10 +1,9 @@
 """An in-memory cache for values whose size the client decides."""
 
 import threading
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
-
-from cachetools import LRUCache
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Value = TypeVar("_Value")
@@ -21,18 +20,27 @@ class SizedCache(Generic[_Key, _Value]):
 
     def __init__(self, most_bytes: int, size_of: Callable[[_Value], int]) -> None:
         self._size_of = size_of
+        self._most_bytes = self._free_bytes = most_bytes
         self._lock = threading.Lock()
-        self._entries: LRUCache[_Key, tuple[_Value, int]] = LRUCache(most_bytes, lambda e: e[1])
+        # cachetools can count bytes, but a long history makes thousands of its slower look-ups.
+        self._entries: OrderedDict[_Key, tuple[_Value, int]] = OrderedDict()
 
     def get(self, key: _Key) -> _Value | None:
         with self._lock:
-            entry = self._entries.get(key)
-        return entry[0] if entry else None
+            if entry := self._entries.get(key):
+                self._entries.move_to_end(key)
+                return entry[0]
+        return None
 
     def __setitem__(self, key: _Key, value: _Value) -> None:
         """A value that is larger than the whole cache is not kept, and nor is the one before it."""
         size = self._size_of(value) + _ENTRY_BYTES
         with self._lock:
-            self._entries.pop(key, None)
-            if size <= self._entries.maxsize:
+            if replaced := self._entries.pop(key, None):
+                self._free_bytes += replaced[1]
+            if size <= self._most_bytes:
+                while size > self._free_bytes:
+                    _, (_, freed) = self._entries.popitem(last=False)
+                    self._free_bytes += freed
                 self._entries[key] = value, size
+                self._free_bytes -= size

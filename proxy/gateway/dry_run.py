@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-import msgspec
 from lru import LRU
 from msgspec.structs import astuple
 
@@ -25,7 +24,7 @@ from proxy.planning.planner import plan
 from proxy.planning.state import Conversation, Tenant
 from proxy.prompt.efforts import contained_in
 from proxy.prompt.render import Rewrite
-from proxy.prompt.trims import Trim
+from proxy.prompt.trims import Trim, trims_bytes
 from proxy.sized_cache import SizedCache
 from routing_rules.loader import PRESETS, RuleSet, load_rules
 from serializers import choose
@@ -35,8 +34,6 @@ log = logging.getLogger(__name__)
 _INLINE_CHARACTERS = 32 * 1024
 _CONVERSATIONS_BYTES = 80 * 2**20
 _TRIMS_BYTES = 16 * 2**20
-_BYTES_PER_ENCODED = 6
-"""A trim is mostly short hashes, each of which is an object."""
 
 
 class DryRun:
@@ -47,9 +44,7 @@ class DryRun:
         self._conversations: SizedCache[str, Conversation] = SizedCache(
             _CONVERSATIONS_BYTES, conversation_bytes
         )
-        self._trims: SizedCache[str, Sequence[Trim]] = SizedCache(
-            _TRIMS_BYTES, lambda trims: _BYTES_PER_ENCODED * len(msgspec.msgpack.encode(trims))
-        )
+        self._trims: SizedCache[str, Sequence[Trim]] = SizedCache(_TRIMS_BYTES, trims_bytes)
         self._savings: LRU[bytes, tuple[str, int]] = LRU(100_000)
 
     async def add_estimates(self, real: PlannedAccount) -> None:

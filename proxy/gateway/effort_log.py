@@ -49,12 +49,14 @@ class EffortLog:
         self, prompt: Prompt, own: Conversation, requested: Model | None, now: float
     ) -> list[EffortChange]:
         """The messages that this request must carry, oldest first."""
-        levels = {change.answers: change.level for change in contained_in(prompt, own.efforts)}
+        listed = contained_in(prompt, own.efforts)
+        levels = {change.answers: change.level for change in listed}
         unseen = own.last_prompt.answers + 1 if own.last_prompt else 0
         # Once a history has a message, a fork of it may have decided the newest turn already.
         recent = range(max(min(unseen, prompt.answers - 1), 0), prompt.answers + bool(levels))
         turns = [n for n in recent[-_MAX_TURNS_LOOKED_UP:] if has_new_input(prompt, n)]
-        anchors = {n: anchor_at(prompt, n) for n in (*levels, *turns)}
+        anchors = {change.answers: change.anchor for change in listed}
+        anchors |= {n: anchor_at(prompt, n) for n in turns}
         keys = {self._key(anchors[n]): n for n in turns if n >= unseen and n not in levels}
         records = (await self._records.find(keys, now)).records
         levels |= {keys[key]: level for key, each in records.items() if (level := _level_in(each))}

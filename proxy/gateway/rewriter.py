@@ -6,7 +6,6 @@ from functools import partial
 from typing import NamedTuple
 
 import msgspec
-from cachetools import LRUCache
 from lru import LRU
 
 from proxy.gateway.edit_records import TRUSTED_SECONDS, EditRecords
@@ -15,14 +14,16 @@ from proxy.offload import Turns, offload_if
 from proxy.planning.context import RequestContext, Rewrites
 from proxy.prompt.prompt import Prompt
 from proxy.prompt.render import Rewrite
+from proxy.sized_cache import SizedCache
 from proxy.storage.base import UNCHANGED, RewriteRecord
 from serializers import choose, reencode
 from serializers.tokens import estimate_tokens
 
 log = logging.getLogger(__name__)
 
-_REMEMBERED_RECORDS = 10_000
-_REMEMBERED_OUTPUT_BYTES = 16 * 2**20
+_REMEMBERED_RECORDS = 50_000
+_REMEMBERED_OUTPUT_BYTES = 24 * 2**20
+_OUTPUT_BYTES = 200
 _INLINE_BYTES = 32 * 1024
 _ENCODED_PER_REQUEST = 8 * 2**20
 """Bytes of new payloads. More than this fits no context window, and goes as it came."""
@@ -50,8 +51,8 @@ class Rewriter:
         self._store = store
         self._records: LRU[bytes, _Known] = LRU(_REMEMBERED_RECORDS)
         self._unanswered: LRU[bytes, bool] = LRU(_REMEMBERED_RECORDS)
-        self._outputs: LRUCache[bytes, _Output] = LRUCache(
-            _REMEMBERED_OUTPUT_BYTES, lambda output: min(len(output.literal) + 1000, 2**24)
+        self._outputs: SizedCache[bytes, _Output] = SizedCache(
+            _REMEMBERED_OUTPUT_BYTES, lambda output: _OUTPUT_BYTES + len(output.literal)
         )
 
     async def recorded(self, prompt: Prompt, now: float) -> list[Rewrite]:
@@ -162,7 +163,8 @@ class Rewriter:
         held.update(standing)
         self._learn(context.prompt, undecided, standing, context.now)
         won = {key for key in outputs if standing[key] == proposed[key]}
-        self._outputs.update({key: outputs[key] for key in won})
+        for key in won:
+            self._outputs[key] = outputs[key]
         return won
 
     async def _apply(
@@ -174,29 +176,26 @@ class Rewriter:
             # What is in memory is the later word, since it may have been withdrawn.
             record = known.record if (known := self._records.get(key)) else held.get(key)
             if record and record.encoder:
-                if key not in self._outputs:
+                if (output := self._outputs.get(key)) is None:
                     await turns.give_way()
-                if rewrite := await self._rewrite(prompt, each, record):
+                    output = await self._encode_again(prompt, each, record)
+                if output:
+                    rewrite = Rewrite(each.block, each.payload.span, *output, record.encoder)
                     rewrites.append((key, rewrite))
         return rewrites
 
-    async def _rewrite(
+    async def _encode_again(
         self, prompt: Prompt, found: PayloadAt, record: RewriteRecord
-    ) -> Rewrite | None:
-        key, span = found.payload.key, found.payload.span
-        output = self._outputs.get(key)
-        if output is None:
-            text = prompt.string_at(found.block, span)
-            output = await offload_if(
-                len(text) > _INLINE_BYTES, partial(self._repeat, text, record)
-            )
-            if output is None:
-                log.error("encoder %s no longer gives its recorded output", record.encoder)
-                if known := self._records.get(key):
-                    self._records[key] = known._replace(record=UNCHANGED)
-                return None
+    ) -> _Output | None:
+        key, text = found.payload.key, prompt.string_at(found.block, found.payload.span)
+        output = await offload_if(len(text) > _INLINE_BYTES, partial(self._repeat, text, record))
+        if output:
             self._outputs[key] = output
-        return Rewrite(found.block, span, *output, record.encoder)
+        else:
+            log.error("encoder %s no longer gives its recorded output", record.encoder)
+            if known := self._records.get(key):
+                self._records[key] = known._replace(record=UNCHANGED)
+        return output
 
     def _repeat(self, text: str, record: RewriteRecord) -> _Output | None:
         encoded = reencode(text, record.encoder)

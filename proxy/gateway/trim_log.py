@@ -9,16 +9,16 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
-from lru import LRU
 
 from proxy.gateway.edit_records import TRUSTED_SECONDS, EditRecords
 from proxy.planning.context import RequestContext
 from proxy.prompt.prompt import Prompt
 from proxy.prompt.trim_points import histories_at, log_key, moved, points_in, surroundings_of
-from proxy.prompt.trims import ENCODER, Trim, applies_to, results_in
+from proxy.prompt.trims import ENCODER, Trim, applies_to, results_in, trims_bytes
+from proxy.sized_cache import SizedCache
 from proxy.storage.base import UNCHANGED, RewriteRecord
 
-_REMEMBERED_POINTS = 20_000
+_REMEMBERED_BYTES = 24 * 2**20
 _POINTS_SEARCHED_IN_MEMORY = 32
 _UNSEEN_POINTS_RECORDED = 16
 """Few, because all points are unseen in every request of a client with a sliding window."""
@@ -38,7 +38,9 @@ class TrimLog:
 
     def __init__(self, records: EditRecords) -> None:
         self._records = records
-        self._known: LRU[bytes, _Known] = LRU(_REMEMBERED_POINTS)
+        self._known: SizedCache[bytes, _Known] = SizedCache(
+            _REMEMBERED_BYTES, lambda known: trims_bytes(known.trims)
+        )
 
     async def read(self, prompt: Prompt, now: float) -> tuple[Trim, ...]:
         """The trims that this request must carry, oldest first."""

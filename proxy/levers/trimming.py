@@ -52,7 +52,7 @@ class Trimming(Lever):
             block.content and block.tokens * context.scale >= context.rules.trim.min_tokens
             for block in prompt.blocks_of_turn()
         )
-        results = results_in(prompt) if wants_batch or has_large_result else []
+        results = results_in(prompt) if wants_batch or has_large_result else ()
         if context.rules.trim.repeats and (pairs := repeats(context, results)):
             trim = replace(trim, references=tuple(pairs))
             best = _with_trim(search, best, trim, "reference", len(pairs))

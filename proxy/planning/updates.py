@@ -204,7 +204,7 @@ def note_response_start(plan: Plan, usage: Usage) -> None:
     if plan.demand.choices:
         overwrite(context.choices, plan.demand.choices)
     if plan.variant.efforts or conversation.efforts:
-        here = contained_in(prompt, conversation.efforts)
+        here = set(contained_in(prompt, conversation.efforts))
         elsewhere = [change for change in conversation.efforts if change not in here]
         conversation.efforts = [*elsewhere[-_EFFORTS_OF_OTHER_BRANCHES:], *plan.variant.efforts]
     conversation.adds_effort_beta |= bool(plan.variant.betas)

@@ -36,7 +36,11 @@ def anchor_at(prompt: Prompt, answers: int) -> bytes:
 
 
 def contained_in(prompt: Prompt, changes: Iterable[EffortChange]) -> list[EffortChange]:
-    return [change for change in changes if anchor_at(prompt, change.answers) == change.anchor]
+    possible = [change for change in changes if change.answers <= prompt.answers]
+    turns = sorted({change.answers for change in possible})
+    keys = prompt.history_keys(_end_of_turn(prompt, answers) for answers in turns)
+    anchors = dict(zip(turns, keys, strict=True))
+    return [change for change in possible if anchors[change.answers] == change.anchor]
 
 
 def has_new_input(prompt: Prompt, answers: int) -> bool:

@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
-from typing import NamedTuple
 
 import msgspec
 
@@ -16,7 +15,7 @@ from routing_rules.catalogue import Model
 DROP_BLOCK_BETA = "thinking-binding-controls-2026-08-01"
 
 
-class Rewrite(NamedTuple):
+class Rewrite(msgspec.Struct, frozen=True, gc=False, array_like=True):
     """Part of a block in another form: re-encoded, or trimmed."""
 
     block: int

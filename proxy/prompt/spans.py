@@ -7,7 +7,8 @@ import re
 import threading
 import time
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any
 
 import msgspec
 
@@ -33,7 +34,7 @@ class UnreadableError(ValueError):
     """The text is not JSON of the expected shape."""
 
 
-class Splice(NamedTuple):
+class Splice(msgspec.Struct, frozen=True, gc=False):
     start: int
     end: int
     text: bytes
@@ -144,9 +145,9 @@ def spliced(data: bytes, splices: Iterable[Splice]) -> bytes:
     view = memoryview(data)
     pieces: list[bytes | memoryview] = []
     position = 0
-    for start, end, text in sorted(splices, key=lambda splice: splice[:2]):
-        pieces += (view[position:start], text)
-        position = end
+    for splice in sorted(splices, key=attrgetter("start", "end")):
+        pieces += (view[position : splice.start], splice.text)
+        position = splice.end
     if not pieces:
         return data
     pieces.append(view[position:])

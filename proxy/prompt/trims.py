@@ -8,9 +8,9 @@ All of this is a stored format, the placeholders' words included: tests pin it.
 """
 
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+from weakref import WeakKeyDictionary
 
 import msgspec
 from xxhash import xxh3_64_digest, xxh3_128_digest
@@ -32,6 +32,7 @@ _REFERENCE = (
     "is above in full, so it is not repeated here.]"
 )
 _PLACEHOLDER_TOKENS = 50
+_TRIM_BYTES, _NAME_BYTES = 400, 56
 
 
 class Trim(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -54,7 +55,7 @@ class Trim(msgspec.Struct, frozen=True, omit_defaults=True):
         return {*self.cleared, *self.restored, *(repeat for repeat, _ in self.references)}
 
 
-class Result(NamedTuple):
+class Result(msgspec.Struct, frozen=True, gc=False):
     """A tool result that is wholly text, with the call that it answers."""
 
     number: int
@@ -64,7 +65,7 @@ class Result(NamedTuple):
     name: bytes
 
 
-class Cut(NamedTuple):
+class Cut(msgspec.Struct, frozen=True, gc=False):
     kind: Literal["cleared", "reference", "thinking"]
     rewrite: Rewrite
 
@@ -81,23 +82,40 @@ def applies_to(prompt: Prompt, trim: Trim) -> bool:
     return anchor_of(prompt, trim.answers) == trim.anchor
 
 
+def trims_bytes(trims: Iterable[Trim]) -> int:
+    """About what they keep in memory."""
+    names = (len(t.cleared) + len(t.restored) + 3 * len(t.references) for t in trims)
+    return sum(_TRIM_BYTES + _NAME_BYTES * count for count in names)
+
+
 def name_of(result: Block, earlier_twins: int) -> bytes:
     """Some clients use a tool ID again, and a re-read must not share the fate of the first."""
     return xxh3_64_digest(result.tool_id.encode() + result.content, earlier_twins)
 
 
-def results_in(prompt: Prompt) -> list[Result]:
+_results: WeakKeyDictionary[Prompt, list[Result]] = WeakKeyDictionary()
+
+
+def results_in(prompt: Prompt) -> Sequence[Result]:
+    """Found once for each prompt, since planning and pricing both ask."""
+    if prompt not in _results:
+        _results[prompt] = _find_results(prompt)
+    return _results[prompt]
+
+
+def _find_results(prompt: Prompt) -> list[Result]:
     results, answer = [], 0
     calls: dict[str, Block] = {}
-    seen: Counter[tuple[str, bytes]] = Counter()
+    twins: dict[bytes, int] = {}
     for start, section in zip(prompt.starts, prompt.sections, strict=False):
         answer += section.role == "assistant"
         for number, block in enumerate(section.blocks, start):
             if block.kind == "tool_use":
                 calls[block.tool_id] = block
             elif block.content and (call := calls.get(block.tool_id)):
-                name = name_of(block, seen[block.tool_id, block.content])
-                seen[block.tool_id, block.content] += 1
+                first = name_of(block, 0)
+                earlier = twins[first] = twins.get(first, -1) + 1
+                name = name_of(block, earlier) if earlier else first
                 results.append(Result(number, block, call, answer, name))
     return results
 
@@ -120,8 +138,8 @@ class Trimmed:
             self._fold()
             cuts = [*self._cut_results(), *self._cut_thinking()]
             self.cuts = sorted(cuts, key=lambda cut: cut.rewrite.block)
-            for kind, rewrite in self.cuts:
-                link = f"{kind}{rewrite.block}".encode()
+            for cut in self.cuts:
+                link = f"{cut.kind}{cut.rewrite.block}".encode()
                 self._signatures.append(xxh3_64_digest(self._signatures[-1] + link))
         self._cut_blocks = [cut.rewrite.block for cut in self.cuts]
 

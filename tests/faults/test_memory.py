@@ -103,6 +103,15 @@ async def test_large_conversations_leave_memory_and_are_found_again(
     assert await ask(said(f"{DESIGN} 0"), said("Done.", role="assistant"), said("Go on.")) == first
 
 
+def test_the_least_recently_used_go_until_a_new_value_fits():
+    cache = SizedCache(4500, len)
+    for key in "abcc":
+        cache[key] = "x" * 1000
+    cache.get("a")
+    cache["d"] = "x" * 2000
+    assert [key for key in "abcd" if cache.get(key)] == ["a", "d"]
+
+
 def test_a_value_that_outgrows_the_cache_leaves_no_older_copy():
     cache = SizedCache(1000, len)
     cache["a"] = "small"
