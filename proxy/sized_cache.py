@@ -2,13 +2,13 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Generic, TypeVar
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Value = TypeVar("_Value")
 
-_ENTRY_BYTES = 320
+ENTRY_BYTES = 320
 """A short key, and its place in the cache's tables."""
 
 
@@ -32,9 +32,13 @@ class SizedCache(Generic[_Key, _Value]):
                 return entry[0]
         return None
 
+    def update(self, values: Mapping[_Key, _Value]) -> None:
+        for key, value in values.items():
+            self[key] = value
+
     def __setitem__(self, key: _Key, value: _Value) -> None:
         """A value that is larger than the whole cache is not kept, and nor is the one before it."""
-        size = self._size_of(value) + _ENTRY_BYTES
+        size = self._size_of(value) + ENTRY_BYTES
         with self._lock:
             if replaced := self._entries.pop(key, None):
                 self._free_bytes += replaced[1]

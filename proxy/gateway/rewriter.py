@@ -163,8 +163,7 @@ class Rewriter:
         held.update(standing)
         self._learn(context.prompt, undecided, standing, context.now)
         won = {key for key in outputs if standing[key] == proposed[key]}
-        for key in won:
-            self._outputs[key] = outputs[key]
+        self._outputs.update({key: outputs[key] for key in won})
         return won
 
     async def _apply(

@@ -7,10 +7,10 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from lru import LRU
 from msgspec.structs import astuple
 
 from proxy.ledger.period import HOUR
+from proxy.sized_cache import ENTRY_BYTES, SizedCache
 from proxy.storage.base import UNCHANGED, RewriteRecord, StorageError
 from proxy.storage.database import Sql, select_among
 from proxy.storage.pending import Pending, PendingRecords
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 MAX_SYNCED_RECORDS = 200_000
 
 _MAX_COPIED_ON_ONE_MACHINE = 10_000
+_RECORD_BYTES = 150
+"""Without its detail. A large trim takes the place of several records."""
 _WRITTEN_AT_ONCE = 2_000
 _OVERLAP_SECONDS = 2.0
 """For commits that took a while, and clocks that differ."""
@@ -65,8 +67,10 @@ class RewriteStore:
         self._database = database
         self._pending = pending
         self._announcements = announcements
-        self._copy: LRU[bytes, RewriteRecord] = LRU(
-            MAX_SYNCED_RECORDS if announcements else _MAX_COPIED_ON_ONE_MACHINE
+        self._most_copied = MAX_SYNCED_RECORDS if announcements else _MAX_COPIED_ON_ONE_MACHINE
+        self._copy: SizedCache[bytes, RewriteRecord] = SizedCache(
+            self._most_copied * (ENTRY_BYTES + _RECORD_BYTES),
+            lambda record: _RECORD_BYTES + len(record.detail),
         )
         self._synced_until = 0.0
         self._takes_reads = True
@@ -95,7 +99,7 @@ class RewriteStore:
 
     def recall(self, keys: Collection[bytes]) -> Records:
         self._keep_announced()
-        return self._with_pending({key: self._copy[key] for key in keys if key in self._copy}, keys)
+        return self._with_pending({key: r for key in keys if (r := self._copy.get(key))}, keys)
 
     async def claim(
         self,
@@ -166,7 +170,7 @@ class RewriteStore:
     async def _sync(self) -> None:
         asked_at = time.time()
         query = f"SELECT {_FIELDS} FROM rewrites WHERE announced_at > ?"
-        query += f" ORDER BY announced_at DESC LIMIT {self._copy.get_size()}"
+        query += f" ORDER BY announced_at DESC LIMIT {self._most_copied}"
         since = (self._synced_until - _OVERLAP_SECONDS,)
         rows = await self._database.read_once(lambda db: db.execute(query, since).fetchall())
         self._copy.update({key: RewriteRecord(*fields) for key, *fields in reversed(rows)})
@@ -197,7 +201,7 @@ class RewriteStore:
     def _keep_edits(self, records: Records) -> None:
         """Leaving a block as it came needs no copy, unless that withdraws an edit."""
         for key, record in records.items():
-            if record.encoder or key in self._copy:
+            if record.encoder or self._copy.get(key):
                 self._copy[key] = record
 
     def _keep_announced(self) -> None:
