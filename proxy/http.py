@@ -94,6 +94,28 @@ class WholeResponse(Response):
         self._unread = b""
 
 
+class CopiedResponse(Response):
+    """A reply that hands all that was read of it to `on_end` when it is closed."""
+
+    def __init__(self, inner: Response, on_end: Callable[[bytes], None]) -> None:
+        super().__init__(inner.status, inner.headers)
+        self._inner = inner
+        self._on_end: Callable[[bytes], None] | None = on_end
+        self._chunks: list[bytes] = []
+
+    async def read_chunk(self) -> bytes:
+        self._chunks.append(await self._inner.read_chunk())
+        return self._chunks[-1]
+
+    async def aclose(self) -> None:
+        on_end, self._on_end = self._on_end, None
+        try:
+            await self._inner.aclose()
+        finally:
+            if on_end:
+                on_end(b"".join(self._chunks))
+
+
 class Transport(Protocol):
     async def send(self, request: Request) -> Response:
         """Return once the reply's headers are known. Raises `TransportError` if they never are."""

@@ -24,7 +24,8 @@ _TAKEN_FROM_THE_KEY = ("cookie", "anthropic-workspace-id", "anthropic-organizati
 def dead_conditions(rules: Rules, catalogue: Catalogue) -> Iterator[Finding]:
     whens: dict[KeyPath, When] = {("rules", at, "when"): r.when for at, r in enumerate(rules.rules)}
     window = max(model.window for name in catalogue.ids if (model := catalogue.get(name)))
-    for place, when in (whens | {("trim", "when"): rules.trim.when}).items():
+    whens |= {("trim", "when"): rules.trim.when, ("shadow", "when"): rules.shadow.when}
+    for place, when in whens.items():
         for path, problem, fix in (
             *_patterns(when),
             *_models(when, rules, catalogue),

@@ -26,6 +26,11 @@ from routing_rules.providers import Provider
 from routing_rules.vocabulary import AUTO, TIERS, Effort, TaskClass, Tier
 
 Format = Literal["auto", "json", "toon", "keep"]
+_Candidate = Literal[
+    "haiku", "haiku:low", "haiku:medium", "sonnet", "sonnet:low", "sonnet:medium", "sonnet:high",
+    "opus", "opus:low", "opus:medium", "opus:high", "requested:low", "requested:medium",
+    "requested:high",
+]  # fmt: skip
 _Expression = Annotated[str, Meta(min_length=1, max_length=4096)]
 _Prose = Annotated[str, Meta(min_length=1, max_length=100_000)]
 _LONGEST_CACHED_NAME = 256
@@ -279,6 +284,33 @@ class Trim(Section, frozen=True):
         return Pattern.from_globs(self.keep_tools)
 
 
+class Shadow(Section, frozen=True):
+    """Repeating a share of requests on cheaper candidates, to find those that do as well."""
+
+    share: Annotated[Probability, doc("The share of requests that are repeated; 0 is off.")] = 0.0
+    max_usd_a_day: Annotated[Dollars, doc("The most that shadow calls cost in a UTC day.")] = 5.0
+    margin: Annotated[
+        float,
+        Meta(ge=0.001, le=0.5),
+        doc("How much worse a candidate may be: 0.05 is 5 answers in 100."),
+    ] = 0.05
+    candidates: Annotated[
+        tuple[_Candidate, ...], doc("If empty: each lower tier, and `requested:low`.")
+    ] = ()
+    judge: Annotated[
+        Literal[Tier, "requested", "none"], doc("The model that compares two answers in prose.")
+    ] = "requested"
+    promote: Annotated[
+        bool, doc("Send a workload to the cheapest candidate that passes, and to none that fails.")
+    ] = False
+    recheck: Annotated[
+        Probability, doc("The part of `share` that goes on checking a candidate that has passed.")
+    ] = 0.2
+    when: Annotated[When, doc("Repeat only the requests that match, as in a rule.")] = field(
+        default_factory=When
+    )
+
+
 class Logins(Section, frozen=True):
     """Callers with an OAuth token, which a subscription and a federated API client both have."""
 
@@ -336,6 +368,7 @@ class Rules(Section, frozen=True, kw_only=True):
     gates: Annotated[dict[Text, Gate], doc("What pauses a conversation, by name.")] = field(
         default_factory=dict
     )
+    shadow: Shadow = field(default_factory=Shadow)
     logins: Logins = field(default_factory=Logins)
     examples: Annotated[
         tuple[Example, ...], doc("Requests with their expected tiers. They are not inherited.")

@@ -60,6 +60,12 @@ extends: balanced
 #   keepalive:
 #     max_usd: 1.0
 
+## Repeat a tenth of requests on cheaper models, and adopt those that do as well.
+# shadow:
+#   share: 0.1
+#   max_usd_a_day: 5
+#   promote: true
+
 ## The format of each tool's JSON results: auto, json, toon or keep.
 ## File, shell and edit tools are kept as they are unless you name them.
 # formats:

@@ -7,7 +7,7 @@ import msgspec
 from routing_rules.budgets import Limit
 from routing_rules.errors import printable
 from routing_rules.loader import RuleSet
-from routing_rules.schema import Cache, Formats, Rule, Rules
+from routing_rules.schema import Cache, Formats, Rule, Rules, Shadow
 from routing_rules.vocabulary import TIERS
 
 
@@ -22,6 +22,7 @@ def summarize(rule_set: RuleSet) -> str:
             "Cache": _cache(rules.cache),
             "Formats": _formats(rules.formats),
         }
+    sections["Shadow"] = _shadow(rules.shadow)
     sections["Aliases"] = [f"{glob} -> {tier}" for glob, tier in rules.aliases.items()]
     sections["Upstream"] = [
         f"{glob} -> {', then '.join(entries)}" for glob, entries in rules.upstreams.items()
@@ -97,6 +98,15 @@ def _cache(cache: Cache) -> list[str]:
     return [
         f"markers {'on' if cache.markers else 'off'}, ttl {cache.ttl}",
         f"keep-alive {keepalive.policy}, {limits}" if keepalive.enabled else "keep-alive off",
+    ]
+
+
+def _shadow(shadow: Shadow) -> list[str]:
+    if not shadow.share:
+        return ["off, so `promote` does nothing: set `share`"] if shadow.promote else []
+    return [
+        f"{shadow.share * 100:g}% of requests, at most ${shadow.max_usd_a_day:.2f} a day",
+        f"margin {shadow.margin:g}, promote {'on' if shadow.promote else 'off'}",
     ]
 
 

@@ -47,6 +47,7 @@ CLIENTS = (
 )
 """The clients that the gateway tells apart."""
 
+SHADOW_CALL, PROMOTED, RULED_OUT = "shadow:call", "shadow:promoted", "shadow:ruled-out"
 BUILT_IN_RULES = (
     "budget",
     "bypass",
@@ -68,6 +69,9 @@ BUILT_IN_RULES = (
     "resting",
     "routing-off",
     "safety-check",
+    SHADOW_CALL,
+    PROMOTED,
+    RULED_OUT,
     "thread",
     "unknown-model",
     "unread",

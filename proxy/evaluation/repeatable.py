@@ -2,6 +2,7 @@
 
 import re
 
+from proxy.prompt.needs import needs_of
 from proxy.prompt.prompt import Prompt
 
 _RUN_BY_CLIENT = re.compile(r"custom|(bash|text_editor|computer|computer_toolset|memory)_\d{8}")
@@ -24,6 +25,18 @@ def why_not_repeatable(prompt: Prompt) -> str | None:
         return "part of it could not be checked for server-side tools"
     if not all(map(_ONLY_READS.fullmatch, server_tool_types(prompt))):
         return "it offers a server-side tool that could act on the world"
+    return None
+
+
+def why_not_sampled(prompt: Prompt) -> str | None:
+    """The same, and also for a request that is of no use in a comparison."""
+    if reason := why_not_repeatable(prompt):
+        return reason
+    needs = needs_of(prompt, frozenset(), 0)
+    if needs.max_tokens <= 0:
+        return "it asks for no output"
+    if server_tool_types(prompt) or needs.fallbacks or needs.compaction:
+        return "a search, a fallback or a compaction leaves its cost without an upper limit"
     return None
 
 

@@ -41,6 +41,9 @@ class Reservation:
     async def admit_keepalive(self, target: KeepaliveTarget) -> bool:
         return True
 
+    async def admit_own_call(self, conversation: str, most_usd: float) -> bool:
+        return True
+
     def annotate(self, response: Response) -> Response:
         return response
 

@@ -11,6 +11,7 @@ from proxy.gateway.effort_log import EffortLog
 from proxy.gateway.hooks import CaptureHooks
 from proxy.gateway.rewriter import Rewriter
 from proxy.gateway.sender import with_betas
+from proxy.gateway.study_store import StudyStore
 from proxy.gateway.trim_log import TrimLog
 from proxy.http import Clock, Request
 from proxy.offload import offload_if
@@ -37,12 +38,13 @@ class ContextBuilder:
         rewriter: Rewriter,
         trims: TrimLog,
         efforts: EffortLog,
+        studies: StudyStore,
         hooks: CaptureHooks,
         clock: Clock,
     ) -> None:
         self._reader, self._conversations = reader, conversations
         self._rewriter, self._trims, self._efforts = rewriter, trims, efforts
-        self._hooks, self._clock = hooks, clock
+        self._studies, self._hooks, self._clock = studies, hooks, clock
 
     async def read(self, body: bytes, caller: Caller) -> Prompt | None:
         """None for a body that the gateway does not understand."""
@@ -84,6 +86,8 @@ class ContextBuilder:
         )
         if ceiling := await reservation.admit(context):
             context = replace(context, ceiling=ceiling)
+        if ruleset.rules.shadow.promote:
+            context = replace(context, evidence=await self._studies.evidence(context))
         await conversations.learn_of_shared_prefix(context)
         context = self._hooks.on_request(context)
         updates.note_arrival(context)

@@ -28,6 +28,8 @@ from proxy.gateway.logins import Logins
 from proxy.gateway.monitor import Monitor, Unmonitored
 from proxy.gateway.rewriter import Rewriter
 from proxy.gateway.sender import ClientRequest, PlanSender
+from proxy.gateway.shadow_sampler import ShadowSampler
+from proxy.gateway.study_store import StudyStore
 from proxy.gateway.trim_log import TrimLog
 from proxy.gateway.write_lock import CacheWriteLock
 from proxy.http import Clock, Request, Response, Transport, TransportError, error_response
@@ -61,6 +63,7 @@ class Gateway:
         keeps_paths: bool = False,
         witness: CaptureHooks | None = None,
         is_local: bool = False,
+        shadow_calls: bool = False,
     ) -> None:
         self._rules, self._clock, self._salt = rules, clock, store.salt
         self._admission = admission = admission or Admission()
@@ -76,8 +79,13 @@ class Gateway:
         records = EditRecords(store, monitor)
         rewriter, trims, lock = Rewriter(records), TrimLog(records), CacheWriteLock()
         reader, efforts = PromptReader(store.salt), EffortLog(records, store, monitor)
+        studies = StudyStore(store, monitor)
+        self.shadow = (
+            ShadowSampler(metered, studies, rules, admission, monitor) if shadow_calls else None
+        )
+        """None in a replay, which has no other model's answers."""
         self._builder = ContextBuilder(
-            reader, conversations, rewriter, trims, efforts, hooks, clock
+            reader, conversations, rewriter, trims, efforts, studies, hooks, clock
         )
         sender = PlanSender(metered, conversations, tracker, keepalives, efforts, lock, hooks)
         self._handler = RequestHandler(
@@ -112,6 +120,8 @@ class Gateway:
         return await self._conversations.has_thread(await self._identify(request), reply_id)
 
     async def aclose(self) -> None:
+        if self.shadow:
+            await self.shadow.aclose()
         await self.housekeeping.finish()
 
     async def _identify(self, request: Request) -> Caller:
@@ -158,7 +168,9 @@ class Gateway:
             log.exception("planning failed, so the request goes with no new changes")
             request = await self._with_recorded_edits(request, body, caller)
             return await self._send_unplanned(request, caller, reservation)
-        return await self._handler.serve(ClientRequest(request, reservation), plan)
+        client = ClientRequest(request, reservation)
+        response = await self._handler.serve(client, plan)
+        return self.shadow.follow(client.attempts[-1], response) if self.shadow else response
 
     async def _with_recorded_edits(self, request: Request, body: bytes, caller: Caller) -> Request:
         return await self._builder.with_recorded_edits(

@@ -62,7 +62,9 @@ class LedgerWriter:
             record = account.record
             model = codec.storable(record.model)
             # Other processes end a conversation's keep-alives when they see it being served.
-            conversation = "" if record.role == "fork" else record.conversation
+            conversation = (
+                record.conversation if record.role != "fork" and record.kind != "shadow" else ""
+            )
             await self._hand_over(Unsettled(record.id, record.at, conversation, model))
 
     async def book(self, account: CallAccount, states: Mapping[bytes, State]) -> None:

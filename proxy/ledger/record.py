@@ -9,6 +9,9 @@ from proxy.ledger.observation import Observation
 LEVERS = ("cache_markers", "cache_lifetime", "formats", "trimming", "routing")
 """Those that every report lists, even at $0. Any other appears once it has saved or lost."""
 
+SHADOW = "shadow"
+"""The name under which `savings` has the cost of a shadow call."""
+
 Role = Literal["main", "subagent", "fork", "side_call", "compaction", "safety_check"]
 MissCause = Literal[
     "expired",
@@ -107,7 +110,7 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True):
     id: str
     at: float
     """When the call started, in seconds since the epoch."""
-    kind: Literal["request", "keepalive"] = "request"
+    kind: Literal["request", "keepalive", "shadow"] = "request"
     outcome: Outcome = "ok"
     status: int = 200
     """Upstream's status, or 0 if it never answered."""

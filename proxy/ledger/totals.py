@@ -70,7 +70,7 @@ class Totals(Struct, frozen=True, gc=False):
     """The sums of some calls. Every field adds up across calls."""
 
     requests: int = 0
-    """Client requests. Errors are among them; keep-alives and retried calls are not."""
+    """Client requests. Errors are among them; the gateway's own and retried calls are not."""
     keepalives: int = 0
     retries: int = 0
     errors: int = 0
@@ -107,7 +107,7 @@ class Totals(Struct, frozen=True, gc=False):
     def of(cls, record: CallRecord) -> Self:
         usage, miss, savings = record.usage, record.miss, record.savings
         keepalive = record.kind == "keepalive"
-        request = not keepalive and record.outcome != "retried"
+        request = record.kind == "request" and record.outcome != "retried"
         return cls(
             requests=int(request),
             keepalives=int(keepalive),

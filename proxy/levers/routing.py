@@ -18,7 +18,7 @@ from proxy.planning.prices import usage_usd
 from proxy.prompt.turn import in_tool_loop
 from proxy.prompt.variant import Edit, Variant
 from routing_rules.catalogue import Model
-from routing_rules.vocabulary import AUTO, CLASS_RULES, TIERS
+from routing_rules.vocabulary import AUTO, CLASS_RULES, PROMOTED, TIERS
 
 PINS = (*TIERS, "requested")
 
@@ -107,7 +107,7 @@ def way_back_usd(plan: Plan, routed: Usage, unrouted: Usage) -> float:
 def _may_return(plan: Plan) -> bool:
     """Whether a later request may take the conversation back to the requested model."""
     context, name = plan.context, plan.demand.task.rule
-    is_for_good = any(
+    is_for_good = name == PROMOTED or any(
         rule.name == name and rule.tier and not rule.when.varies_by_turn
         for rule in context.rules.rules
     )
@@ -205,7 +205,7 @@ class _Router:
             return "observe", "the rules make no changes"
         if context.caller.pin or self._search.demand.task.choice:
             return None
-        if not context.rules.routing.enabled:
+        if not (context.rules.routing.enabled or self._search.demand.task.rule == PROMOTED):
             return "routing-off", "the rules do not route"
         if context.prompt.thread:
             return "thread", "a server-held thread cannot change its model later"

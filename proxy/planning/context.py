@@ -21,7 +21,7 @@ from proxy.prompt.workloads import named_workload, workload_id
 from routing_rules.catalogue import Model
 from routing_rules.loader import RuleSet
 from routing_rules.schema import Rules
-from routing_rules.vocabulary import AUTO, TIERS, Effort
+from routing_rules.vocabulary import AUTO, TIERS, Effort, Tier
 
 AS_REQUESTED = len(TIERS)
 """A floor that only the requested model meets."""
@@ -35,6 +35,20 @@ class Ceiling(NamedTuple):
 
     rank: int
     budget: str
+
+
+class Evidence(NamedTuple):
+    """What shadow calls have shown of a request's workload, if the rules act on it."""
+
+    tier: Tier | Literal["requested"] | None = None
+    effort: Effort | None = None
+    """With `tier`: the cheapest candidate that passes."""
+    failed: tuple[str, ...] = ()
+    """Tiers."""
+
+    @property
+    def name(self) -> str:
+        return ":".join(filter(None, (self.tier, self.effort)))
 
 
 class Rewrites(NamedTuple):
@@ -67,6 +81,7 @@ class RequestContext:
     arrived: float
     now: float
     ceiling: Ceiling | None = None
+    evidence: Evidence = Evidence()  # noqa: RUF009
     reuse: PrefixReuse = PrefixReuse()  # noqa: RUF009
     rewrites: Rewrites = Rewrites()  # noqa: RUF009
     trims: Sequence[Trim] = ()

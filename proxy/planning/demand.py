@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from proxy.ledger.record import Correction, Decision
-from proxy.planning.context import AS_REQUESTED, RequestContext
+from proxy.planning.context import AS_REQUESTED, Evidence, RequestContext
 from proxy.planning.facts import facts_of, setting_of
 from proxy.planning.person import (
     KEEPING_RULES,
@@ -25,7 +25,7 @@ from proxy.prompt.turn import in_tool_loop, last_answer, trouble_in, typed_befor
 from routing_rules.classifier import Classification, classify, proposed_work
 from routing_rules.classifier.overrides import overrides_in, without_tags
 from routing_rules.floor import TierFloor, floor_for
-from routing_rules.vocabulary import AUTO, CLASS_RULES, TIERS
+from routing_rules.vocabulary import AUTO, CLASS_RULES, PROMOTED, RULED_OUT, TIERS
 
 Escalation = Literal["", "failing_tools", "blind_retry", "user_complaint"]
 
@@ -113,7 +113,17 @@ def _classified(context: RequestContext, text: str) -> tuple[Classification, Tie
         found = classify(
             without_tags(text), earlier, context.ruleset.classifier, setting_of(context)
         )
-    return found, floor_for(context.rules, found, partial(facts_of, context, typed=text))
+    floor = floor_for(context.rules, found, partial(facts_of, context, typed=text))
+    return found, floor if floor.rule else _by_evidence(floor, context.evidence)
+
+
+def _by_evidence(floor: TierFloor, evidence: Evidence) -> TierFloor:
+    """What has been measured on a workload outranks what its words suggest."""
+    if evidence.tier:
+        return floor._replace(tier=evidence.tier, effort=evidence.effort, rule=PROMOTED, exact=True)
+    if floor.tier in evidence.failed:
+        return floor._replace(tier="requested", rule=RULED_OUT)
+    return floor
 
 
 def _task(context: RequestContext, floor: TierFloor) -> Task:

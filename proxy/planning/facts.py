@@ -22,7 +22,9 @@ def setting_of(context: RequestContext) -> Setting:
 
 def facts_of(context: RequestContext, task_class: TaskClass, typed: str) -> Facts:
     prompt, caller, model = context.prompt, context.caller, context.known(context.requested)
-    has_conditions = context.rules.rules or context.rules.trim.when.system
+    has_conditions = (
+        context.rules.rules or context.rules.trim.when.system or context.rules.shadow.when.system
+    )
     return Facts(
         task_class,
         typed,

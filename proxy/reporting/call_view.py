@@ -18,6 +18,7 @@ from proxy.reporting.report import ASSUMPTION, EFFORT_SOURCE, FORMAT_VERSION
 from proxy.reporting.wording import corrected
 
 _PLACES = 6
+_KINDS = {"request": "Request", "keepalive": "Keep-alive", "shadow": "Shadow call"}
 _OUTCOMES = {
     "ok": "ok",
     "error": "error",
@@ -67,7 +68,7 @@ def _facts(facts: Iterator[tuple[str, str]]) -> RenderableType:
 
 
 def _identity(record: CallRecord) -> Iterator[tuple[str, str]]:
-    yield "Keep-alive" if record.kind == "keepalive" else "Request", record.id
+    yield _KINDS[record.kind], record.id
     yield "Time", timestamp(record.at)
     status = f"status {record.status}" if record.status else "no answer from upstream"
     yield "Outcome", f"{_OUTCOMES[record.outcome]} ({status})"

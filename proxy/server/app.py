@@ -24,6 +24,7 @@ from proxy.recordings.capture.hooks import RecordingHooks
 from proxy.recordings.capture.transport import Capture
 from proxy.reporting.metrics.calls import Metrics
 from proxy.reporting.page import add_routes
+from proxy.reporting.trials import StudySummary, read_studies
 from proxy.server.access.settings import Access, is_loopback
 from proxy.server.connections import Connections
 from proxy.server.live_rules import LiveRules
@@ -38,6 +39,7 @@ from serializers import tokens
 
 log = logging.getLogger(__name__)
 
+_PUBLISH_SECONDS = 5
 _KEEPALIVE_POLL_SECONDS = 0.5
 
 
@@ -105,6 +107,7 @@ async def serving(
             keeps_paths=settings.capture,
             witness=RecordingHooks() if settings.capture else None,
             is_local=is_loopback(settings.host),
+            shadow_calls=True,
         )
         stack.push_async_callback(gateway.aclose)
         inner: Transport = gateway
@@ -139,6 +142,7 @@ async def serving(
             await web.TCPSite(runner, settings.host, settings.port, backlog=BACKLOG).start()
         await stack.enter_async_context(_in_background(rules.watch(metrics)))
         await stack.enter_async_context(_in_background(_keep_caches_alive(gateway)))
+        await stack.enter_async_context(_in_background(_publish_trials(store, metrics, clock)))
         url = URL.build(scheme="http", host=settings.host, port=runner.addresses[0][1])
         yield Server(str(url), gateway, rules, store, protection, metrics)
 
@@ -199,6 +203,19 @@ async def _keep_caches_alive(gateway: Gateway) -> None:
             await asyncio.sleep(_KEEPALIVE_POLL_SECONDS)
             if gateway.next_keepalive_at() is not None:
                 batches.create_task(_logging_errors(gateway.send_due_keepalives()))
+
+
+async def _publish_trials(store: SqlStore, metrics: Metrics, clock: Clock) -> None:
+    """From the database, so that every node shows the same verdicts."""
+
+    def read() -> list[StudySummary]:
+        with store.books() as ledger:
+            return read_studies(ledger, clock())
+
+    while True:
+        with suppress(StorageError):  # The last figures stand.
+            metrics.trials.show(await asyncio.to_thread(read))
+        await asyncio.sleep(_PUBLISH_SECONDS)
 
 
 async def _logging_errors(work: Coroutine[Any, Any, None]) -> None:

@@ -82,6 +82,11 @@ class SqlBooks:
             fault for fault, sums in self._sums(selection, "upstream_fault").items() if sums.calls
         ]
 
+    def states_under(self, prefix: bytes, limit: int) -> list[bytes]:
+        """The planner states whose keys start so, most recently saved first."""
+        query = "SELECT state FROM states WHERE key >= ? AND key < ? ORDER BY used_at DESC LIMIT ?"
+        return [state for (state,) in self.db.execute(query, (prefix, prefix + b"\xff", limit))]
+
     def corrections(self, selection: Selection) -> list[CorrectionTotal]:
         """By the class, rule and tier of the answer that was corrected, commonest first."""
         found = []

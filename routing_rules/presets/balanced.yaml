@@ -77,6 +77,16 @@ trim:
 
 holdout: 0
 
+# Repeat a share of requests on cheaper candidates, to find those that do as well.
+shadow:
+  share: 0                # off
+  max_usd_a_day: 5.0
+  margin: 0.05            # 5 more bad answers in 100
+  candidates: []          # each lower tier, and requested:low
+  judge: requested        # for prose; or a tier, or none
+  promote: false          # send each workload to the cheapest candidate that passes
+  recheck: 0.2            # the part of `share` that goes on checking it
+
 # Callers with an OAuth token.
 logins:
   billing: auto           # billed unless upstream shows a subscription; or api, or subscription

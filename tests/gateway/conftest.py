@@ -3,6 +3,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from tests.support.gateway import running
+from tests.support.team import start_team  # noqa: F401
 
 
 @pytest.fixture

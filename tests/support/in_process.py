@@ -41,7 +41,9 @@ class InProcess:
 async def in_process(rules="balanced", **options):
     rig, ruleset = InProcess(**options), load_rules(rules)
     async with aclosing(memory_store()) as store:
-        rig.gateway = Gateway(rig.simulator, store, lambda: ruleset, rig.clock, rig.records.append)
+        rig.gateway = Gateway(
+            rig.simulator, store, lambda: ruleset, rig.clock, rig.records.append, shadow_calls=True
+        )
         async with aclosing(rig.gateway):
             yield rig
 

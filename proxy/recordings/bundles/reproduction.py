@@ -19,7 +19,7 @@ from proxy.gateway.hooks import CaptureHooks
 from proxy.http import Headers, Request, Response, Transport, TransportError, WholeResponse
 from proxy.ledger.record import CallRecord
 from proxy.levers.routing import Routing
-from proxy.planning.context import Ceiling, RequestContext, Rewrites
+from proxy.planning.context import Ceiling, Evidence, RequestContext, Rewrites
 from proxy.planning.prefixes import PrefixReuse
 from proxy.planning.shadow import ShadowCache
 from proxy.planning.state import Choices, Conversation, Tenant
@@ -85,6 +85,7 @@ class BundlePlayer(CaptureHooks):
             choices=known.choices or Choices(),
             arrived=known.arrived,
             ceiling=Ceiling(*known.ceiling) if known.ceiling else None,
+            evidence=known.evidence or Evidence(),
         )
 
     def before_plan(self, context: RequestContext) -> RequestContext:

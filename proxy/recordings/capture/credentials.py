@@ -50,7 +50,9 @@ def kept_headers(headers: Headers, rules: Rules | None, blank: Blanker) -> dict[
 def rules_json(rules: Rules) -> bytes:
     """The rules as JSON, without any credential that a header condition matches on."""
     settings = msgspec.to_builtins(rules)
-    for when in (settings["trim"]["when"], *(rule["when"] for rule in settings["rules"])):
+    for when in (
+        each["when"] for each in (settings["trim"], settings["shadow"], *settings["rules"])
+    ):
         when["header"] = {n: [BLANK] if _is_secret(n) else v for n, v in when["header"].items()}
         for name in [name for name, condition in when.items() if not condition]:
             del when[name]  # The schema takes no empty condition.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Raw, Struct
 
+from proxy.planning.context import Evidence
 from proxy.planning.state import Choices, Entry, View
 from proxy.prompt.clients import SESSION_HEADERS, Purpose
 from proxy.prompt.efforts import EffortChange
@@ -133,3 +134,4 @@ class Checkpoint(Struct, omit_defaults=True):
     choices: Choices | None = None
     purpose: Purpose | None = None
     """Given for a fork, which only its conversation shows to be one."""
+    evidence: Evidence | None = None

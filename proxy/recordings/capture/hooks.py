@@ -59,6 +59,7 @@ class RecordingHooks(CaptureHooks):
             context.ceiling,
             choices=copy(context.choices),
             purpose=context.purpose if context.purpose.follows_parent else None,
+            evidence=context.evidence if any(context.evidence) else None,
         )
         return replace(context, shadow=context.shadow.logging_to(inputs.lookups))
 

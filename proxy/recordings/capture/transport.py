@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import tempfile
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 from proxy.accounting.account import PlannedAccount
 from proxy.gateway.attempt import AnyAttempt
-from proxy.http import Clock, Headers, Request, Response, Transport
+from proxy.http import Clock, CopiedResponse, Headers, Request, Response, Transport
 from proxy.levers.routing import Routing
 from proxy.planning.prefixes import PrefixReuse
 from proxy.recordings.capture import DEFAULT_DAYS
@@ -168,7 +167,7 @@ class Capture:
         finally:
             current_inputs.reset(token)
         answered = served._replace(status=response.status, streamed=response.is_event_stream)
-        return _Copied(response, lambda reply: self._enqueue(answered._replace(reply=reply)))
+        return CopiedResponse(response, lambda reply: self._enqueue(answered._replace(reply=reply)))
 
     async def aclose(self) -> None:
         """Finish writing. The inner transport stays open."""
@@ -191,23 +190,3 @@ class Capture:
 
     def _release(self, size: int) -> None:
         self._waiting_bytes -= size
-
-
-class _Copied(Response):
-    def __init__(self, inner: Response, on_end: Callable[[bytes], None]) -> None:
-        super().__init__(inner.status, inner.headers)
-        self._inner = inner
-        self._on_end: Callable[[bytes], None] | None = on_end
-        self._chunks: list[bytes] = []
-
-    async def read_chunk(self) -> bytes:
-        self._chunks.append(await self._inner.read_chunk())
-        return self._chunks[-1]
-
-    async def aclose(self) -> None:
-        on_end, self._on_end = self._on_end, None
-        try:
-            await self._inner.aclose()
-        finally:
-            if on_end:
-                on_end(b"".join(self._chunks))

@@ -12,12 +12,12 @@ from aiohttp import ClientConnectorError
 
 from proxy.evaluation.answers import UNAVAILABLE, Answer, read_answer
 from proxy.evaluation.judge import verdict_in
+from proxy.evaluation.worst_case import most_usd
 from proxy.exact import loads_or_none
 from proxy.http import Headers, Request, Transport, TransportError
 from proxy.recordings.capture.credentials import Blanker
 from proxy.recordings.evaluate import EvaluationError
 from proxy.recordings.evaluate.journal import Journal
-from proxy.recordings.evaluate.worst_case import most_usd
 from routing_rules.catalogue import Catalogue, Model
 
 _TRIES = 5

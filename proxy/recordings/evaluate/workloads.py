@@ -6,9 +6,8 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from proxy.evaluation.costs import CacheShares
-from proxy.evaluation.repeatable import server_tool_types, why_not_repeatable
+from proxy.evaluation.repeatable import why_not_sampled
 from proxy.planning.state import DEFAULT_SCALE
-from proxy.prompt.needs import needs_of
 from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM, Prompt
 from proxy.prompt.reader import PromptReader
 from proxy.prompt.spans import UnreadableError
@@ -100,16 +99,9 @@ def sort_requests(entries: list[Entry], rules: RuleSet, reader: PromptReader) ->
 
 
 def _why_not_sent(entry: Entry, prompt: Prompt) -> str | None:
-    if reason := why_not_repeatable(prompt):
-        return reason
     if not entry.is_routed:
         return "rules do not choose the model for a fork, a compaction or a safety check"
-    needs = needs_of(prompt, frozenset(), 0)
-    if needs.max_tokens <= 0:
-        return "it asks for no output"
-    if server_tool_types(prompt) or needs.fallbacks or needs.compaction:
-        return "a search, a fallback or a compaction leaves its cost without an upper limit"
-    return None
+    return why_not_sampled(prompt)
 
 
 def _description(prompt: Prompt) -> str:

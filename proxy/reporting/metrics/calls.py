@@ -11,6 +11,7 @@ from proxy.ledger.record import LEVERS, CallRecord, CooldownCause, MissCause, Us
 from proxy.reporting.metrics.context import ContextMetrics
 from proxy.reporting.metrics.limits import LimitMetrics
 from proxy.reporting.metrics.series import NONE, OTHER, Names, Registry, Tally
+from proxy.reporting.metrics.trials import TrialMetrics
 from proxy.reporting.metrics.workloads import WorkloadLabels
 from routing_rules.vocabulary import BUILT_IN_RULES, CLASS_RULES, EFFORTS, TASK_CLASSES, TIERS
 
@@ -97,6 +98,7 @@ class Metrics:
         self._declare_cache()
         self._declare_health()
         self.limits = LimitMetrics(self._registry)
+        self.trials = TrialMetrics(self._registry)
 
     def observe(self, record: CallRecord) -> None:
         billing = _BILLING[record.subscription]
@@ -122,7 +124,7 @@ class Metrics:
         if record.kind == "keepalive":
             hit = record.usage.cache_read > 0 and record.miss is None
             self._keepalives.add(1, "error" if record.outcome != "ok" else "hit" if hit else "miss")
-        elif record.outcome != "retried":
+        elif record.kind == "request" and record.outcome != "retried":
             self._observe_request(record, billing)
 
     def rules_reloaded(self, ok: bool, rule_names: Iterable[str], models: Iterable[str]) -> None:

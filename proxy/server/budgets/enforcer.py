@@ -159,9 +159,12 @@ class BudgetReservation(Reservation):
             await self._enter(self._id, _most_usd_for_unread(body, self._ruleset), None)
 
     async def admit_keepalive(self, target: KeepaliveTarget) -> bool:
-        """It spends like a request, but is no step of the conversation and never waits."""
         most_usd = _most_usd_for_keepalive(target, self._ruleset)
-        check = self._limit_check(target.conversation.id, most_usd, None)
+        return await self.admit_own_call(target.conversation.id, most_usd)
+
+    async def admit_own_call(self, conversation: str, most_usd: float) -> bool:
+        """It spends like a request, but is no step of the conversation and never waits."""
+        check = self._limit_check(conversation, most_usd, None)
         verdict = await self._decide(replace(check, rates=(), blank=None))
         return verdict.admits
 

@@ -15,14 +15,21 @@ _NOT_PLAIN_TEXT = re.compile(rb'"type"\s*:\s*"(?:base64|url|file)"')
 _FAST = re.compile(rb'"speed"\s*:\s*"fast"')
 
 
-def most_usd(body: bytes, max_tokens: int, model: Model, catalogue: Catalogue) -> float:
-    """A token for every byte, all at the dearest rate that could apply, and a full answer."""
-    tokens = len(_IMAGE_DATA.sub(b"", body)) + _TOKENS_PER_ITEM * len(_ITEM.findall(body))
-    has_pdf = _DOCUMENT.search(body) and _NOT_PLAIN_TEXT.search(body)
-    tokens = model.window if has_pdf else min(tokens + _HIDDEN_TOKENS, model.window)
+def most_usd(
+    body: bytes, max_tokens: int, model: Model, catalogue: Catalogue, prompt_tokens: int = 0
+) -> float:
+    """The whole prompt at the dearest rate that could apply, and a full answer."""
+    tokens = min((prompt_tokens or _most_tokens(body, model)) + _HIDDEN_TOKENS, model.window)
     prices = model.prices_at(tokens)
     rate = prices.cache_write_1h if b'"1h"' in body else prices.cache_write_5m
     usd = tokens * max(rate, prices.input) + max_tokens * prices.output
     # A workspace can choose the region for all its requests.
     usd *= catalogue.geo_multiplier("us")
     return usd * model.fast_multiplier if _FAST.search(body) else usd
+
+
+def _most_tokens(body: bytes, model: Model) -> int:
+    """A token for every byte."""
+    if _DOCUMENT.search(body) and _NOT_PLAIN_TEXT.search(body):
+        return model.window
+    return len(_IMAGE_DATA.sub(b"", body)) + _TOKENS_PER_ITEM * len(_ITEM.findall(body))
