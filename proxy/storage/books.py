@@ -107,6 +107,17 @@ class SqlBooks:
             "id > ? AND id < ? ORDER BY id LIMIT ?", start, start + "\U0010ffff", limit
         )
 
+    def newest_request(self) -> CallRecord | None:
+        """The client request that was booked last: no keep-alive, and no call that was retried."""
+        before = 2**62
+        query = "SELECT seq, record FROM calls WHERE seq < ? ORDER BY seq DESC LIMIT 100"
+        while rows := self.db.execute(query, (before,)).fetchall():
+            for _, record in rows:
+                if Totals.of(call := codec.decode(record)).requests:
+                    return call
+            before = rows[-1][0]
+        return None
+
     def first_call(self, conversation: str) -> CallRecord | None:
         """The call that was booked first, without reading the rest."""
         calls = self._calls("conversation = ? ORDER BY seq LIMIT 1", codec.storable(conversation))

@@ -91,3 +91,15 @@ def test_an_id_that_names_no_single_call_is_explained(explain, given, message):
     result = explain(given)
     assert result.exit_code != 0
     assert message in result.stderr
+
+
+def test_last_is_the_newest_request_however_many_keepalives_follow(tmp_path):
+    def last():
+        return CliRunner().invoke(main, ["explain", "last", "--json", "--data-dir", str(tmp_path)])
+
+    book(tmp_path, [call(id="first", kind="keepalive")])
+    assert "has no request yet" in last().output
+
+    keepalives = [call(id=f"keepalive{n}", kind="keepalive") for n in range(150)]
+    book(tmp_path, [call(id="z"), call(id="b"), *keepalives, call(id="c", outcome="retried")])
+    assert json.loads(last().output)["id"] == "b"

@@ -18,7 +18,7 @@ def command(call_id: str, data_dir: Path, database: str, as_json: bool) -> None:
     """Show what was decided for one request, and why.
 
     ID is the request's ledger ID, from the reply's headers, or enough of its start to tell it
-    from the others.
+    from the others. `last` is the newest request.
     """
     from rich.console import Console
 
@@ -29,14 +29,18 @@ def command(call_id: str, data_dir: Path, database: str, as_json: bool) -> None:
     call_id = call_id.strip()
     if not call_id:
         raise click.UsageError("the ID is empty")
+    is_last = call_id.lower() == "last"
     with user_errors(), open_books(data_dir, database) as ledger:
-        found = ledger.find_calls(call_id, _MATCHES_SHOWN)
-        found = found or ledger.find_calls(call_id.lower(), _MATCHES_SHOWN)
+        if is_last:
+            found = list(filter(None, [ledger.newest_request()]))
+        else:
+            found = ledger.find_calls(call_id, _MATCHES_SHOWN)
+            found = found or ledger.find_calls(call_id.lower(), _MATCHES_SHOWN)
     if not found:
         where = "at --database" if database else f"in {data_dir}"
+        wanted = "request yet" if is_last else f"call whose ID starts with {call_id!r}"
         raise click.ClickException(
-            f"the ledger {where} has no call whose ID starts with {call_id!r}."
-            " A call is booked when its reply ends."
+            f"the ledger {where} has no {wanted}. A call is booked when its reply ends."
         )
     if len(found) > 1:
         matches = ", ".join(record.id for record in found)
