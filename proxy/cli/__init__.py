@@ -8,6 +8,7 @@ COMMANDS = (
     "demo",
     "run",
     "serve",
+    "statusline",
     "doctor",
     "report",
     "explain",

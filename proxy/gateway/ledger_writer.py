@@ -17,7 +17,7 @@ from proxy.gateway.monitor import Monitor
 from proxy.http import Clock
 from proxy.ledger.record import CallRecord
 from proxy.ledger.unsettled import Unsettled
-from proxy.storage import codec
+from proxy.storage import codec, sessions
 from proxy.storage.base import State, StorageError, UnbookableError
 from proxy.storage.full_disk import release_space, reserve_space
 from proxy.storage.spool import Entry
@@ -75,6 +75,9 @@ class LedgerWriter:
             self._monitor.lever_rested(stop.lever, stop.cause)
         self._on_record(record)
         self._states.update(states)
+        if session := account.caller.root_session:
+            link = sessions.link_key(self._store.salt, session, record.conversation)
+            self._states[link] = State(b"")
         while len(self._states) > MAX_WAITING_STATES:
             del self._states[next(iter(self._states))]
         await self._hand_over(record)

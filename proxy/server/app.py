@@ -30,6 +30,7 @@ from proxy.server.connections import Connections
 from proxy.server.live_rules import LiveRules
 from proxy.server.protection import Protection
 from proxy.server.relay import refuse, relay
+from proxy.server.session_route import add_session_route
 from proxy.server.workers import BACKLOG, WorkerSockets
 from proxy.storage.base import StorageError
 from proxy.storage.store import SqlStore, open_store
@@ -126,6 +127,7 @@ async def serving(
         app = _application(edge, metrics, store, seat, settings.timeouts)
         app.middlewares.append(protection.auth.check)
         add_routes(app, settings.data_dir, clock, settings.database)
+        add_session_route(app, store, settings.access, settings.host)
         # Started first and so ended last: streams that drain still hold their reservations.
         await stack.enter_async_context(_in_background(protection.run()))
         with suppress(StorageError):  # A full disk is no reason not to serve.

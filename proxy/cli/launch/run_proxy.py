@@ -47,7 +47,7 @@ async def run_proxy_for(gateway_url: str, call_ids: set[str]) -> AsyncIterator[s
 
         app = web.Application(handler_args={"auto_decompress": False})
         app.router.add_route("*", "/v1/{rest:.*}", forward)
-        for route in ("/healthz", "/api/hello", "/tokenthrift/advice/{name:.+}"):
+        for route in ("/healthz", "/api/hello", "/tokenthrift/{kind:advice|session}/{name:.+}"):
             app.router.add_get(route, forward)
         async with on_loopback(app, shutdown_timeout=0.5) as url:
             yield url

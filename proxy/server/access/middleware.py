@@ -19,7 +19,7 @@ from proxy.storage.keys import Key
 from routing_rules.loader import RuleSet
 
 _OPEN_ROUTES = ("/healthz", "/readyz", "/api/hello")
-_CLIENT_ROUTES = ("/v1/", "/tokenthrift/advice")
+_CLIENT_ROUTES = ("/v1/", "/tokenthrift/advice", "/tokenthrift/session")
 """Any other route is the operator's, so a new one is closed until it is listed here."""
 
 _IDENTITY_HEADERS = (
