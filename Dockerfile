@@ -1,6 +1,7 @@
 FROM python:3.11-slim AS build
 COPY . /source
-RUN python -m venv /opt/tokenthrift && /opt/tokenthrift/bin/pip install --no-cache-dir /source
+RUN python -m venv /opt/tokenthrift \
+    && /opt/tokenthrift/bin/pip install --no-cache-dir "/source[postgresql,vertex]"
 
 FROM python:3.11-slim
 COPY --from=build /opt/tokenthrift /opt/tokenthrift

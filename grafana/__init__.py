@@ -1,1 +1,1 @@
-"""Dashboards, Prometheus rules and a compose file. Not part of the installed package."""
+"""Dashboards, Prometheus rules and a compose file. `tokenthrift grafana` writes them out."""

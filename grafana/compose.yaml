@@ -5,7 +5,7 @@ name: tokenthrift
 
 services:
   gateway:
-    build: ..
+    build: ${TOKENTHRIFT_SOURCE:-..}  # A checkout of tokenthrift, which has the Dockerfile.
     ports: ["127.0.0.1:8787:8787"]
     environment:
       TOKENTHRIFT_RULES: ${TOKENTHRIFT_RULES:-balanced}

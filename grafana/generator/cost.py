@@ -42,7 +42,8 @@ def _headlines() -> list[Panel]:
         ).no_value("No traffic"),
         figure(
             "Month's projection",
-            "Spend so far this month (UTC), plus the rest of it at the last seven days' pace.",
+            "Spend so far this month (UTC), plus the rest of it at the last seven days' pace."
+            " Zoomed in on the past, it is the projection as of the range's end.",
             month_projection(),
             USD,
         )

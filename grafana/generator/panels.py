@@ -33,10 +33,12 @@ from grafana_foundation_sdk.models.dashboard import (
     FieldColorModeId,
     Threshold,
     ThresholdsMode,
+    ValueMap,
+    ValueMappingResult,
     VariableOption,
 )
 
-from grafana.generator.queries import BILLING, quantile
+from grafana.generator.queries import BILLING, IS_EXACT, quantile
 
 USD, SHARE, NUMBER, SECONDS = "currencyUSD", "percentunit", "short", "s"
 
@@ -180,10 +182,27 @@ def laid_out(name: str, title: str, *rows: Sequence[Panel], has_dollars: bool = 
     if has_dollars:
         dashboard.with_variable(_billing())
     ids = count(1)
-    for row in rows:
+    for row in ([_kind_of_totals()], *rows):
         for panel in row:
             dashboard.with_panel(panel.id(next(ids)).span(_COLUMNS // len(row)))
     return dashboard
+
+
+def _kind_of_totals() -> stat.Panel:
+    kinds = {
+        "1": ValueMappingResult("Exact: from the recording rules", "green"),
+        "0": ValueMappingResult("Estimated: the recording rules do not cover this range", "orange"),
+    }
+    about = (
+        "Without prometheus/recording.yml, totals are estimated from the scrapes, and can be off"
+        " around a restart. `tokenthrift grafana` writes that file out. Bill from the ledger."
+    )
+    return (
+        figure("Totals", about, IS_EXACT, NUMBER)
+        .mappings([ValueMap(options=kinds)])
+        .text(common.VizTextDisplayOptions().value_size(16))
+        .height(2)
+    )
 
 
 def _billing() -> CustomVariable:

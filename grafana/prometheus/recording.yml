@@ -1,6 +1,7 @@
 # The dashboards and alerts add up `tokenthrift:counter:growth` instead of calling increase(),
 # which extrapolates, loses what a new series (a project tag) counted before its first scrape, and
 # misses a restart unless the counter is seen to fall. The order of these rules matters.
+# Without this file the dashboards show estimates, and most alerts never fire.
 groups:
   - name: tokenthrift-growth
     rules:

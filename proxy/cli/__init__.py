@@ -24,6 +24,7 @@ COMMANDS = (
     "encode",
     "simulate",
     "database",
+    "grafana",
 )
 
 

@@ -44,16 +44,31 @@ def test_the_wheel_holds_the_data_files(unpacked):
     assert shipped == files_of_packages(ROOT)
 
 
-def test_the_demo_runs_from_the_wheel_outside_the_checkout(unpacked, tmp_path):
-    program = "import proxy.cli; print(proxy.__file__); proxy.cli.main(['demo', '--json'])"
+def run_from(site, folder, *arguments):
+    program = "import proxy.cli; print(proxy.__file__); proxy.cli.main()"
     done = subprocess.run(
-        [sys.executable, "-c", program],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(unpacked)},
+        [sys.executable, "-c", program, *arguments],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(site)},
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stderr
     source, _, shown = done.stdout.partition("\n")
-    assert source.startswith(str(unpacked))
-    assert json.loads(shown)["saved_usd"] > 0
+    assert source.startswith(str(site))
+    return shown
+
+
+def test_the_demo_runs_from_the_wheel_outside_the_checkout(unpacked, tmp_path):
+    assert json.loads(run_from(unpacked, tmp_path, "demo", "--json"))["saved_usd"] > 0
+
+
+def test_the_wheel_writes_out_the_grafana_folder(unpacked, tmp_path):
+    def contents(root):
+        found = (path for kind in ("json", "y*ml") for path in root.glob(f"grafana/**/*.{kind}"))
+        return {path.relative_to(root): path.read_bytes() for path in found}
+
+    run_from(unpacked, tmp_path, "grafana")
+    assert len(contents(ROOT)) > 10
+    assert contents(tmp_path) == contents(unpacked) == contents(ROOT)
+    assert not list(tmp_path.rglob("*.py"))

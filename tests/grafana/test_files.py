@@ -1,10 +1,11 @@
 """The dashboards, the Prometheus rules and the compose file, without running a server."""
 
 import json
+import re
 import subprocess
 import sys
+import tomllib
 from pathlib import PurePosixPath
-from string import Template
 
 from ruamel.yaml import YAML
 
@@ -39,7 +40,9 @@ def test_committed_dashboards_are_current(tmp_path):
 def test_panels_tile_the_grid_and_have_their_own_titles():
     titles = []
     for dashboard in dashboards_in(GRAFANA / "dashboards").values():
-        titles += [panel["title"] for panel in dashboard["panels"]]
+        first, *others = (panel["title"] for panel in dashboard["panels"])
+        assert first == "Totals"
+        titles += others
         cells = [
             (at["y"] + y, at["x"] + x)
             for at in (panel["gridPos"] for panel in dashboard["panels"])
@@ -75,31 +78,6 @@ def test_rules_pass_their_cases():
     promtool("test", "rules", *sorted((ROOT / "tests" / "grafana").glob("*.yml")))
 
 
-def test_projection_spreads_the_last_week_over_its_quiet_days(tmp_path):
-    """At the end of 10 January: $700 three days into the month, and $140 since."""
-    panels = dashboards_in(GRAFANA / "dashboards")["tokenthrift-cost.json"]["panels"]
-    (target,) = next(panel["targets"] for panel in panels if panel.get("timeFrom") == "now/M")
-    variables = {"billing": "tokenthrift", "__range": "10d", "__range_s": 10 * 86_400}
-    query = Template(target["expr"]).substitute(variables)
-    spend = 'tokenthrift:counter:growth{counter="tokenthrift_spend_usd_total"}'
-    case = {
-        "interval": "1h",
-        "input_series": [
-            {"series": "tokenthrift_start_time_seconds", "values": "0x240"},
-            {"series": spend, "values": "0x59 700 0x100 140 0x77"},
-        ],
-        "promql_expr_test": [
-            {
-                "expr": f"round({query})",
-                "eval_time": "10d",
-                "exp_samples": [{"labels": "{}", "value": 700 + 140 + 21 * 140 / 7}],
-            }
-        ],
-    }
-    (tmp_path / "case.yml").write_text(json.dumps({"evaluation_interval": "1h", "tests": [case]}))
-    promtool("test", "rules", tmp_path / "case.yml")
-
-
 def test_every_alert_has_a_firing_and_a_silent_case():
     alerts = {rule["alert"] for rule in loaded("prometheus/alerts.yml")["groups"][0]["rules"]}
     cases = {
@@ -108,6 +86,12 @@ def test_every_alert_has_a_firing_and_a_silent_case():
         for case in test["alert_rule_test"]
     }
     assert cases == {(alert, fires) for alert in alerts for fires in (True, False)}
+
+
+def test_the_image_has_every_extra_that_a_gateway_can_use():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    (extras,) = re.findall(r"pip install .*/source\[(.+)\]", (ROOT / "Dockerfile").read_text())
+    assert set(extras.split(",")) == project["optional-dependencies"].keys() - {"train"}
 
 
 def test_compose_publishes_on_loopback_only():

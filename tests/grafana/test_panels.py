@@ -1,4 +1,4 @@
-"""Every panel's query, against a real Prometheus that scraped a gateway under demo traffic."""
+"""Every panel's query, on real Prometheus servers with and without the recording rules."""
 
 import asyncio
 import calendar
@@ -29,13 +29,14 @@ PANELS = {
 }
 DAY = 86_400
 STEP = 2
-# With xdist's `--dist loadgroup`, one worker starts the one Prometheus.
+# With xdist's `--dist loadgroup`, one worker starts the servers.
 pytestmark = pytest.mark.xdist_group("prometheus")
 
 
 @dataclass
 class Watched:
     prometheus: Prometheus
+    without_rules: Prometheus
     start: float
     end: float
     exposition: bytes
@@ -52,14 +53,15 @@ class Watched:
     def requests(self):
         return self.billed.totals.requests + self.reports["model"].subscription.totals.requests
 
+    @property
+    def estimated(self):
+        return replace(self, prometheus=self.without_rules)
+
     def run(self, title, target, billing="tokenthrift"):
         """As Grafana would: with its variables filled in, at an instant or over the range."""
-        month_so_far = PANELS[title].get("timeFrom") == "now/M"
-        seconds = math.ceil(seconds_into_month(self.end)) if month_so_far else 3600
         variables = {
             "billing": billing,
-            "__range": f"{max(seconds, 3600)}s",
-            "__range_s": seconds,
+            "__range": "3600s",
             "__interval": f"{STEP}s",
             "__rate_interval": f"{2 * STEP}s",
         }
@@ -97,7 +99,11 @@ def on_subscription(step):
     return replace(step, agent=replace(step.agent, headers=headers))
 
 
-async def run_into_limits(folder, port, prometheus):
+async def caught_up(servers):
+    await asyncio.gather(*(server.caught_up() for server in servers))
+
+
+async def run_into_limits(folder, port, servers):
     """Behind the admin token, one key spends its budget and another meets a gate."""
     limits = {
         "budgets": {"plan": {"keys": "spender", "cap_usd": 0, "stop_usd": 1e-6}},
@@ -117,11 +123,11 @@ async def run_into_limits(folder, port, prometheus):
             await agent.say(LOOKUP, calls="Bash")
             await agent.give("done", status=402)
             await rig.server.protection.enforcer.publish()
-            await prometheus.caught_up()
+            await caught_up(servers)
             return time.time(), rig.records[0].actual_usd
 
 
-async def run_gateways(folder, port, prometheus):
+async def run_gateways(folder, port, servers):
     """One after another on one ledger: a short run, a longer one, a holdout, and `observe`."""
     end = time.time()
     steps = workload(end)
@@ -134,24 +140,24 @@ async def run_gateways(folder, port, prometheus):
     clock = DemoClock(steps[0].at)
 
     async with staged(folder / "data", clock, port=port) as stage:
-        await prometheus.caught_up()
+        await caught_up(servers)
         await stage.play(first_day)
-        await prometheus.caught_up()
+        await caught_up(servers)
     async with staged(folder / "data", clock, str(rules), port) as stage:
         await stage.play(steps[len(first_day) :])
         rules.write_text("extends: no-such-preset\n")
-        await prometheus.until("tokenthrift_rules_last_load_successful == 0")
-        await prometheus.caught_up()
+        await servers[0].until("tokenthrift_rules_last_load_successful == 0")
+        await caught_up(servers)
     rules.write_text("extends: aggressive\nholdout: 0.5\n")
     async with staged(folder / "data", clock, str(rules), port) as stage:
         await stage.play(split)
-        await prometheus.caught_up()
+        await caught_up(servers)
     rules.write_text("extends: observe\nlogins: {billing: subscription}\n")
     async with staged(folder / "data", clock, str(rules), port) as stage:
         await stage.play(
             on_subscription(step) if step.agent.params.get("stream") else step for step in observed
         )
-        await prometheus.caught_up()
+        await caught_up(servers)
         async with aiohttp.request("GET", f"{stage.server.url}/metrics") as response:
             return await response.read()
 
@@ -159,9 +165,13 @@ async def run_gateways(folder, port, prometheus):
 @pytest.fixture(scope="module")
 def watched(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
-    with scraping(folder, port) as prometheus:
-        limited_at, limited_usd = asyncio.run(run_into_limits(folder, port, prometheus))
-        exposition = asyncio.run(run_gateways(folder, port, prometheus))
+    with (
+        scraping(folder / "rules", port) as prometheus,
+        scraping(folder / "plain", port, has_rules=False) as without_rules,
+    ):
+        servers = prometheus, without_rules
+        limited_at, limited_usd = asyncio.run(run_into_limits(folder, port, servers))
+        exposition = asyncio.run(run_gateways(folder, port, servers))
         end = time.time()
         # Prometheus 2 counts a sample on the edge of two steps in both, so step between samples.
         spend = 'tokenthrift:counter:growth{counter="tokenthrift_spend_usd_total"}[1h]'
@@ -170,7 +180,7 @@ def watched(tmp_path_factory):
         with open_books(folder / "data") as books:
             groupings = ("model", "class", "client", "project", "team", "tier", "rule")
             reports = {by: Report.read(books, by=by, maps=True) for by in groupings}
-        yield Watched(prometheus, start, end, exposition, reports, limited_at, limited_usd)
+        yield Watched(*servers, start, end, exposition, reports, limited_at, limited_usd)
 
 
 def same(expected):
@@ -179,7 +189,9 @@ def same(expected):
     return pytest.approx(expected, rel=1e-9)
 
 
-def test_every_query_of_every_panel_has_data(watched):
+@pytest.mark.parametrize("has_rules", [True, False])
+def test_every_query_of_every_panel_has_data(watched, has_rules):
+    watched = watched if has_rules else watched.estimated
     empty = [
         (title, target["legendFormat"])
         for title, panel in PANELS.items()
@@ -192,6 +204,13 @@ def test_every_query_of_every_panel_has_data(watched):
     ]
     assert PANELS
     assert empty == []
+    assert watched.shown("Totals") == {"Totals": has_rules}
+
+
+def test_estimates_miss_no_project_and_are_exact_without_a_restart(watched):
+    notional, estimated = watched.reports["model"].subscription.totals.actual_usd, watched.estimated
+    assert estimated.shown("Spent", billing="tokenthrift_notional") == same({"Spent": notional})
+    assert estimated.shown("Spend by project").keys() == watched.shown("Spend by project").keys()
 
 
 @pytest.mark.parametrize(

@@ -26,8 +26,9 @@ def free_port():
 
 
 class Prometheus:
-    def __init__(self, port):
+    def __init__(self, port, has_rules):
         self.port = port
+        self.has_rules = has_rules
 
     def instant(self, query, at):
         return self._ask("query", query=query, time=at)
@@ -50,13 +51,14 @@ class Prometheus:
     async def caught_up(self):
         """Waits for a good scrape that began after now, and for the rules to have read it."""
         await self.until(f"timestamp(up) > {time.time()} and up == 1")
-        for recorded in ("tokenthrift:counter:snapshot", "tokenthrift:counter:growth"):
-            await self.until(f"max(timestamp({recorded})) > {time.time()}")
+        for recorded in ("snapshot", "growth") if self.has_rules else ():
+            await self.until(f"max(timestamp(tokenthrift:counter:{recorded})) > {time.time()}")
 
     def _ask(self, endpoint, **parameters):
         connection = HTTPConnection("127.0.0.1", self.port, timeout=30)
         try:
-            connection.request("GET", f"/api/v1/{endpoint}?{urlencode(parameters)}")
+            form = {"content-type": "application/x-www-form-urlencoded"}
+            connection.request("POST", f"/api/v1/{endpoint}", urlencode(parameters), form)
             response = connection.getresponse()
             body = response.read()
         finally:
@@ -68,12 +70,14 @@ class Prometheus:
 
 
 @contextmanager
-def scraping(folder, gateway_port):
+def scraping(folder, gateway_port, has_rules=True):
+    folder.mkdir()
     yaml = YAML(typ="safe")
     settings = yaml.load(CONFIGURATION / "prometheus.yml")
     interval = f"{INTERVAL * 1000:.0f}ms"
     settings["global"] |= {"scrape_interval": interval, "evaluation_interval": interval}
-    settings["rule_files"] = [str(CONFIGURATION / name) for name in settings["rule_files"]]
+    rule_files = settings["rule_files"] if has_rules else []
+    settings["rule_files"] = [str(CONFIGURATION / name) for name in rule_files]
     settings["scrape_configs"][0]["static_configs"] = [{"targets": [f"127.0.0.1:{gateway_port}"]}]
     (folder / "token").write_text(ADMIN_TOKEN)
     settings["scrape_configs"][0]["authorization"]["credentials_file"] = str(folder / "token")
@@ -88,6 +92,6 @@ def scraping(folder, gateway_port):
     ]
     with subprocess.Popen(command) as process:
         try:
-            yield Prometheus(port)
+            yield Prometheus(port, has_rules)
         finally:
             process.kill()
