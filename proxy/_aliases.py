@@ -33,7 +33,6 @@ MOVED = {
     "ledger.books": "ledger.totals",
     "metrics": "reporting.metrics",
     "page": "reporting.page",
-    "page.timeline": "reporting.page.views",
     "planning.guard": "planning.circuit_breaker",
     "planning.habits": "planning.traffic_stats",
     "planning.trail": "planning.context_history",

@@ -14,7 +14,7 @@ _AGO = re.compile(r"([0-9]{1,6}) ?([mhdw])")
 _UNIT_SECONDS = {"m": 60, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _MONTH = re.compile(r"([0-9]{4})-([0-9]{1,2})")
 _DATE = re.compile(r"[0-9]{4}-?[0-9]{2}-?[0-9]{2}")
-_FORMS = "30m, 12h, 7d, 4w, today, yesterday, 2026-12, 2026-12-24 or 2026-12-24T09:30"
+_FORMS = "30m, 12h, 7d, 4w, now, today, yesterday, month, 2026-12, 2026-12-24 or 2026-12-24T09:30"
 
 
 class Period(Struct, frozen=True):
@@ -55,6 +55,10 @@ def _bounds(text: str, now: float) -> tuple[float, float]:
 def _named_span(name: str, now: datetime) -> tuple[datetime, datetime]:
     day = timedelta(days=1)
     midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
+    if name == "now":
+        return now, now
+    if name == "month":
+        name = f"{now.year}-{now.month}"
     if name == "today":
         return midnight, midnight + day
     if name == "yesterday":

@@ -118,6 +118,16 @@ class SqlBooks:
             before = rows[-1][0]
         return None
 
+    def find_conversations(self, prefix: str, limit: int) -> list[str]:
+        """Up to `limit` IDs that start with `prefix`."""
+        start = codec.storable(prefix)
+        rows = self.db.execute(
+            "SELECT DISTINCT conversation FROM calls WHERE conversation >= ? AND conversation < ?"
+            " ORDER BY conversation LIMIT ?",
+            (start, start + "\U0010ffff", limit),
+        )
+        return [name for (name,) in rows]
+
     def first_call(self, conversation: str) -> CallRecord | None:
         """The call that was booked first, without reading the rest."""
         calls = self._calls("conversation = ? ORDER BY seq LIMIT 1", codec.storable(conversation))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from proxy.ledger.period import DAY, HOUR, timestamp
 from proxy.ledger.record import Correction
 from proxy.ledger.totals import Totals
-from proxy.reporting.page import views
+from proxy.reporting.page import tables, views
 from proxy.reporting.page.address import Address
 from proxy.reporting.page.charts import SpendChart, lever_bars
 from proxy.reporting.report import ASSUMPTION, EFFORT_SOURCE
@@ -35,7 +35,8 @@ async def test_an_empty_period_is_not_an_empty_ledger(site):
 
 
 @pytest.mark.parametrize(
-    ("since", "requests"), [("today", 1), ("24h", 2), ("7d", 3), ("30D", 4), ("all", 5), ("", 5)]
+    ("since", "requests"),
+    [("today", 1), ("24h", 2), ("7d", 3), ("30D", 4), ("all", 5), ("", 5), ("month", 3)],
 )
 async def test_the_period_picker(site, since, requests):
     await site.book(*(call(1.0, at=NOON - days * DAY) for days in (0, 0.8, 5, 20, 400)))
@@ -84,7 +85,7 @@ async def test_tables_keep_the_dearest_and_add_up_the_rest(site):
     [
         ({"since": "last tuesday"}, "Cannot read 'last tuesday' as a time"),
         ({"since": "2026-12-09", "until": "2026-12-01"}, "The period is empty"),
-        ({"by": "colour"}, "`by` cannot be 'colour'. Use class, rule, project, client"),
+        ({"by": "colour"}, "`by` cannot be 'colour'. Use class, rule, project, client, key, team"),
         ({"billing": "cash"}, "`billing` cannot be 'cash'"),
         ({"page": "0"}, "`page` cannot be '0'"),
         ({"conversation": "x" * 300}, "`conversation` is longer than 256 characters"),
@@ -170,3 +171,14 @@ async def test_corrections_and_the_effort_estimate_are_shown_apart(site):
     assert "an answer from haiku, of class chore, by the rule <b>easy" in timeline.text
     for each in (page, timeline):
         assert EFFORT_SOURCE in each.text and each.figures["saved_usd"] == 0
+
+
+async def test_an_opened_table_stops_at_a_stated_limit_and_still_adds_up(site, monkeypatch):
+    monkeypatch.setattr(tables, "ROWS_A_PAGE", 10)
+    monkeypatch.setattr(tables, "MOST_ROWS", 20)
+    await site.book(*(call(float(n), project=f"p{n}") for n in range(1, 26)))
+    page = await site.page(by="project", table="breakdown", page=99)
+
+    assert page.named("group-") == [f"p{n}" for n in range(15, 5, -1)]
+    assert f"All others 15 ${sum(range(1, 26)) - sum(range(6, 16))}.00" in page.text
+    assert "Only the first 20 rows are listed" in page.text

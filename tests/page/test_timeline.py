@@ -1,5 +1,5 @@
 from proxy.ledger.record import CacheMiss, Decision, Option, Usage
-from proxy.reporting.page.views import CALLS_A_PAGE
+from proxy.reporting.page.timeline import CALLS_A_PAGE
 from tests.support.ledger import NOON, call
 
 ROUTING = Decision(

@@ -16,13 +16,20 @@ PERIODS = {
     "24h": ("24 hours", "in the last 24 hours"),
     "7d": ("7 days", "in the last 7 days"),
     "30d": ("30 days", "in the last 30 days"),
+    "month": ("This month", "this month"),
     ALL_TIME: ("All time", "so far"),
 }
 """By the value of `since`: the picker's label, and the words for use in a sentence."""
 
-BREAKDOWNS: tuple[Grouping, ...] = ("class", "rule", "project", "client")
+BREAKDOWNS: tuple[Grouping, ...] = ("class", "rule", "project", "client", "key", "team")
+VIEWS = {"": "Savings", "context": "Context"}
+"""By the value of `view`: its label."""
 
 _BILLINGS = ("api", "subscription")
+_TABLES = (
+    *("conversations", "breakdown", "models", "workloads", "corrections", "unsettled"),
+    *("projects", "servers", "tools", "files"),
+)
 _MAX_LENGTH = 256
 
 
@@ -37,6 +44,8 @@ class Address:
     page: int = 1
     view: str = ""
     project: str = ""
+    table: str = ""
+    """The one that is opened in full. `page` is a page of it, or of the conversation."""
 
     @classmethod
     def parse(cls, query: Mapping[str, str]) -> Self:
@@ -56,15 +65,17 @@ class Address:
             raise ValueError(f"`page` cannot be {quote(page)}. Use a whole number from 1")
         usual = cls()
         is_open = "since" in query or "until" in query
+        since, until = text("since") or (ALL_TIME if is_open else usual.since), text("until")
         return cls(
-            since=text("since").lower() or (ALL_TIME if is_open else usual.since),
-            until=text("until"),
+            since=since.lower() if since.lower() in PERIODS else since,
+            until="" if until.lower() == "now" else until,
             billing=one_of("billing", _BILLINGS),
             by=one_of("by", BREAKDOWNS) or usual.by,
             conversation=text("conversation"),
             page=int(page),
-            view=one_of("view", ("context",)),
+            view=one_of("view", tuple(filter(None, VIEWS))),
             project=text("project"),
+            table=one_of("table", _TABLES),
         )
 
     def period(self, now: float) -> Period:
@@ -80,8 +91,11 @@ class Address:
         return "in this period" if self.is_custom else PERIODS[self.since][1]
 
     def link(self, **changes: Any) -> str:
-        """This address with changes, as a relative URL that works behind a path prefix."""
-        target, usual = replace(self, **changes), asdict(Address())
+        """This address with changes, as a relative URL that works behind a path prefix.
+
+        It leads to the first page unless another is named.
+        """
+        target, usual = replace(self, **{"page": 1, **changes}), asdict(Address())
         fields = {
             name: value
             for name, value in asdict(target).items()

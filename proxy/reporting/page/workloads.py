@@ -5,6 +5,8 @@ from typing import NamedTuple, Self
 
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Selection, Totals
+from proxy.reporting.page.address import Address
+from proxy.reporting.page.tables import MOST_ROWS, Table
 from proxy.storage.books import SqlBooks
 
 _ROWS = 12
@@ -22,11 +24,18 @@ class WorkloadTable:
     rows: list[WorkloadRow]
     rest: Totals
     """Whatever the rows leave out, so that the table adds up to the totals."""
+    table: Table[str]
 
     @classmethod
-    def read(cls, ledger: SqlBooks, selection: Selection, whole: Totals) -> Self:
-        groups = ledger.groups(selection, "workload", _ROWS)
-        names = [name for name in groups if name]
+    def read(cls, ledger: SqlBooks, address: Address, selection: Selection, whole: Totals) -> Self:
+        limit = MOST_ROWS + 1 if address.table == "workloads" else _ROWS
+        groups = ledger.groups(selection, "workload", limit)
+        table = Table.of(address, "workloads", [name for name in groups if name], _ROWS)
+        names = table.rows
         last = ledger.last_requests(names, selection.subscription)
         rows = [WorkloadRow(name, groups[name], last.get(name)) for name in names]
-        return cls(rows, whole.less(Totals.sum(row.totals for row in rows)))
+        return cls(rows, whole.less(Totals.sum(row.totals for row in rows)), table)
+
+    @property
+    def may_have_more(self) -> bool:
+        return len(self.rows) == _ROWS and self.rest.calls > 0
