@@ -132,6 +132,7 @@ class PlannedAccount(CallAccount):
         self.record = replace(
             self.record,
             conversation=conversation.id,
+            stand_in="" if context.caller.project else conversation.history.stand_in,
             workload=context.workload,
             role=context.purpose.role,
             arm=conversation.arm if context.rules.holdout else "",
@@ -177,6 +178,8 @@ class PlannedAccount(CallAccount):
         if not self._has_started:
             self._note_stops(now)
             return record
+        if self._observer and record.context:
+            self._observer.note_calls(self.receipt.client_calls, self.receipt.server_calls)
         if (level := self.plan.lowered_effort) and self._model:
             output_usd = record.usage.output * self._model.prices_at(record.usage.prompt).output
             asked = context.effort_on(self._model)

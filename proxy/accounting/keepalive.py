@@ -65,6 +65,7 @@ class KeepaliveAccount(CallAccount):
         self._bet = Bet(target.traffic, paying_lever(is_current), usd, now + TIMEOUT_SECONDS)
         record.kind, record.conversation, record.rule = "keepalive", conversation.id, "keepalive"
         record.requested_model, record.workload = target.requested, conversation.workload
+        record.stand_in = "" if record.project else conversation.history.stand_in
         if conversation.arm and ruleset.rules.holdout:
             record.arm, record.session = conversation.arm, conversation.history.session
         record.task_class = conversation.task.task_class or ""

@@ -9,6 +9,8 @@ from proxy.ledger.record import Usage
 from proxy.planning.prices import usage_usd
 from routing_rules.catalogue import Catalogue, Model
 
+_MAX_TOOL_CALLS = 256
+
 
 class Charge(NamedTuple):
     model: str | None
@@ -30,6 +32,9 @@ class Receipt:
     wants_signature: bool = False
     signature: str = ""
     """That of the thinking that opens the reply, also read only if it is wanted."""
+    client_calls: list[str] = field(default_factory=list)
+    server_calls: list[str] = field(default_factory=list)
+    """These two name the tool of each call in the reply, as a request's `tools` would."""
 
     @classmethod
     def of(cls, prompt: Usage, output_tokens: int, stop_reason: str) -> "Receipt":
@@ -51,6 +56,23 @@ class Receipt:
         if self._reported:
             own = [charge.usage for charge in self.charges if charge.model is None]
             self.opening = replace(own[0], output=0) if own else Usage()
+
+    def read_blocks(self, blocks: Any) -> None:
+        """A whole reply's content, or the blocks that some of a stream's events start."""
+        for block in blocks if isinstance(blocks, list) else ():
+            if len(self.client_calls) + len(self.server_calls) >= _MAX_TOOL_CALLS:
+                return
+            match block:
+                case {"type": "tool_use"}:
+                    self.client_calls.append(str(block.get("name") or ""))
+                    if self.wants_first_call and not self.first_call:
+                        self.first_call = str(block.get("id") or "")
+                case {"type": "server_tool_use", "name": str(name)}:
+                    # Code execution is offered as one tool, and called as a shell or an editor.
+                    is_part = name.endswith("_code_execution")
+                    self.server_calls.append("code_execution" if is_part else name)
+                case {"type": "mcp_tool_use"}:
+                    self.server_calls.append("mcp_toolset")
 
     def read_delta(self, delta: Any, usage: Any) -> None:
         """Streamed usage is cumulative, so it overwrites."""

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -22,7 +22,8 @@ _HOLD_SECONDS = 3
 """The longest that a stream's opening is held back to see whether the model refuses."""
 _FRAMING_BYTES = 80
 """Fewer than an event takes besides its content."""
-_CALL = b'"tool_use"'
+_CALL = b'tool_use"'
+"""The end of the type of any tool call, the server's own included."""
 _OVERLOADS = ("overloaded_error", "rate_limit_error")
 _CUT = "upstream's stream ended before the reply was complete"
 _OVERSIZED = f"an event in upstream's stream is larger than {MAX_BODY_BYTES // 2**20} MB"
@@ -40,8 +41,8 @@ def read_whole(body: bytes, receipt: Receipt, model_name: str | None) -> bytes:
         )
     except UnreadableError:
         return body
-    if receipt.wants_first_call and "content" in fields:
-        receipt.first_call = _first_call(loads_or_none(data[slice(*fields["content"])]))
+    if "content" in fields and _CALL in (content := data[slice(*fields["content"])]):
+        receipt.read_blocks(loads_or_none(content))
     if receipt.wants_signature and "content" in fields:
         match loads_or_none(data[slice(*fields["content"])]):
             case [{"signature": str(signature)}, *_]:
@@ -178,10 +179,10 @@ class MeteredStream(Response):
 
     def _read(self, events: bytes) -> bytes:
         self.content_bytes += len(events) - _FRAMING_BYTES * events.count(b"\n\n")
-        if self._receipt.wants_first_call and not self._receipt.first_call and _CALL in events:
+        if _CALL in events:
             starts = (loads_or_none(data) for _, data in sse.parse(events) if _CALL in data)
             blocks = [start.get("content_block") for start in starts if isinstance(start, dict)]
-            self._receipt.first_call = _first_call(blocks)
+            self._receipt.read_blocks(blocks)
         if self._receipt.wants_signature and b'"signature"' in events:
             self._receipt.signature += "".join(_opening_signature(events))
         splices = []
@@ -223,13 +224,6 @@ def _opening_signature(events: bytes) -> Iterator[str]:
 
 def _has_output(events: bytes) -> bool:
     return any(not _NO_TEXT.search(event[2] or b"") for event in _CONTENT_EVENTS.finditer(events))
-
-
-def _first_call(blocks: Any) -> str:
-    for block in blocks if isinstance(blocks, list) else ():
-        if isinstance(block, dict) and block.get("type") == "tool_use":
-            return str(block.get("id") or "")
-    return ""
 
 
 def _renaming(events: bytes, span: tuple[int, int], model_name: str) -> list[Splice]:

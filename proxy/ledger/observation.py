@@ -58,6 +58,8 @@ class ToolUse(Struct, array_like=True, omit_defaults=True, gc=False):
     """A salted hash of the path."""
     path: str = ""
     """Empty unless capture is on."""
+    was_counted: bool = False
+    """The call is in an earlier request's `called`, so its result adds only cost and errors."""
 
 
 class Debt(Struct, array_like=True, gc=False):
@@ -75,7 +77,7 @@ class Observation(Struct, omit_defaults=True, gc=False):
     parts: Parts
     """Adding up to the prompt's untrimmed size."""
     stand_in: str = ""
-    """A substitute for the project's name, when the request has no tag."""
+    """Where records from before `CallRecord.stand_in` have it."""
     opens: bool = False
     """A person's new conversation: not a subagent's, and not one that follows a compaction."""
     user_turn: bool = False
@@ -84,6 +86,9 @@ class Observation(Struct, omit_defaults=True, gc=False):
     """Each tool's name and estimated size. Only the day's first use of a toolset lists them."""
     schemas_usd: float = 0.0
     uses: tuple[ToolUse, ...] = ()
+    """The results that this request brought."""
+    called: tuple[str, ...] = ()
+    """The tool of each call that this request's reply made."""
     usd_per_new_token: float = 0.0
     work: Work | None = None
     before_compaction: Work | None = None

@@ -122,6 +122,8 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True):
     """One of `proxy.prompt.clients.CLIENTS`."""
     project: str = ""
     """The issued key's project, or else the client's own tag: any text."""
+    stand_in: str = ""
+    """Without a project: the name that the context figures give the conversation's folder."""
     key: str = ""
     """The name of the issued key, if one was used."""
     team: str = ""

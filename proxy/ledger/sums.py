@@ -51,7 +51,7 @@ class MapEntry(Struct, gc=False):
 
 
 def project_of(record: CallRecord) -> str:
-    return record.project or (record.context.stand_in if record.context else "")
+    return record.project or record.stand_in or (record.context.stand_in if record.context else "")
 
 
 def figures_of(record: CallRecord) -> Iterator[tuple[str, float]]:
@@ -98,9 +98,12 @@ def entries_of(record: CallRecord) -> Iterator[MapEntry]:
     if seen.toolset:
         tokens, usd = seen.parts.schemas, seen.schemas_usd
         yield MapEntry("toolset", seen.toolset.hex(), 1, tokens=tokens, usd=usd, last_at=at)
+    for tool in seen.called:
+        yield MapEntry("tool", tool, 1, last_at=at)
     for use in seen.uses:
         usd = use.tokens * seen.usd_per_new_token
-        yield MapEntry("tool", use.tool, 1, int(use.failed), 0, 0, use.tokens, usd, at)
+        calls = int(not use.was_counted)
+        yield MapEntry("tool", use.tool, calls, int(use.failed), 0, 0, use.tokens, usd, at)
         if use.file:
             reread, edit = int(use.access == "reread"), int(use.access == "edit")
             name = use.file.hex()
@@ -212,9 +215,10 @@ def tools_in(entries: Sequence[MapEntry], toolset: Callable[[str], Schemas]) -> 
         if entry.kind == "toolset":
             for name, share in shares(toolset(entry.name)):
                 tools.setdefault(name, ToolStats(name)).schema_usd += entry.usd * share
-    # With calls whose tool was not seen, as in a server-held thread, none can be called unused.
+    # With calls whose tool was not seen, as in a thread begun elsewhere, none can be called unused.
+    knows_every_call = "" not in tools or not tools[""].calls
     for tool in tools.values():
-        if not tool.calls and "" not in tools:
+        if tool.last_used_at is None and knows_every_call:
             tool.never_called, tool.never_called_usd = 1, tool.schema_usd
     return _costliest_first(tools)
 

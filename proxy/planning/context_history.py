@@ -60,6 +60,8 @@ class ContextHistory(Struct, omit_defaults=True):
     compacting: bool = False
     """The last request asked for a summary to go on from."""
     rounds_to_compare: int = 0
+    awaited: tuple[str, ...] = ()
+    """The tools that the last reply called. Their results must not count as calls again."""
 
 
 class ProjectMemory(Struct):

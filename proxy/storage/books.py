@@ -20,7 +20,7 @@ from proxy.ledger.totals import (
 )
 from proxy.ledger.unsettled import Unsettled
 from proxy.storage import codec, rollups
-from proxy.storage.context import SqlContextBooks
+from proxy.storage.context import ProjectSpend, SqlContextBooks
 from proxy.storage.database import Sql, select_among
 
 _FOREVER = (codec.MAX_MAGNITUDE // DAY + 1) * DAY
@@ -37,7 +37,7 @@ class SqlBooks:
 
     def __init__(self, db: Sql) -> None:
         self.db = db
-        self.context = SqlContextBooks(db)
+        self.context = SqlContextBooks(db, self._project_spend)
         self._loose: dict[Period, list[tuple[Any, ...]]] = {}
 
     def totals(self, selection: Selection) -> Totals:
@@ -158,6 +158,13 @@ class SqlBooks:
             _bounds(period),
         )
         return [Unsettled(*row) for row in rows]
+
+    def _project_spend(self, selection: Selection) -> ProjectSpend:
+        tagged, stand_ins = (self._sums(selection, kind) for kind in ("project", "stand_in"))
+        untagged = tagged.pop("", Totals())
+        # Calls that an earlier release rolled up are in no row of the stand-ins.
+        is_whole = Totals.sum(stand_ins.values()).calls == untagged.calls
+        return ProjectSpend((stand_ins if is_whole else {}) | tagged, is_whole)
 
     def _calls(self, condition: str, *values: object) -> list[CallRecord]:
         rows = self.db.execute(f"SELECT record FROM calls WHERE {condition}", values)

@@ -4,10 +4,10 @@ They are added to in the rollups' batches, and readers add the waiting calls the
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property
 from operator import add
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import astuple
@@ -16,7 +16,7 @@ from proxy.ledger.holdout import Session
 from proxy.ledger.period import DAY, HOUR
 from proxy.ledger.record import CallRecord
 from proxy.ledger.sums import MapEntry, Schemas, entries_of, figures_of, project_of, session_part_of
-from proxy.ledger.totals import Selection
+from proxy.ledger.totals import Selection, Totals
 from proxy.storage import codec
 from proxy.storage.database import Sql, select_among
 
@@ -128,11 +128,20 @@ def roll_up(db: Sql, records: Iterable[CallRecord]) -> None:
     db.executemany(_ADD_SESSION, [(*key, at, *s) for key, (at, s) in batch.sessions.items()])
 
 
+class ProjectSpend(NamedTuple):
+    """Each project's totals as the savings report has them: every call, over the exact period."""
+
+    totals: dict[str, Totals]
+    is_whole: bool
+    """If not, the projects that have no tag are missing."""
+
+
 class SqlContextBooks:
     """The ledger's figures on context and on the holdout, at one moment."""
 
-    def __init__(self, db: Sql) -> None:
+    def __init__(self, db: Sql, spend: Callable[[Selection], ProjectSpend]) -> None:
         self._db = db
+        self._spend = cache(spend)
 
     def figures(self, selection: Selection) -> dict[str, float]:
         """The sums of `figures_of`, over whole hours."""
@@ -163,12 +172,27 @@ class SqlContextBooks:
         spent: dict[str, float] = defaultdict(float, rows.fetchall())
         for project, entry in self._waiting_entries(selection, "project"):
             spent[project] += entry.usd
+        totals, is_whole = self._spend(selection)
+        spent = {
+            project: totals[project].actual_usd if project in totals else usd
+            for project, usd in spent.items()
+            if project in totals or not is_whole
+        }
         return sorted(spent, key=lambda project: (-spent[project], project))[:limit]
 
     def entries(self, selection: Selection, project: str, files: int) -> list[MapEntry]:
-        """The sums of `entries_of` over whole days, costliest first, with at most so many files."""
+        """The sums of `entries_of` over whole days, costliest first, with at most so many files.
+
+        The project's own requests and cost are those of every other report.
+        """
+        totals, is_whole = self._spend(selection)
+        if is_whole and project not in totals:
+            return []
         kinds = {"project": 1, "debt": 2, "tool": 5_000, "toolset": 1_000, "file": files}
-        return [e for k, n in kinds.items() for e in self._costliest(selection, project, k, n)]
+        found = [e for k, n in kinds.items() for e in self._costliest(selection, project, k, n)]
+        if found and (whole := totals.get(project)):
+            found[0].calls, found[0].usd = whole.requests, whole.actual_usd
+        return found
 
     def toolset(self, name: str) -> Schemas:
         """Each tool's name and estimated size. Empty if the call that listed them was lost."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from proxy.ledger.period import DAY, HOUR
 from proxy.ledger.record import CallRecord
+from proxy.ledger.sums import project_of
 from proxy.ledger.totals import FIGURES, Totals
 from proxy.storage import codec, context, workloads
 from proxy.storage.database import Sql, insert_all, select_among
@@ -88,6 +89,8 @@ def _entries(record: CallRecord) -> Iterator[tuple[str, str, _Figures]]:
         saved = Totals(saved_usd=usd).figures
         yield "lever", lever, saved
         yield from ((f"{dimension}/{lever}", key, saved) for dimension, key in keys.items())
+    if not record.project:
+        yield "stand_in", project_of(record), figures
     if miss := record.miss:
         yield "miss", f"{miss.cause} {'' if miss.cause == 'expired' else miss.where}", figures
     if wrong := record.correction:

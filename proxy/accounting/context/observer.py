@@ -1,5 +1,6 @@
 """From a request and its conversation's history to an `Observation`. No I/O here."""
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 
@@ -68,13 +69,13 @@ class ContextObserver:
         self._intake = Intake(history, background.project)
         requested = context.ruleset.catalogue.get(context.requested)
         history.window = requested.window if requested else 0
-        self._seen = seen = Observation(history.window, Parts())
-        seen.stand_in = "" if context.caller.project else history.stand_in
+        self._seen = Observation(history.window, Parts())
 
         turn = prompt.sections[-1].identity[:MARK_SIZE] + len(prompt.sections).to_bytes(4)
         if prompt.thread == "continue":
             turn += xxh3_64_digest(repr(prompt.setting("thread")).encode(errors="replace"))
         is_retry, history.turn = turn == history.turn, turn
+        goes_on = prompt.thread == "continue" or context.extends_last or not history.blocks
         if prompt.thread == "continue":
             self._count_from(len(prompt.blocks) if is_retry else prompt.starts[FIRST_MESSAGE])
         elif context.extends_last and history.blocks:
@@ -85,6 +86,7 @@ class ContextObserver:
         history.compacting = role == "compaction"
         if not is_retry and role in ("main", "subagent", "compaction"):
             self._read_turn()
+            self._mark_counted(goes_on)
         self.advice = reasons_to_start_afresh(history)
         """From the expected size, because a stream's headers go before its usage is known."""
 
@@ -112,6 +114,23 @@ class ContextObserver:
         self._intake.tell_project()
         return seen
 
+    def note_calls(self, by_client: Sequence[str], by_server: Sequence[str]) -> None:
+        """The reply has ended, and called these tools. One that was not offered is left out."""
+        tools = self._context.prompt.sections[TOOLS].blocks if by_client else ()
+        offered = {block.name for block in tools}
+        awaited = (name[:MAX_TOOL_NAME] for name in by_client if name in offered or not offered)
+        self.history.awaited = tuple(awaited)
+        self._seen.called = (*self.history.awaited, *(name[:MAX_TOOL_NAME] for name in by_server))
+
+    def _mark_counted(self, goes_on: bool) -> None:
+        """A result stands for its call only if the reply that made the call was not read here."""
+        awaited = list(self.history.awaited)
+        for use in self._seen.uses:
+            # A rewind or a branch answers an older reply, and a thread's results name no tool.
+            use.was_counted = not goes_on or use.tool in awaited or bool(awaited and not use.tool)
+            if use.tool in awaited:
+                awaited.remove(use.tool)
+
     def _go_on(self) -> None:
         prompt, start = self._context.prompt, self.history.blocks
         summary = server_compaction_in(prompt)
@@ -128,7 +147,7 @@ class ContextObserver:
         if role == "compaction":
             if earlier:  # Some clients ask for the summary in a conversation of its own.
                 history.lines, history.sentences = earlier.lines, earlier.sentences
-                history.recent = earlier.recent
+                history.recent, history.awaited = earlier.recent, earlier.awaited
         elif role in ("main", "subagent"):
             last = earlier if is_first else history
             has_shrunk = is_first or len(prompt.blocks) < history.blocks

@@ -118,10 +118,12 @@ class ContextMetrics:
 
     def _observe_tools(self, record: CallRecord, seen: Observation) -> None:
         project = self._projects[project_of(record)]
-        for use in seen.uses:
-            labels = self._labels(project, use.tool)
+        for tool in (*seen.called, *(use.tool for use in seen.uses if not use.was_counted)):
+            labels = self._labels(project, tool)
             self._calls.add(1, *labels)
             self._last_used.labels(*labels).set(record.at)
+        for use in seen.uses:
+            labels = self._labels(project, use.tool)
             self._dollars[record.subscription].use.add(use.tokens * seen.usd_per_new_token, *labels)
         if seen.schemas:
             self._toolsets[seen.toolset] = seen.schemas
