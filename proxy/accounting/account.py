@@ -34,6 +34,8 @@ from routing_rules.vocabulary import TIERS
 
 _MAX_MODEL_NAME = 200
 _LATE_BETA_COOLDOWN_SECONDS = 90 * 86_400
+_NO_ANSWER = ("", "refusal", "schema_enforcement_failed")
+"""Stop reasons. A reply that was cut short has none."""
 _WAITS_FOR_TOOL = ("tool_use", "pause_turn")
 
 
@@ -189,7 +191,7 @@ class PlannedAccount(CallAccount):
             self._split_savings(self._without, self._requested)
             self._note_savings(now)
             self._note_way_back(self._without, wait, now)
-            schedule = plan_keepalives(self.plan, self._model, wait)
+            schedule = plan_keepalives(self.plan, self._model, wait, self._why_spent())
             updates.note_keepalive_counts(context.conversation, schedule.counts)
             record.decisions += tuple(schedule.decisions)
             record.limited = tuple(dict.fromkeys([*record.limited, *schedule.limited]))
@@ -230,6 +232,21 @@ class PlannedAccount(CallAccount):
         if record.reread_usd:
             record.savings[Trimming.name] -= record.reread_usd
         record.baseline_usd = usd - record.reread_usd
+        if self.plan.is_routed and record.savings.get(Routing.name, 0.0) > 0 and self._did_no_work:
+            loss = min(record.baseline_usd - record.actual_usd, 0.0)
+            record.baseline_usd = record.actual_usd + loss
+            record.savings = {Routing.name: loss} if loss else {}
+
+    @property
+    def _did_no_work(self) -> bool:
+        """Whether the model left the request unanswered, so that it has to be paid for again."""
+        return self.receipt.stop_reason in _NO_ANSWER or self.receipt.has_fallen_back
+
+    def _why_spent(self) -> str | None:
+        """Why no later request will start with this prompt, if the reply shows that."""
+        if self.receipt.has_compacted:
+            return "the server has compacted this prompt"
+        return "the model refused this prompt" if self.receipt.stop_reason == "refusal" else None
 
     def _note_cache_behaviour(self, model: Model, opening: Usage, now: float) -> None:
         tenant, miss = self.plan.context.tenant, self.record.miss

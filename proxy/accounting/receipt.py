@@ -1,21 +1,20 @@
 """What upstream says a call used. Streams and whole replies are read by the same code."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import Any
 
 from msgspec.structs import astuple, replace
 
-from proxy.ledger.record import Usage
-from proxy.planning.prices import usage_usd
+from proxy.accounting.bills import bill_usd
+from proxy.ledger.record import Bill, Charge, Usage
 from routing_rules.catalogue import Catalogue, Model
 
 _MAX_TOOL_CALLS = 256
-
-
-class Charge(NamedTuple):
-    model: str | None
-    """None for the model that the request went to."""
-    usage: Usage
+_ALWAYS_BILLED = ("bio", "frontier_llm", "reasoning_extraction")
+"""In any other category, an attempt that is declined before any output is free."""
+_ATTEMPTS = ("message", "fallback_message")
+_MAX_NAME = 200
 
 
 @dataclass(slots=True)
@@ -25,7 +24,9 @@ class Receipt:
     opening: Usage | None = None
     """The prompt as it was sent, before any server-side tool made it grow."""
     _reported: dict[str, Any] = field(default_factory=dict)
-    _charges: list[Charge] | None = None
+    _bill: Bill | None = None
+    _category: Any = None
+    _fallback_categories: list[Any] = field(default_factory=list)
     wants_first_call: bool = False
     first_call: str = ""
     """The ID of the reply's first tool call, which is read only if it is wanted."""
@@ -54,7 +55,7 @@ class Receipt:
         self.message_id = str(message.get("id") or "")
         self.read_delta(message, message.get("usage"))
         if self._reported:
-            own = [charge.usage for charge in self.charges if charge.model is None]
+            own = [charge.usage for charge in _charges_in(self._steps) if not charge.model]
             self.opening = replace(own[0], output=0) if own else Usage()
 
     def read_blocks(self, blocks: Any) -> None:
@@ -73,23 +74,49 @@ class Receipt:
                     self.server_calls.append("code_execution" if is_part else name)
                 case {"type": "mcp_tool_use"}:
                     self.server_calls.append("mcp_toolset")
+                case {"type": "fallback"}:
+                    # Why a model declined decides whether its attempt is billed.
+                    category = _mapping(block.get("trigger")).get("category")
+                    self._fallback_categories.append(category)
+                    self._bill = None
 
     def read_delta(self, delta: Any, usage: Any) -> None:
         """Streamed usage is cumulative, so it overwrites."""
         self.stop_reason = str(_mapping(delta).get("stop_reason") or self.stop_reason)
         self._reported |= {k: v for k, v in _mapping(usage).items() if v is not None}
-        self._charges = None
+        if details := _mapping(_mapping(delta).get("stop_details")):
+            self._category = details.get("category")
+        self._bill = None
 
     @property
-    def charges(self) -> list[Charge]:
-        """The top-level figures leave out compaction, advisors and declined attempts."""
-        if self._charges is None:
-            self._charges = _charges_in(self._reported)
-        return self._charges
+    def bill(self) -> Bill:
+        if self._bill is None:
+            reported, waived = self._reported, self._waived_steps()
+            charges = _charges_in(self._steps)
+            self._bill = Bill(
+                tuple(charge for n, charge in enumerate(charges) if n not in waived),
+                self.opening,
+                is_fast=reported.get("speed") == "fast",
+                geo=str(reported.get("inference_geo", ""))[:_MAX_NAME],
+                searches=_count(_mapping(reported.get("server_tool_use")), "web_search_requests"),
+            )
+        return self._bill
 
     @property
     def usage(self) -> Usage:
-        return Usage(*map(sum, zip(*(astuple(c.usage) for c in self.charges), strict=True)))
+        """The tokens that are billed."""
+        parts = (astuple(charge.usage) for charge in self.bill.charges)
+        return Usage(*map(sum, zip(*parts, strict=True)))
+
+    @property
+    def has_fallen_back(self) -> bool:
+        """Whether the server had another model answer."""
+        return any(step.get("type") == "fallback_message" for step in self._steps)
+
+    @property
+    def has_compacted(self) -> bool:
+        steps = (step.get("type") for step in self._steps)
+        return self.stop_reason == "compaction" or "compaction" in steps
 
     @property
     def thinking_tokens(self) -> int:
@@ -97,29 +124,46 @@ class Receipt:
 
     def usd(self, catalogue: Catalogue, model: Model, opening: Usage | None = None) -> float:
         """The call's cost on `model`; with `opening`, had its prompt been billed that way."""
-        total = 0.0
-        for name, usage in self.charges:
-            if name is None and opening is not None and self.opening is not None:
-                parts = zip(astuple(usage), astuple(self.opening), astuple(opening), strict=True)
-                usage, opening = Usage(*(max(0, a - b + c) for a, b, c in parts)), None
-            total += usage_usd((catalogue.get(name) if name else None) or model, usage)
-        if self._reported.get("speed") == "fast":
-            total *= model.fast_multiplier
-        total *= catalogue.geo_multiplier(str(self._reported.get("inference_geo", "")))
-        searches = _count(_mapping(self._reported.get("server_tool_use")), "web_search_requests")
-        return total + searches * catalogue.web_search_usd
+        return bill_usd(self.bill, catalogue, model, opening)
+
+    @property
+    def _steps(self) -> list[dict[str, Any]]:
+        """The top-level figures leave out compaction, advisors and declined attempts."""
+        steps = self._reported.get("iterations")
+        if isinstance(steps, list) and steps:
+            return [*map(_mapping, steps)]
+        return [self._reported | {"type": "message"}]
+
+    def _waived_steps(self) -> set[int]:
+        """Usage reports declined attempts whether or not they are billed."""
+        if self.stop_reason != "refusal" and not self.has_fallen_back:
+            return set()
+        steps = self._steps
+        tries = [n for n, step in enumerate(steps) if step.get("type") in _ATTEMPTS]
+        by_model = [[*same] for _, same in groupby(tries, lambda n: steps[n].get("model"))]
+        categories = dict(enumerate(self._fallback_categories))
+        categories[len(by_model) - 1] = self._category
+        declined = by_model if self.stop_reason == "refusal" else by_model[:-1]
+        return {
+            n
+            for hop, same in enumerate(declined)
+            if categories.get(hop) not in _ALWAYS_BILLED
+            and not any(_count(steps[n], "output_tokens") for n in same)
+            for n in same
+        }
 
 
-def _other_model(step: dict[str, Any]) -> str | None:
-    is_own = step.get("type") not in ("advisor_message", "fallback_message")
-    return None if is_own or not step.get("model") else str(step["model"])
-
-
-def _charges_in(reported: dict[str, Any]) -> list[Charge]:
-    iterations = reported.get("iterations")
-    if not isinstance(iterations, list) or not iterations:
-        return [Charge(None, _usage(reported))]
-    return [Charge(_other_model(step), _usage(step)) for step in map(_mapping, iterations)]
+def _charges_in(steps: list[dict[str, Any]]) -> list[Charge]:
+    """A `message` step is the request's own model's, unless it names one of the fallbacks."""
+    first = next((step.get("model") for step in steps if step.get("type") == "message"), None)
+    fallbacks = [step.get("model") for step in steps if step.get("type") == "fallback_message"]
+    charges = []
+    for step in steps:
+        kind, model = step.get("type"), step.get("model")
+        is_fallback = kind in _ATTEMPTS and (model in fallbacks or model != first)
+        is_other = model and (is_fallback or kind == "advisor_message")
+        charges.append(Charge(_usage(step), str(model)[:_MAX_NAME] if is_other else ""))
+    return charges
 
 
 def _usage(reported: dict[str, Any]) -> Usage:

@@ -22,8 +22,7 @@ _HOLD_SECONDS = 3
 """The longest that a stream's opening is held back to see whether the model refuses."""
 _FRAMING_BYTES = 80
 """Fewer than an event takes besides its content."""
-_CALL = b'tool_use"'
-"""The end of the type of any tool call, the server's own included."""
+_METERED_FIELDS = ("id", "usage", "stop_reason", "stop_details")
 _OVERLOADS = ("overloaded_error", "rate_limit_error")
 _CUT = "upstream's stream ended before the reply was complete"
 _OVERSIZED = f"an event in upstream's stream is larger than {MAX_BODY_BYTES // 2**20} MB"
@@ -33,15 +32,13 @@ def read_whole(body: bytes, receipt: Receipt, model_name: str | None) -> bytes:
     """Returns the reply, naming `model_name` if one is given."""
     try:
         data, fields = readable(body)
-        wanted = {
-            name: span for name, span in fields.items() if name in ("id", "usage", "stop_reason")
-        }
+        wanted = {name: span for name, span in fields.items() if name in _METERED_FIELDS}
         receipt.read_message(
             {name: loads_or_none(data[slice(*span)]) for name, span in wanted.items()}
         )
     except UnreadableError:
         return body
-    if "content" in fields and _CALL in (content := data[slice(*fields["content"])]):
+    if "content" in fields and _has_read_block(content := data[slice(*fields["content"])]):
         receipt.read_blocks(loads_or_none(content))
     if receipt.wants_signature and "content" in fields:
         match loads_or_none(data[slice(*fields["content"])]):
@@ -179,8 +176,8 @@ class MeteredStream(Response):
 
     def _read(self, events: bytes) -> bytes:
         self.content_bytes += len(events) - _FRAMING_BYTES * events.count(b"\n\n")
-        if _CALL in events:
-            starts = (loads_or_none(data) for _, data in sse.parse(events) if _CALL in data)
+        if _has_read_block(events):
+            starts = (loads_or_none(data) for _, data in sse.parse(events) if _has_read_block(data))
             blocks = [start.get("content_block") for start in starts if isinstance(start, dict)]
             self._receipt.read_blocks(blocks)
         if self._receipt.wants_signature and b'"signature"' in events:
@@ -209,6 +206,11 @@ class MeteredStream(Response):
                 error = payload.get("error")
                 self._error = str(error.get("type")) if isinstance(error, dict) else ""
         return spliced(events, splices) if splices else events
+
+
+def _has_read_block(data: bytes) -> bool:
+    """Whether it may hold a tool call, the server's own included, or a change of model."""
+    return b'tool_use"' in data or b'"fallback"' in data
 
 
 def _opening_signature(events: bytes) -> Iterator[str]:

@@ -48,6 +48,25 @@ class Usage(Struct, frozen=True, omit_defaults=True):
         return self.input + self.cache_read + self.cache_write
 
 
+class Charge(Struct, frozen=True, omit_defaults=True):
+    """The billed tokens of one step of a call."""
+
+    usage: Usage
+    model: str = ""
+    """Empty for the model that the request went to."""
+
+
+class Bill(Struct, frozen=True, omit_defaults=True):
+    """All that a call's cost depends on, but for the prices."""
+
+    charges: tuple[Charge, ...]
+    opening: Usage | None = None
+    """The prompt as it was sent, before any server-side tool made it grow."""
+    is_fast: bool = False
+    geo: str = ""
+    searches: int = 0
+
+
 class Option(Struct, frozen=True, omit_defaults=True):
     """One choice that the planner weighed."""
 

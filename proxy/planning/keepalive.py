@@ -85,10 +85,12 @@ def due_at(lease: Lease) -> float:
     return lease.renewed_at + KEEPALIVE_INTERVAL[lease.ttl]
 
 
-def plan_keepalives(plan: Plan, current: Model, wait: Wait) -> KeepaliveSchedule:
+def plan_keepalives(
+    plan: Plan, current: Model, wait: Wait, ruled_out: str | None = None
+) -> KeepaliveSchedule:
     """Call it once the conversation's state has moved on to this request."""
     context, schedule = plan.context, KeepaliveSchedule({}, [], [])
-    reason = never_kept_because(context)
+    reason = ruled_out or never_kept_because(context)
     if context.purpose.role == "subagent" and wait == "turn":
         reason = "a finished subagent"
     if reason:

@@ -7,7 +7,7 @@ from proxy.simulator.wire import Json, compact, encode
 _MIN_DELTA_CHARS = 12
 _MAX_DELTAS_PER_BLOCK = 16
 _OPENING_ONLY = ("cache_creation", "service_tier", "inference_geo", "speed")
-_KNOWN_AT_THE_END = ("stop_reason", "stop_sequence", "safeguard_results")
+_KNOWN_AT_THE_END = ("stop_reason", "stop_sequence", "stop_details", "safeguard_results")
 
 
 def frame(event: Json) -> bytes:
@@ -17,6 +17,7 @@ def frame(event: Json) -> bytes:
 def message_events(message: Json, opening_usage: Json) -> list[Json]:
     opening: Json = {**message, "content": [], "stop_reason": None, "usage": opening_usage}
     opening.pop("safeguard_results", None)
+    opening.pop("stop_details", None)
     events: list[Json] = [{"type": "message_start", "message": opening}]
     for index, block in enumerate(message["content"]):
         start, deltas = _split(block)

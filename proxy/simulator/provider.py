@@ -13,10 +13,12 @@ from proxy.simulator.blocks import BlockReader
 from proxy.simulator.books import Call, price
 from proxy.simulator.cache import CacheUse, PromptCache
 from proxy.simulator.calibration import Adjustment
+from proxy.simulator.compaction import since_compaction, with_compaction
 from proxy.simulator.faults import Fault, Faults
 from proxy.simulator.models import Models
 from proxy.simulator.parameters import check_max_tokens, check_parameters
 from proxy.simulator.prompt import Prompt
+from proxy.simulator.refusals import billable, with_refusal
 from proxy.simulator.replies import Reply, default_responder, generate, new_id
 from proxy.simulator.request import Body, ParsedRequest, RequestReader
 from proxy.simulator.responses import (
@@ -147,7 +149,8 @@ class Simulator:
         check_turns(request)
         organization = self._organizations.get(call.credential or "", "")
         binder = Binder(request, organization, self._models, self.assumptions)
-        prompt = Prompt(request, binder.visible_messages(), _owner(call), self.assumptions)
+        visible = since_compaction(binder.visible_messages())
+        prompt = Prompt(request, visible, _owner(call), self.assumptions)
         return request, binder, prompt
 
     async def _create_message(self, body: Body, fault: Fault, call: Call) -> Response:
@@ -166,6 +169,7 @@ class Simulator:
         if prompt.markers:
             use = use.reading(adjustment.cache_read(use.read), prompt.markers[-1][1])
         reply = _PREWARM if is_prewarm else self._next_reply(request)
+        reply = with_compaction(reply, request, prompt.tokens)
         # Even with no delay this lets requests sent together look before any of them has written.
         await asyncio.sleep(fault.delay)
         self._cache.publish(use)
@@ -178,7 +182,8 @@ class Simulator:
             self._threads.hold(request, _owner(call), message["id"], said, turn)
 
         def bill(usage: Json) -> None:
-            call.usage, call.usd = usage, price(usage, model, self._models)
+            call.usage = usage
+            call.usd = price(billable(usage, message, reply), model, self._models)
 
         if body.params.get("stream"):
             return EventStream(message, opening, fault, call, bill)
@@ -209,7 +214,7 @@ class Simulator:
         }
         if safeguards := request.params.get("safeguards"):
             message["safeguard_results"] = review(safeguards, output.content)
-        message |= reply.extra
+        message = with_refusal(message, reply) | dict(reply.extra)
         if betas.BINDING_CONTROLS in request.betas:
             message["input_transformations"] = binder.transformations
         return message

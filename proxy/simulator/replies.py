@@ -30,6 +30,15 @@ class Reply:
     """More top-level fields for the message."""
     more_iterations: Sequence[Json] = ()
     """Entries of `usage.iterations` after the message's own, such as an advisor's."""
+    category: str | None = None
+    """Why the model refused, with the stop reason `refusal` or with `fallback`."""
+    fallback: tuple[str, int] | None = None
+    """The model that gives this reply, and the tokens that the first wrote before it declined."""
+
+    @property
+    def blocks(self) -> Sequence[Json]:
+        content = self.content
+        return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def default_responder(request: ParsedRequest) -> Reply:
@@ -95,8 +104,7 @@ def _drafts(
         shown = display != "omitted" if display else request.spec.shows_thinking
         tokens = reader.count(text) if reply.thinking_tokens is None else reply.thinking_tokens
         yield {"type": "thinking", "thinking": text if shown else ""}, tokens
-    content = reply.content
-    for given in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+    for given in reply.blocks:
         block = dict(given)
         if block["type"] == "tool_use":
             block.setdefault("id", new_id("toolu"))

@@ -231,9 +231,11 @@ async def test_a_correction_is_counted_against_the_routing_that_it_corrects(rig)
 
 
 def refusing(rig, model, content):
+    refusal = Reply(content, stop_reason="refusal", category="bio")
+
     def respond(request):
         is_refused = request.spec.id == model
-        return Reply(content, stop_reason="refusal") if is_refused else Reply("Here it is.")
+        return refusal if is_refused else Reply("Here it is.")
 
     rig.simulator.responder = respond
 

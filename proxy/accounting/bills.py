@@ -1,0 +1,21 @@
+"""What a call's bill comes to at a model's prices."""
+
+from msgspec.structs import astuple
+
+from proxy.ledger.record import Bill, Usage
+from proxy.planning.prices import usage_usd
+from routing_rules.catalogue import Catalogue, Model
+
+
+def bill_usd(bill: Bill, catalogue: Catalogue, model: Model, opening: Usage | None = None) -> float:
+    """The call's cost on `model`; with `opening`, had its prompt been billed that way."""
+    total = 0.0
+    for charge in bill.charges:
+        name, usage = charge.model, charge.usage
+        if not name and opening is not None and bill.opening is not None:
+            parts = zip(astuple(usage), astuple(bill.opening), astuple(opening), strict=True)
+            usage, opening = Usage(*(max(0, a - b + c) for a, b, c in parts)), None
+        total += usage_usd((catalogue.get(name) if name else None) or model, usage)
+    if bill.is_fast:
+        total *= model.fast_multiplier
+    return total * catalogue.geo_multiplier(bill.geo) + bill.searches * catalogue.web_search_usd
