@@ -6,6 +6,7 @@ import click
 
 COMMANDS = (
     "demo",
+    "setup",
     "run",
     "serve",
     "statusline",

@@ -112,20 +112,12 @@ def _notes(account: Account) -> Iterator[str]:
         yield f"Re-encoding kept out {totals.tokens_saved:,} prompt tokens ({formats})."
     if totals.retries:
         yield f"{counted(totals.retries, 'call')} refused and retried by the gateway."
-    if totals.incomplete:
-        yield f"{counted(totals.incomplete, 'incomplete call')}: more may have been billed."
-    if totals.unpriced:
-        yield f"{counted(totals.unpriced, 'unpriced call')}, left out of the dollars."
+    yield from wording.caveats(totals)
     if requests := account.context.unsplit_requests:
         yield (
             f"{counted(requests, 'request')} had shared and changing text in one string. With the"
             " shared text first, in a block of its own, caching would have saved an estimated"
             f" {dollars(account.context.unsplit_usd)}."
-        )
-    if totals.tool_search_off:
-        yield (
-            f"{counted(totals.tool_search_off, 'request')} had Claude Code's tool search off,"
-            " which raises the bill. Set ENABLE_TOOL_SEARCH=true."
         )
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import asdict, astuple
 from proxy.accounting.context.advice import FULL, SAME_ERRORS
 from proxy.ledger.holdout import MIN_SESSIONS, Comparison, Conclusion, Measure
 from proxy.ledger.record import Correction
-from proxy.ledger.totals import EffortEstimate
+from proxy.ledger.totals import EffortEstimate, Totals
 from proxy.planning.context_history import COMPARED_ROUNDS
 from proxy.reporting.display import counted, dollars, share
 from proxy.reporting.report import ContextReport
@@ -60,6 +60,19 @@ def corrected(answer: Correction | None) -> str:
         return ""
     task_class, rule, tier = (name or "(none)" for name in astuple(answer))
     return f"an answer from {tier}, of class {task_class}, by the rule {rule}"
+
+
+def caveats(totals: Totals) -> Iterator[str]:
+    """What the dollars leave out, and what has raised them."""
+    if totals.incomplete:
+        yield f"{counted(totals.incomplete, 'incomplete call')}: more may have been billed."
+    if totals.unpriced:
+        yield f"{counted(totals.unpriced, 'unpriced call')}, left out of the dollars."
+    if totals.tool_search_off:
+        yield (
+            f"{counted(totals.tool_search_off, 'request')} had Claude Code's tool search off,"
+            " which raises the bill. Set ENABLE_TOOL_SEARCH=true."
+        )
 
 
 def effort_note(effort: EffortEstimate) -> str:

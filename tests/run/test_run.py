@@ -10,12 +10,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from subprocess import PIPE
 
+import psutil
 import pytest
 from aiohttp import web
 
 from proxy.cli.launch.addresses import free_port, is_gateway
 from proxy.simulator import Fault, Simulator, create_app
-from tests.support.gateway import OPUS, listening, running
+from tests.support.gateway import OPUS, listening, running, until
 
 PRELUDE = f"""
 import json, os, signal, sys, time, urllib.request
@@ -143,7 +144,8 @@ sys.exit(7)
     requests, actual, baseline = ended.bill
     assert (requests, actual) == (2, round(simulator.total_usd, 4))
     assert baseline > actual and "assume that the same work gets done" in ended.said
-    assert len(ended.said.splitlines()) == 3
+    assert "as the model that it asked for, and another model answered 2 requests" in ended.said
+    assert len(ended.said.splitlines()) == 4
     assert (shell.folder / "data" / "run.log").read_text().count(f"{OPUS} -> ") == 2
     assert not await is_gateway(shell.url)
 
@@ -178,6 +180,49 @@ async def test_a_gateway_outlives_its_starter_while_another_run_needs_it(shell):
     assert "using the gateway" in ended.said
     assert (ended.status, ended.bill[0]) == (0, 2)
     await shell.until_stopped()
+
+
+async def test_a_gateway_that_dies_is_restarted_and_the_next_request_waits_for_it(shell):
+    async with provider() as (simulator, upstream):
+        run = await (await shell.start("ask(); pause(); ask()", "--upstream", upstream)).paused()
+        children = psutil.Process(run.process.pid).children()
+        daemon = next(child for child in children if "proxy.cli.launch.daemon" in child.cmdline())
+        daemon.kill()
+        await until(lambda: not daemon.is_running())
+        ended = await run.ended()
+
+    assert (ended.status, ended.bill[:2]) == (0, (2, round(simulator.total_usd, 4)))
+    assert "the gateway died, and was restarted 1 time" in ended.said
+    assert not await is_gateway(shell.url)
+
+
+async def test_it_says_first_what_takes_claude_code_past_the_gateway(shell, rig):
+    settings = shell.folder / ".claude" / "settings.json"
+    settings.parent.mkdir()
+    settings.write_text('{"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1"}}')
+    script = "print('started', file=sys.stderr)"
+    ended = await shell.run(script, "--upstream", rig.upstream, CLAUDE_CODE_USE_BEDROCK="1")
+
+    before = ended.said.partition("started")[0]
+    assert "CLAUDE_CODE_USE_BEDROCK sends Claude Code past the gateway" in before
+    assert f"ANTHROPIC_BASE_URL in {settings} is http://127.0.0.1:1, which sends" in before
+
+
+async def test_after_setup_claude_code_keeps_the_upstream_that_it_had(shell):
+    claude = shell.folder / "claude"
+    claude.write_text(f"#!{sys.executable}\n")
+    claude.chmod(0o755)
+    async with provider() as (_, url):
+        setup = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "proxy", "setup", "claude", "--no-service", "--yes"),
+            *("--port", str(shell.port)),
+            env={"HOME": str(shell.folder), "ANTHROPIC_BASE_URL": url},
+        )
+        assert await setup.wait() == 0
+        ended = await shell.run("", command=[str(claude)])
+
+    assert f"gateway at {shell.url}, to {url}." in ended.said
+    assert "leads to the same gateway" in ended.said
 
 
 async def test_ctrl_c_is_the_commands_and_a_killed_run_leaves_no_gateway(shell):
@@ -252,6 +297,7 @@ async def test_the_users_choices_stand(shell, rig):
 
 async def test_failures_reach_the_command_and_the_summary(shell, rig):
     rig.simulator.fail_next(Fault(cut_after=3))
+    rig.simulator.fail_next(Fault(headers={"anthropic-ratelimit-unified-status": "allowed"}))
     script = """
 assert b"event: error" in ask(stream=True)
 ask(key="sk-ant-oat-test")
@@ -267,7 +313,7 @@ except urllib.error.HTTPError as error:
     ended = await run.ended()
 
     assert ended.output.startswith(f"502 tokenthrift: the gateway at {url} does not answer")
-    assert "1 call ended early" in ended.said and ended.said.count("notional") == 1
+    assert "1 incomplete call" in ended.said and ended.said.count("notional") == 1
 
 
 async def test_what_stops_a_run_is_named_and_the_command_never_starts(shell):

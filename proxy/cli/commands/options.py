@@ -59,7 +59,8 @@ rules_option = env_option(
 )
 
 
-def _check_upstream(_context: click.Context, _option: click.Parameter, value: str) -> str:
+def checked_upstream(value: str) -> str:
+    """Raises `click.BadParameter`."""
     try:
         url = urlsplit(value)
         is_usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
@@ -77,7 +78,7 @@ upstream_option = env_option(
     "--upstream",
     metavar="URL",
     default=DEFAULT_UPSTREAM,
-    callback=_check_upstream,
+    callback=lambda _context, _option, value: checked_upstream(value),
     help="The provider's base URL.",
 )
 

@@ -15,11 +15,12 @@ from typing import NamedTuple
 
 from proxy.cli.doctor import Checked, Finding
 from proxy.cli.launch.addresses import endpoint, is_gateway, shown
-from proxy.cli.launch.environment import BASE_URL, HINT_HEADERS, TOOL_SEARCH
+from proxy.cli.launch.environment import HINT_HEADERS, TOOL_SEARCH
 from proxy.http import Headers, Request, TransportError
 from proxy.ledger.period import DAY, Period
 from proxy.ledger.totals import Selection, Totals
 from proxy.reporting.display import counted
+from proxy.statusline import BASE_URL, ON, OTHER_PROVIDERS
 from proxy.storage import sqlite
 from proxy.storage.base import StorageError
 from proxy.storage.sqlite_file import check_integrity
@@ -35,7 +36,6 @@ _UPSTREAM_SECONDS = 10
 _NAME_THE_PROVIDER = "give --upstream the provider's base URL"
 
 _NO_BETAS = "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS"
-_OTHER_PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 _RECENT_DAYS = 7
 _OR_RUN = "or start it with `tokenthrift run`"
 
@@ -146,7 +146,7 @@ class Variable(NamedTuple):
 
     @property
     def is_on(self) -> bool:
-        return self.value.lower() in ("1", "true", "yes", "on")
+        return self.value.lower() in ON
 
     @property
     def place(self) -> str:
@@ -181,7 +181,7 @@ class Variables:
 
 
 async def check_base_url(variables: Variables, gateway_url: str, upstream: str) -> Finding:
-    for name in _OTHER_PROVIDERS:
+    for name in OTHER_PROVIDERS:
         if (other := variables[name]).is_on:
             text = f"{name}{other.place} sends Claude Code past the gateway"
             return Finding("warning", text, "unset it")

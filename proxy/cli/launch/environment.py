@@ -7,10 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 from proxy.cli.launch.addresses import endpoint
 from proxy.server.access.settings import ADMIN_TOKEN, PROVIDER_KEY
+from proxy.statusline import BASE_URL as BASE_URL
 
-BASE_URL = "ANTHROPIC_BASE_URL"
 HINT_HEADERS = "CLAUDE_CODE_GATEWAY_HINT_HEADERS"
 TOOL_SEARCH = "ENABLE_TOOL_SEARCH"
+CLAUDE_CODE_DEFAULTS = {HINT_HEADERS: "1", TOOL_SEARCH: "true"}
+INSIDE_RUN = "TOKENTHRIFT_INSIDE_RUN"
+"""Tells `setup` that the base URL ends with this run."""
 
 _OPENAI_BASE_URLS = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
 _OPENAIS_OWN_KEYS = ("sk-proj-", "sk-svcacct-", "sk-admin-")
@@ -24,8 +27,8 @@ def client_environment(given: Mapping[str, str], url: str, gateways: list[str]) 
     """The client's environment, with `url` in place of any of `gateways`."""
     # The gateway's own secrets are not the agent's to read.
     environment = {name: given[name] for name in given.keys() - {PROVIDER_KEY, ADMIN_TOKEN}}
-    environment[BASE_URL] = url
-    for name, value in ((HINT_HEADERS, "1"), (TOOL_SEARCH, "true")):
+    environment |= {BASE_URL: url, INSIDE_RUN: "1"}
+    for name, value in CLAUDE_CODE_DEFAULTS.items():
         environment[name] = given.get(name) or value
     openai_urls = {endpoint(given[name]) for name in _OPENAI_BASE_URLS if given.get(name)}
     # Anthropic would be sent that key, and could only refuse it.

@@ -14,6 +14,7 @@ from typing import Any
 
 from proxy.cli.launch.addresses import endpoint, free_port, is_gateway, url_of
 from proxy.cli.launch.daemon import PortLock
+from proxy.cli.launch.supervisor import Supervisor
 
 LOG_NAME = "run.log"
 
@@ -39,7 +40,9 @@ class GatewayOptions:
 
 
 @asynccontextmanager
-async def gateway_for(options: GatewayOptions, say: Callable[[str], None]) -> AsyncIterator[str]:
+async def gateway_for(
+    options: GatewayOptions, say: Callable[[str], None], supervisor: Supervisor | None = None
+) -> AsyncIterator[str]:
     """Finds or starts a gateway, and yields its URL. Raises `LaunchError`."""
 
     def found(url: str) -> str:
@@ -68,13 +71,20 @@ async def gateway_for(options: GatewayOptions, say: Callable[[str], None]) -> As
             return
         log = settings["data_dir"] / LOG_NAME
         daemon, log_start = _spawn(settings, log)
+        daemons = [daemon]
+
+        def restart() -> None:
+            with suppress(LaunchError):
+                daemons[:] = [_spawn(settings, log)[0]]
+
         try:
             await _until_up(daemon, url, log, log_start)
             origin = " (your ANTHROPIC_BASE_URL)" if options.base_url else ""
             say(f"started a gateway at {url}, to {settings['upstream']}{origin}. Its log: {log}")
-            yield url
+            async with (supervisor or Supervisor()).watching(url, daemons, restart):
+                yield url
         finally:
-            await asyncio.to_thread(_stop_if_unused, daemon, lock)
+            await asyncio.to_thread(_stop_if_unused, daemons[-1], lock)
 
 
 async def _choose_port(options: GatewayOptions) -> int:

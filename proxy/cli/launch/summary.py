@@ -8,6 +8,7 @@ from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Totals
 from proxy.reporting.display import counted, dollars, share
 from proxy.reporting.report import ASSUMPTION
+from proxy.reporting.wording import caveats
 from proxy.storage.base import StorageError
 from proxy.storage.store import open_books
 
@@ -39,6 +40,7 @@ def run_summary(
         if own := [record for record in records if record.subscription == subscription]:
             yield _bill(Totals.sum(map(Totals.of, own)), subscription)
     yield from _caveats(Totals.sum(map(Totals.of, records)))
+    yield from _why_the_client_differs(records)
 
 
 def _records(
@@ -73,11 +75,20 @@ def _bill(totals: Totals, subscription: bool) -> str:
 def _caveats(totals: Totals) -> Iterator[str]:
     if totals.errors:
         yield f"{counted(totals.errors, 'request')} failed."
-    if totals.incomplete:
-        yield f"{counted(totals.incomplete, 'call')} ended early, and may have cost more."
-    if totals.unpriced:
-        yield f"{counted(totals.unpriced, 'call')} went to a model with no price, counted as $0."
-    if totals.tool_search_off:
-        yield "Claude Code's tool search was off, which raises the bill. See `tokenthrift doctor`."
+    yield from caveats(totals)
     if totals.routing_usd or totals.trimming_usd:
         yield ASSUMPTION
+
+
+def _why_the_client_differs(records: list[CallRecord]) -> Iterator[str]:
+    reasons = []
+    answered = [r for r in records if r.kind == "request" and r.outcome in ("ok", "incomplete")]
+    if routed := sum(record.model != record.requested_model for record in answered):
+        reasons.append(
+            "it prices every reply as the model that it asked for, and another model answered"
+            f" {counted(routed, 'request')}"
+        )
+    if keepalives := sum(record.kind == "keepalive" for record in records):
+        reasons.append(f"it does not see the gateway's {counted(keepalives, 'keep-alive')}")
+    if reasons:
+        yield f"The client's own cost figure, such as /cost, differs: {'; '.join(reasons)}."
