@@ -1,7 +1,7 @@
 """One session's calls in a line, and as JSON, for the status line."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -36,18 +36,33 @@ _ADVICE: dict[Reason, str] = {
 }
 
 
-def session_status(calls: Sequence[CallRecord], client_window: int = 0) -> dict[str, Any]:
-    """The dollars cover every call. The model and the context are the main agent's newest."""
-    answers = sorted(filter(_is_answer, calls), key=lambda call: call.at)
-    answer = next((call for call in reversed(answers) if call.role == "main"), None)
+class SessionSummary(NamedTuple):
+    """The sums of every call, and the main agent's newest answer and compaction."""
+
+    billed: Totals = Totals()
+    notional: Totals = Totals()
+    answer: CallRecord | None = None
+    compacted_at: float = float("-inf")
+
+    def plus(self, calls: Sequence[CallRecord]) -> "SessionSummary":
+        billed = [Totals.of(call) for call in calls if not call.subscription]
+        notional = [Totals.of(call) for call in calls if call.subscription]
+        served = list(filter(_is_served, [*filter(None, [self.answer]), *calls]))
+        answers = [call for call in reversed(served) if call.role == "main"]
+        return SessionSummary(
+            Totals.sum([self.billed, *billed]),
+            Totals.sum([self.notional, *notional]),
+            max(answers, key=lambda call: call.at, default=None),
+            max([self.compacted_at, *(call.at for call in served if call.role == "compaction")]),
+        )
+
+
+def session_status(summary: SessionSummary, client_window: int = 0) -> dict[str, Any]:
+    billed, notional, answer, compacted_at = summary
     # After a compaction, the context's size is not known until the next answer.
-    context = answer.context if answer and answer is answers[-1] else None
+    context = answer.context if answer and answer.at >= compacted_at else None
     if context and client_window:
         context = _in_window(context, client_window)
-    billed, notional = (
-        Totals.sum(Totals.of(call) for call in calls if call.subscription == subscription)
-        for subscription in (False, True)
-    )
     parts = [
         f"{answer.model} ({_why(answer)})" if answer else "no answer yet in this session",
         *_money(billed, "session"),
@@ -73,9 +88,8 @@ def _in_window(context: Observation, window: int) -> Observation:
     return replace(context, window=window, advice=tuple(dict.fromkeys(full + context.advice)))
 
 
-def _is_answer(call: CallRecord) -> bool:
-    is_served = call.kind == "request" and call.outcome in ("ok", "incomplete")
-    return is_served and call.status == 200 and call.role in ("main", "compaction")
+def _is_served(call: CallRecord) -> bool:
+    return call.kind == "request" and call.status == 200 and call.outcome in ("ok", "incomplete")
 
 
 def _why(answer: CallRecord) -> str:

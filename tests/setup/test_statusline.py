@@ -13,7 +13,7 @@ from proxy.cli.launch.addresses import free_port
 from proxy.cli.launch.run_proxy import run_proxy_for
 from proxy.ledger.observation import Observation, Parts
 from proxy.reporting.display import dollars
-from proxy.reporting.session import session_status
+from proxy.reporting.session import SessionSummary, session_status
 from proxy.server.access.settings import Access
 from tests.support.agent import CHORE, CLAUDE_CODE, DESIGN, Agent
 from tests.support.gateway import HAIKU, HEADERS, OPUS, listening, running
@@ -83,6 +83,21 @@ async def test_an_issued_key_sees_only_its_own_calls(start_team, database):
     assert "needs a key" in await status_line(rig.url)
 
 
+async def test_the_sums_follow_calls_that_come_and_go(start_team, database):
+    team = await start_team(database=database)
+    rig, key = team.rig, await team.key("a") | {SESSION: "one"}
+
+    async def requests():
+        return (await rig.get("/tokenthrift/session/one", key)).json["billed"]["requests"]
+
+    for count in (1, 2, 3):
+        await rig.post(HELLO, key)
+        assert [await requests(), await requests()] == [count, count]
+    prune = "DELETE FROM calls WHERE id = ?"
+    await rig.server.store.database.write(lambda db: db.execute(prune, (rig.records[0].id,)))
+    assert await requests() == 2
+
+
 async def test_a_gateway_that_guards_its_page_guards_sessions_too(start_team):
     rig = (await start_team(access=Access(admin_token=HELD.admin_token))).rig
     await rig.post(HELLO, {SESSION: "one"})
@@ -121,7 +136,9 @@ ANSWER = {"model": "m", "rule": "override", "actual_usd": 2.0, "baseline_usd": 2
 )
 def test_the_line_by_table(calls, line):
     records = [call(at=at, **ANSWER | fields) for at, fields in enumerate(calls)]
-    assert session_status(records)["line"] == line
+    for split in range(len(records)):
+        summary = SessionSummary().plus(records[split:]).plus(records[:split])
+        assert session_status(summary)["line"] == line
 
 
 async def test_whatever_goes_wrong_is_one_line():
