@@ -115,7 +115,10 @@ def check_tokenizer() -> Finding:
 async def check_gateway(url: str) -> Finding:
     if await is_gateway(url):
         return Finding("ok", f"running at {url}")
-    fix = "start one with `tokenthrift serve`, or start your agent with `tokenthrift run`"
+    fix = (
+        "start one with `tokenthrift serve` or `tokenthrift setup claude`, or start your agent"
+        " with `tokenthrift run`"
+    )
     return Finding("warning", f"none answers at {url}", fix)
 
 

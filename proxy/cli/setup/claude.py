@@ -90,7 +90,8 @@ class ClaudeSetup:
     def _values(self, url: str, earlier: files.Record) -> dict[Place, Any]:
         values: dict[Place, Any] = {_BASE_URL: url}
         for name, value in CLAUDE_CODE_DEFAULTS.items():
-            if value_at(self._text, ("env", name)) is None and not os.environ.get(name):
+            is_users = os.environ.get(name, "") not in ("", value)
+            if value_at(self._text, ("env", name)) is None and not is_users:
                 values["env", name] = value
         ours = [edit.after for edit in earlier.edits if edit.path == _STATUS_LINE]
         if value_at(self._text, _STATUS_LINE) in (None, *ours):

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
-_DECODER = json.JSONDecoder(parse_int=float)  # Python refuses very long integers.
+# Python refuses very long integers.
+_DECODER = json.JSONDecoder(parse_int=lambda digits: (int if len(digits) < 100 else float)(digits))
 
 
 class _Member(NamedTuple):
