@@ -57,6 +57,7 @@ class Receipt:
         if self._reported:
             own = [charge.usage for charge in _charges_in(self._steps) if not charge.model]
             self.opening = replace(own[0], output=0) if own else Usage()
+        self.read_blocks(message.get("content"))
 
     def read_blocks(self, blocks: Any) -> None:
         """A whole reply's content, or the blocks that some of a stream's events start."""
