@@ -196,6 +196,10 @@ class PlannedAccount(CallAccount):
             record.decisions += tuple(schedule.decisions)
             record.limited = tuple(dict.fromkeys([*record.limited, *schedule.limited]))
         self._note_stops(now)
+        if context.prompt.thread:
+            calls = dict(zip(self.receipt.call_ids, self.receipt.client_calls, strict=True))
+            saved = record.tokens_saved or context.thread.tokens_saved
+            updates.note_thread(context.conversation, calls, saved)
         updates.note_completion(self.plan, wait, record.usage.output, self.receipt.thinking_tokens)
         return record
 
@@ -212,7 +216,9 @@ class PlannedAccount(CallAccount):
         self._note_cache_behaviour(model, opening, now)
         baseline = Baseline(plan, REGISTERED, model, requested, opening)
         sizes, self._without = baseline.sizes, baseline.without
-        record.tokens_saved, record.tokens_trimmed = sizes.saved_by_format, sizes.trimmed
+        record.tokens_saved, record.tokens_trimmed = dict(sizes.saved_by_format), sizes.trimmed
+        for form, tokens in context.thread.tokens_saved.items():
+            record.tokens_saved[form] = record.tokens_saved.get(form, 0) + tokens
         if sizes.trimmed:
             record.reread_usd = reread_usd(plan, requested)
         lease = context.conversation.leases.get(model.id)

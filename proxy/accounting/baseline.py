@@ -9,10 +9,11 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from proxy.accounting.sizes import PromptBeforeEdits, Sizes
 from proxy.ledger.record import Usage
+from proxy.levers.formats import Formats
 from proxy.planning.plan import Plan
 from proxy.planning.planner import Lever
 from proxy.planning.shadow import NOWHERE, BlockSizes, Cache, CacheForecast, CacheUse, split
@@ -66,6 +67,8 @@ class Baseline:
             variant, before = changed, after
         if forms[-1].removals or before.forecast.shape != plan.forecast.shape:
             self.without[last.name] = self._usage(before.forecast, forms[-1])
+        if held := sum(context.thread.tokens_saved.values()):
+            self._add_held(held, [lever.name for lever in (*earlier, last)])
 
     def cache_uses(self) -> list[CacheUse]:
         """What to record in each view. Entries have their original size, but in the actual one."""
@@ -78,6 +81,17 @@ class Baseline:
         ]
         actual = plan.context.cache("actual", self._model.id, plan.variant.prefix_key)
         return [*uses, _use(actual, plan.forecast, self._reported, self._model)]
+
+    def _add_held(self, tokens: int, levers: list[str]) -> None:
+        """Without re-encoding, the part of a thread that the provider holds would be larger."""
+        formats = levers.index(Formats.name)
+        later = (self.without[name] for name in levers[formats:] if name in self.without)
+        found = self.without | {Formats.name: next(later, self._opening)}
+        self.without = {
+            name: _more(found[name], tokens) if number <= formats else found[name]
+            for number, name in enumerate(levers)
+            if name in found
+        }
 
     def _look_up(self, view: View, variant: Variant) -> _Lookup:
         plan, context = self._plan, self._plan.context
@@ -153,6 +167,13 @@ def _reported_hit(plan: Plan, opening: Usage) -> int:
     wanted = size_at(last) * read / opening.prompt
     above = bisect_left(range(last), wanted, key=size_at)
     return min(above, max(above - 1, 0), key=lambda block: abs(size_at(block) - wanted))
+
+
+def _more(usage: Usage, tokens: int) -> Usage:
+    """Adds tokens to the front of the prompt."""
+    parts = ("cache_read", "cache_write_1h", "cache_write_5m")
+    part = next((name for name in parts if getattr(usage, name)), "input")
+    return replace(usage, **{part: getattr(usage, part) + tokens})
 
 
 def _less(usage: Usage, tokens: int) -> Usage:

@@ -36,6 +36,8 @@ class Receipt:
     client_calls: list[str] = field(default_factory=list)
     server_calls: list[str] = field(default_factory=list)
     """These two name the tool of each call in the reply, as a request's `tools` would."""
+    call_ids: list[str] = field(default_factory=list)
+    """Those of `client_calls`."""
 
     @classmethod
     def of(cls, prompt: Usage, output_tokens: int, stop_reason: str) -> "Receipt":
@@ -67,6 +69,7 @@ class Receipt:
             match block:
                 case {"type": "tool_use"}:
                     self.client_calls.append(str(block.get("name") or ""))
+                    self.call_ids.append(str(block.get("id") or ""))
                     if self.wants_first_call and not self.first_call:
                         self.first_call = str(block.get("id") or "")
                 case {"type": "server_tool_use", "name": str(name)}:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
-from proxy.gateway.admission import NotAdmittedError
+from proxy.gateway.admission import NotAdmittedError, thread_not_found
 from proxy.gateway.effort_log import EffortLog
 from proxy.gateway.hooks import CaptureHooks
 from proxy.gateway.monitor import Monitor
@@ -30,6 +30,7 @@ from proxy.prompt.render import can_drop_block
 log = logging.getLogger(__name__)
 
 _BINDING_ERROR = b"bound to a different conversation"
+_THREAD_MISMATCH = b"thread_fingerprint_mismatch"
 _REFUSALS = (400, 413, 422)
 _MODEL_REFUSALS = (403, 404)
 
@@ -70,6 +71,8 @@ class RequestHandler:
             attempt = await self._send_with_retries(client, first)
             if not attempt.succeeded:
                 self._rewriter.went_unanswered(first.context.rewrites.new)
+            if _has_lost_its_model(attempt):
+                raise NotAdmittedError(thread_not_found())
             return await attempt.deliver()
         except BaseException:
             for attempt in client.attempts:
@@ -170,6 +173,12 @@ class RequestHandler:
             await self._trims.withdraw(context.prompt, trim)
         if effort := refused.new_effort:
             await self._efforts.withdraw(effort)
+
+
+def _has_lost_its_model(attempt: PlannedAttempt) -> bool:
+    """Whether upstream refuses a thread that we may have routed, and have no record of."""
+    context = attempt.account.plan.context
+    return _THREAD_MISMATCH in attempt.error_text and not context.answered_by
 
 
 def _suspects(attempt: PlannedAttempt) -> list[Change]:

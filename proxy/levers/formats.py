@@ -72,8 +72,9 @@ def policy_for(context: RequestContext, block: int) -> Policy | None:
     if prompt.blocks[block].kind == "text":
         choice = "auto" if formats.user_text else "keep"
     else:
-        tool = tool_called(prompt, block)
-        # In a server-held thread the call is not shown, so it could have been a file read.
+        remembered = context.thread.open_calls.get(prompt.blocks[block].tool_id)
+        tool = tool_called(prompt, block) or remembered
+        # A call that was never seen could have been a file read.
         choice = "keep" if tool is None else formats.format_for(tool)
     if choice == "keep":
         return None

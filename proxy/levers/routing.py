@@ -81,7 +81,7 @@ def _usd(plan: Plan) -> float:
 def is_bet(plan: Plan) -> bool:
     """Whether the gateway chose the plan's model in order to save money."""
     context, requested = plan.context, plan.context.known(plan.context.requested)
-    is_chosen = plan.demand.task.choice or context.caller.pin or context.prompt.thread
+    is_chosen = plan.demand.task.choice or context.caller.pin or context.prompt.thread == "continue"
     if is_chosen or plan.model is None or requested is None:
         return False
     return context.rank(plan.model) <= context.rank(requested)
@@ -107,9 +107,13 @@ def way_back_usd(plan: Plan, routed: Usage, unrouted: Usage) -> float:
 def _may_return(plan: Plan) -> bool:
     """Whether a later request may take the conversation back to the requested model."""
     context, name = plan.context, plan.demand.task.rule
-    is_for_good = name == PROMOTED or any(
-        rule.name == name and rule.tier and not rule.when.varies_by_turn
-        for rule in context.rules.rules
+    is_for_good = (
+        bool(context.prompt.thread)
+        or name == PROMOTED
+        or any(
+            rule.name == name and rule.tier and not rule.when.varies_by_turn
+            for rule in context.rules.rules
+        )
     )
     return is_bet(plan) and context.purpose.role in ("main", "subagent") and not is_for_good
 
@@ -188,6 +192,12 @@ class _Router:
         before = self._context.conversation.task.choice
         return demand.is_new_turn or demand.task.choice not in (None, before)
 
+    @property
+    def _has_named_tier(self) -> bool:
+        """Whether a rule or a workload's measurements name the tier, and not the prompt's words."""
+        name = self._search.demand.task.rule
+        return name == PROMOTED or any(r.name == name and r.tier for r in self._context.rules.rules)
+
     def _name(self, model: Model) -> str:
         """The requested model keeps the client's spelling."""
         return self._context.requested if model is self._requested else model.id
@@ -207,7 +217,7 @@ class _Router:
             return None
         if not (context.rules.routing.enabled or self._search.demand.task.rule == PROMOTED):
             return "routing-off", "the rules do not route"
-        if context.prompt.thread:
+        if context.prompt.thread and not self._has_named_tier:
             return "thread", "a server-held thread cannot change its model later"
         if is_new_turn and context.prompt.setting("max_tokens") == 0:
             return "pre-warm", "the client is warming this model's cache"

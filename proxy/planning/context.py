@@ -10,7 +10,7 @@ from proxy.planning.loss_limit import Bet, Position
 from proxy.planning.prefixes import PrefixReuse, PrefixTracker
 from proxy.planning.projection import Projection
 from proxy.planning.shadow import Cache, ShadowCache
-from proxy.planning.state import DEFAULT_SCALE, Choices, Conversation, Tenant, View
+from proxy.planning.state import DEFAULT_SCALE, Choices, Conversation, Tenant, Thread, View
 from proxy.prompt.clients import Caller, Purpose
 from proxy.prompt.efforts import EffortChange, client_level, is_lower
 from proxy.prompt.prompt import Prompt
@@ -107,6 +107,12 @@ class RequestContext:
         if self.prompt.thread == "continue":  # Only the provider has its system prompt and tools.
             return named or self.conversation.workload
         return workload_id(self.prompt, named)
+
+    @cached_property
+    def thread(self) -> Thread:
+        """What this request continues. It is empty for one that holds its own history."""
+        held = self.conversation.thread if self.prompt.thread == "continue" else None
+        return held or Thread()
 
     def at(self, now: float) -> "RequestContext":
         """The context for a plan that is made at this moment."""

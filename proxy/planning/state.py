@@ -115,6 +115,15 @@ class TurnStart(Struct, rename={"last_prompt": "outline"}):
     """A hash of how the turn's text starts."""
 
 
+class Thread(Struct):
+    """What the provider holds of a server-held thread, and its next request will not show."""
+
+    open_calls: dict[str, str] = {}
+    """By ID, the tool of each call in the last reply."""
+    tokens_saved: dict[str, int] = {}
+    """By format: the billed tokens that re-encoding has kept out of it."""
+
+
 class Conversation(Struct):
     """One line of requests, each of which extends the one before."""
 
@@ -170,6 +179,7 @@ class Conversation(Struct):
     """Its entries have expired by our clock, which upstream has lately shown to be wrong."""
     way_back: Bet | None = None
     """Open while it is on another model than the requested one."""
+    thread: Thread | None = None
 
     @property
     def tools(self) -> bytes:

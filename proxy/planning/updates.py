@@ -19,7 +19,16 @@ from proxy.planning.forks import marks_end, opening_of
 from proxy.planning.loss_limit import Bet
 from proxy.planning.plan import Change, Plan
 from proxy.planning.shadow import CacheUse
-from proxy.planning.state import Conversation, Entry, Lease, PromptSummary, Tenant, TurnStart, View
+from proxy.planning.state import (
+    Conversation,
+    Entry,
+    Lease,
+    PromptSummary,
+    Tenant,
+    Thread,
+    TurnStart,
+    View,
+)
 from proxy.planning.traffic_stats import Wait, gap_bucket, take_back
 from proxy.prompt.efforts import contained_in
 from proxy.prompt.prompt import SYSTEM
@@ -331,6 +340,12 @@ def note_completion(plan: Plan, wait: Wait, output_tokens: int, thinking_tokens:
         stats.output.add(output_tokens)
         stats.waits[wait].open(conversation.age)
         conversation.waiting = wait
+
+
+def note_thread(
+    conversation: Conversation, open_calls: Mapping[str, str], tokens_saved: Mapping[str, int]
+) -> None:
+    conversation.thread = Thread(dict(open_calls), dict(tokens_saved))
 
 
 def note_save(conversation: Conversation) -> None:

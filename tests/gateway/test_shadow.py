@@ -111,6 +111,8 @@ async def test_a_rule_a_person_and_another_tenant_are_not_overruled(live):
         assert (await send(rig, workload, range(45))).model == HAIKU
         for headers in ({"x-tokenthrift-project": "audit"}, pin("opus"), {"x-api-key": "other"}):
             assert (await send(rig, workload, [50], headers)).model == OPUS
+        beta = {"anthropic-beta": "message-threads-2026-08-12"}
+        assert (await send(rig, workload, [50], beta, thread={"type": "create"})).model == HAIKU
         tagged = [{"role": "user", "content": "Where does item 51 belong? +opus"}]
         assert (await send(rig, workload, [51], messages=tagged)).model == OPUS
 
