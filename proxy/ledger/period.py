@@ -35,6 +35,20 @@ class Period(Struct, frozen=True):
         return cls(start, end)
 
 
+def deadline(text: str, now: float) -> float:
+    """A time to come: a length from now, or the end of a named day or month. Raises ValueError."""
+    ahead = _AGO.fullmatch(text.strip().lower())
+    try:
+        at = now + int(ahead[1]) * _UNIT_SECONDS[ahead[2]] if ahead else _bounds(text, now)[1]
+        shown = timestamp(at)
+    except (ValueError, OverflowError):
+        forms = "12h, 30d, 4w, 2027-03, 2027-03-24 or 2027-03-24T09:30"
+        raise ValueError(f"cannot read {text!r} as a time. Write it like {forms}") from None
+    if at <= now:
+        raise ValueError(f"{shown} is not in the future")
+    return at
+
+
 def timestamp(at: float) -> str:
     """ISO 8601 in UTC, to the second."""
     return _moment(at).isoformat(timespec="seconds").replace("+00:00", "Z")

@@ -43,7 +43,7 @@ class Protection:
         self._on_denied = metrics.limits.denied
         self._key_rules = own = KeyRules(rules, metrics)
         self.enforcer = BudgetEnforcer(database, rules, own.in_force, clock, metrics)
-        self.keyring = Keyring(database) if access.uses_keys else None
+        self.keyring = Keyring(database, clock) if access.uses_keys else None
         self._keys = KeyAdmission(self.keyring, own.of, self.enforcer) if self.keyring else None
         self._held_key: ProviderKeySwap | None = None
         self.admission: Admission = self._keys or self.enforcer

@@ -13,6 +13,7 @@ TABLES = (
     ) WITHOUT ROWID""",
     "CREATE INDEX keys_by_revision ON keys (revision)",
 )
+ADD_EXPIRY = "ALTER TABLE keys ADD COLUMN expires_at REAL"
 
 
 class Key(Struct, frozen=True):
@@ -26,16 +27,18 @@ class Key(Struct, frozen=True):
     """The account-wide resources that it may use, with spaces between them."""
     created_at: float
     revoked_at: float | None = None
+    expires_at: float | None = None
 
 
 _COLUMNS = ", ".join(Key.__struct_fields__)
 _NEXT_REVISION = "(SELECT coalesce(max(revision), 0) + 1 FROM keys)"
-_LIVE = "name = ? AND revoked_at IS NULL"
+_NOT_REVOKED = "name = ? AND revoked_at IS NULL"
 
 
 def add_key(db: Sql, key: Key) -> bool:
     """Stores a key, or returns False if a live one has its name. Needs a serial write."""
-    if db.execute(f"SELECT 1 FROM keys WHERE {_LIVE}", (key.name,)).fetchall():
+    live = f"SELECT 1 FROM keys WHERE {_NOT_REVOKED} AND (expires_at IS NULL OR expires_at > ?)"
+    if db.execute(live, (key.name, key.created_at)).fetchall():
         return False
     values = f"{'?, ' * len(Key.__struct_fields__)}{_NEXT_REVISION}"
     db.execute(f"INSERT INTO keys ({_COLUMNS}, revision) VALUES ({values})", astuple(key))
@@ -43,9 +46,15 @@ def add_key(db: Sql, key: Key) -> bool:
 
 
 def revoke_key(db: Sql, name: str, now: float) -> bool:
-    """Revokes a key, or returns False if no live one has this name. Needs a serial write."""
-    revoke = f"UPDATE keys SET revoked_at = ?, revision = {_NEXT_REVISION} WHERE {_LIVE}"
+    """Revokes a key, or returns False if all of this name are revoked. Needs a serial write."""
+    revoke = f"UPDATE keys SET revoked_at = ?, revision = {_NEXT_REVISION} WHERE {_NOT_REVOKED}"
     return db.execute(revoke, (now, name)).rowcount > 0
+
+
+def all_keys(db: Sql) -> list[Key]:
+    """Every key, even of a ledger that has not been upgraded and so has no column for expiry."""
+    at = Key.__struct_fields__.index("expires_at")  # The table has `revision` before it.
+    return [Key(*row[:at], *row[at + 1 :]) for row in db.execute("SELECT * FROM keys")]
 
 
 def keys_since(db: Sql, revision: int = 0) -> tuple[list[Key], int]:

@@ -51,7 +51,10 @@ _CORE = (
 # Each entry takes the database from the version of its index to the next. Only ever append.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (*_CORE, *context.TABLES, *keys.TABLES, *meters.TABLES, *pauses.TABLES),
+    (keys.ADD_EXPIRY,),
 )
+_NOT_NEEDED_TO_READ = {1}
+"""The migrations, by index, without which a command that only reads still works."""
 
 # What retention removes besides calls and rewrite records. Each takes the time to keep from.
 EXPIRING: tuple[str, ...] = ("DELETE FROM unsettled WHERE at < ?", *context.EXPIRING)
@@ -76,7 +79,7 @@ def refuse_newer(found: int, place: object) -> None:
 
 
 def refuse_older(found: int, place: object) -> None:
-    if found < len(MIGRATIONS):
+    if set(range(found, len(MIGRATIONS))) - _NOT_NEEDED_TO_READ:
         raise StorageError(
             f"{place} is from an older tokenthrift. `tokenthrift serve` upgrades it."
         )

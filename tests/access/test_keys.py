@@ -2,14 +2,19 @@ import csv
 import io
 import json
 import logging
+import time
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
+from click.testing import CliRunner
 
+from proxy.cli import main
 from proxy.server.access.settings import Access
 from routing_rules.providers import Secret
 from tests.support.agent import CLAUDE_CODE, LOOKUP, Agent, rules
 from tests.support.gateway import HAIKU, OPUS, until
+from tests.support.ledger import NOON
 from tests.support.simulated_api import SHORT
 from tests.support.team import ADMIN, ADMIN_TOKEN, HELLO, PROVIDER_KEY
 
@@ -37,6 +42,58 @@ async def test_a_key_works_on_every_node_until_it_is_revoked(start_team, databas
     assert (await team.rig.post(HELLO, successor)).status == 200
     listed = await team.json("keys", "list")
     assert [(k["team"], bool(k["revoked"])) for k in listed] == [("", True), ("build", False)]
+
+
+async def test_a_key_expires_on_every_node_and_frees_its_name(start_team, database, monkeypatch):
+    team = await start_team(KEEP_ALIVE, database=database)
+    rig, other = team.rig, await team.another_node()
+    rig.clock.now = time.time()
+    key, lasting = await team.key("ci", "--expires", "6m"), await team.key("lasting")
+    assert (await other.post(HELLO, key)).status == 200
+    await Agent(rig, size=3000, marker=SHORT, headers=key | CLAUDE_CODE).say(LOOKUP)
+    assert "there is a key named ci" in await team.cli("keys", "create", "ci", status=1)
+
+    await rig.idle(900)
+    assert [record.kind for record in rig.records].count("keepalive") == 1
+    listed = {each["name"]: each["expires"] for each in await team.json("keys", "list")}
+    assert listed["lasting"] is None
+    for node in (rig, other):
+        answer = await node.post(HELLO, key)
+        assert (answer.status, answer.headers["x-should-retry"]) == (401, "false")
+        assert f"ci expired at {listed['ci']}" in answer.json["error"]["message"]
+        assert (await node.post(HELLO, lasting)).status == 200
+
+    monkeypatch.setattr("proxy.cli.commands.keys.time", SimpleNamespace(time=rig.clock))
+    assert (await rig.post(HELLO, await team.key("ci"))).status == 200
+
+
+@pytest.mark.parametrize(
+    ("when", "shown"),
+    [
+        ("30D", "expires at 2027-01-09T12:00:00Z"),
+        ("2026-12-10", "expires at 2026-12-11T00:00:00Z"),
+        ("2027-02", "expires at 2027-03-01T00:00:00Z"),
+        ("2026-12-10T15:00+02:00", "expires at 2026-12-10T13:00:00Z"),
+        ("2026-12-09", "2026-12-10T00:00:00Z is not in the future"),
+        ("0d", "is not in the future"),
+        ("999999w", "cannot read '999999w'"),
+        ("", "cannot read ''"),
+    ],
+)
+def test_an_expiry_is_a_length_a_day_or_a_time(tmp_path, monkeypatch, when, shown):
+    monkeypatch.setattr(time, "time", lambda: NOON)
+    options = ["--expires", when, "--data-dir", str(tmp_path)]
+    done = CliRunner().invoke(main, ["keys", "create", "ci", *options])
+    assert shown in done.stderr
+    assert bool(done.stdout) == shown.startswith("expires")
+
+
+async def test_the_client_names_the_project_if_its_key_has_none(start_team):
+    team = await start_team()
+    key = await team.key("shared")
+    for project in ("café", "", key["x-api-key"]):
+        await team.rig.post(HELLO, key | {"x-tokenthrift-project": project})
+    assert [record.project for record in team.rig.records] == ["café", "", ""]
 
 
 async def test_nothing_but_an_issued_key_gets_in(start_team):

@@ -8,7 +8,7 @@ import click
 
 from proxy.cli.commands.options import ledger_options
 from proxy.cli.commands.shared import read_database, user_errors, write_database
-from proxy.ledger.period import timestamp
+from proxy.ledger.period import deadline, timestamp
 from routing_rules.errors import printable
 
 _NAME = re.compile(r"\w[\w .@/+-]{0,63}")
@@ -30,6 +30,15 @@ def _check_resources(
     return " ".join(sorted(names))
 
 
+def _check_expiry(
+    _context: click.Context, _option: click.Parameter, when: str | None
+) -> float | None:
+    try:
+        return None if when is None else deadline(when, time.time())
+    except ValueError as error:
+        raise click.BadParameter(printable(str(error))) from None
+
+
 @click.group("keys")
 def command() -> None:
     """Issue and revoke the keys that clients use in place of the provider's."""
@@ -38,7 +47,17 @@ def command() -> None:
 @command.command()
 @click.argument("name", callback=_check_name)
 @click.option("--team", callback=_check_name, help="For reports and budgets.")
-@click.option("--project", callback=_check_name, help="For reports and budgets.")
+@click.option(
+    "--project",
+    callback=_check_name,
+    help="For reports and budgets. Without it, the client may name one.",
+)
+@click.option(
+    "--expires",
+    metavar="WHEN",
+    callback=_check_expiry,
+    help="Stop working in 12h, 30d or 4w, at a time, or after a date (UTC).",
+)
 @click.option("--rules", metavar="PRESET_OR_FILE", help="Its own rules, in place of the gateway's.")
 @click.option(
     "--allow",
@@ -49,7 +68,14 @@ def command() -> None:
 )
 @ledger_options
 def create(
-    name: str, team: str, project: str, rules: str | None, allow: str, data_dir: Path, database: str
+    name: str,
+    team: str,
+    project: str,
+    expires: float | None,
+    rules: str | None,
+    allow: str,
+    data_dir: Path,
+    database: str,
 ) -> None:
     """Make a key and print it. It cannot be shown again."""
     from proxy.server.access.keyring import digest_of, new_secret
@@ -62,26 +88,29 @@ def create(
             ruleset = load_rules(rules)
         source = str(ruleset.files[0]) if ruleset.files else ruleset.name
     secret = new_secret()
-    key = Key(digest_of(secret), name, team, project, source, allow, time.time())
+    key = Key(
+        digest_of(secret), name, team, project, source, allow, time.time(), expires_at=expires
+    )
     if not write_database(data_dir, database, lambda db: add_key(db, key)):
         raise click.ClickException(f"there is a key named {name}. Revoke it, or use another name.")
     click.echo(secret)
-    click.echo(f"Made the key {name}. Only its hash is kept, so copy it now.", err=True)
+    ending = "" if expires is None else f", which expires at {timestamp(expires)}"
+    click.echo(f"Made the key {name}{ending}. Only its hash is kept, so copy it now.", err=True)
 
 
 @command.command("list")
 @ledger_options
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
 def list_keys(data_dir: Path, database: str, as_json: bool) -> None:
-    """Show every key, revoked ones included."""
+    """Show every key, revoked and expired ones included."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     from proxy.reporting.display import json_text
-    from proxy.storage.keys import keys_since
+    from proxy.storage.keys import all_keys
 
-    keys, _ = read_database(data_dir, database, keys_since)
+    keys = read_database(data_dir, database, all_keys)
     rows = [
         {
             "name": key.name,
@@ -91,6 +120,7 @@ def list_keys(data_dir: Path, database: str, as_json: bool) -> None:
             "allow": key.allowed.split(),
             "created": timestamp(int(key.created_at)),
             "revoked": None if key.revoked_at is None else timestamp(int(key.revoked_at)),
+            "expires": None if key.expires_at is None else timestamp(key.expires_at),
         }
         for key in sorted(keys, key=lambda key: (key.name, key.created_at))
     ]
@@ -113,9 +143,9 @@ def list_keys(data_dir: Path, database: str, as_json: bool) -> None:
 @ledger_options
 def revoke(name: str, data_dir: Path, database: str) -> None:
     """Stop a key from working, on every node, within a second."""
-    from proxy.storage.keys import keys_since, revoke_key
+    from proxy.storage.keys import all_keys, revoke_key
 
-    keys, _ = read_database(data_dir, database, keys_since)
+    keys = read_database(data_dir, database, all_keys)
     if all(key.name != name for key in keys):
         # Not quoted, in case it is the key itself.
         raise click.ClickException("no key has that name; `tokenthrift keys list` shows them")

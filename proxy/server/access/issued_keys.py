@@ -42,8 +42,8 @@ _FREE_FORM = frozenset({"input", "input_schema", "input_examples", "schema"})
 _LISTINGS = ("code_execution_output", "bash_code_execution_output")
 
 
-class _Revoked(Reservation):
-    """A revoked key's reservation, which allows no keep-alive. Its request is refused later."""
+class _Refused(Reservation):
+    """A revoked or expired key's reservation: no keep-alive. Its request is refused later."""
 
     async def admit_keepalive(self, target: KeepaliveTarget) -> bool:
         return False
@@ -63,13 +63,15 @@ class KeyAdmission(Admission):
             return key
         raise LookupError("a request without a key has passed the auth middleware")
 
+    def refusal(self, headers: Headers) -> str:
+        return self.keyring.refusal(self.key_of(headers))
+
     def identify(self, caller: Caller) -> Caller:
         key = self.key_of(caller.headers)
         return replace(caller, key=key.name, team=key.team, own_rules=self.rules_of(key))
 
     def reservation(self, caller: Caller) -> Reservation:
-        is_live = self.key_of(caller.headers).revoked_at is None
-        return self.limits.reservation(caller) if is_live else _Revoked()
+        return _Refused() if self.refusal(caller.headers) else self.limits.reservation(caller)
 
 
 class ProviderKeySwap:
@@ -82,9 +84,9 @@ class ProviderKeySwap:
         self._secret = access.read_provider_key()
 
     async def send(self, request: Request) -> Response:
-        key, secret = self._keys.key_of(request.headers), self._secret
-        if key.revoked_at is not None:  # While the request waited for a budget or an approval.
-            problem = f"the key {key.name} has been revoked"
+        secret = self._secret
+        # The key may have ended while the request waited for a budget or an approval.
+        if problem := self._keys.refusal(request.headers):
             return error_response(401, "authentication_error", problem)
         headers = request.headers.copy()
         headers.popall("authorization", None)

@@ -4,8 +4,11 @@ import asyncio
 import hashlib
 import logging
 import secrets
+import time
 from functools import partial
 
+from proxy.http import Clock
+from proxy.ledger.period import timestamp
 from proxy.storage.base import StorageError
 from proxy.storage.database import Database
 from proxy.storage.keys import Key, keys_since
@@ -26,17 +29,27 @@ def digest_of(secret: str) -> bytes:
 
 
 class Keyring:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, clock: Clock = time.time) -> None:
         self.is_stale = False
         """The last look at the database failed."""
         self._database = database
+        self._clock = clock
         self._keys: dict[bytes, Key] = {}
         self._revision = 0
         self._next_refresh = asyncio.Event()
 
     def get(self, secret: str) -> Key | None:
-        """The key for a secret, even if it is revoked."""
+        """The key for a secret, even if it is revoked or has expired."""
         return self._keys.get(digest_of(secret))
+
+    def refusal(self, key: Key) -> str:
+        """Why a key no longer works, or nothing if it does."""
+        if key.revoked_at is not None:
+            return f"the key {key.name} has been revoked"
+        if key.expires_at is not None and self._clock() >= key.expires_at:
+            expired = f"the key {key.name} expired at {timestamp(key.expires_at)}"
+            return f"{expired}. Ask the gateway's operator for a new one"
+        return ""
 
     async def find(self, secret: str) -> Key | None:
         """Like `get`, but waits for the next poll if need be, so a new key works at once."""

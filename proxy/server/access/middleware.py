@@ -28,7 +28,6 @@ _IDENTITY_HEADERS = (
     "cookie",
     "anthropic-workspace-id",
     "anthropic-organization-id",
-    "x-tokenthrift-project",
 )
 
 # Nobody outside the machine can give these names an address.
@@ -113,8 +112,8 @@ class AuthMiddleware:
             raise _DeniedError("key", 503, "this key cannot be checked while the database is down")
         if secret is None or key is None:
             raise _DeniedError("key", 401, "this needs a key from `tokenthrift keys create`")
-        if key.revoked_at is not None:
-            raise _DeniedError("key", 401, f"the key {key.name} has been revoked")
+        if problem := keyring.refusal(key):
+            raise _DeniedError("key", 401, problem)
         if any(PREFIX in part for part in (request.path, request.query_string)):
             raise _DeniedError("key", 403, "a key belongs in a header, and not in the URL")
         if not await self._load_rules_of(key):
@@ -124,7 +123,7 @@ class AuthMiddleware:
 
 
 def _with_key_identity(sent: Headers, secret: str, key: Key) -> Headers:
-    """The headers, with all that decides tenant, project and billing taken from the key."""
+    """The headers, with the key's tenant and billing, and its project if it has one."""
     headers = Headers()
     for name, value in sent.items():
         if name.lower() == "anthropic-beta":
@@ -136,7 +135,8 @@ def _with_key_identity(sent: Headers, secret: str, key: Key) -> Headers:
         headers["x-api-key"] = secret
     else:
         headers["authorization"] = f"Bearer {secret}"
-    headers["x-tokenthrift-project"] = key.project
+    if key.project:
+        headers["x-tokenthrift-project"] = key.project
     return headers
 
 
