@@ -37,9 +37,14 @@ EFFORTS: tuple[Effort, ...] = get_args(Effort)
 
 CLIENTS = (
     "claude-code",
+    "claude-agent-sdk",
     "opencode",
     "codex",
     "aider",
+    "langchain",
+    "pydantic-ai",
+    "openai-agents",
+    "vercel-ai-sdk",
     "litellm",
     "anthropic-sdk",
     "openai-sdk",

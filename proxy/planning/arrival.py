@@ -9,11 +9,12 @@ from proxy.planning.loss_limit import TrafficKind
 from proxy.planning.state import Entry
 from proxy.prompt.clients import is_headless
 from proxy.prompt.prompt import FIRST_MESSAGE
+from proxy.prompt.user_agents import CLAUDE_CODE_CLIENTS
 from routing_rules.catalogue import Model
 
 _ATTENDED_OPENING_TOKENS = 12_000
 """Interactive coding agents open with at least this much system prompt and tools."""
-_ATTENDED_CLIENTS = ("claude-code", "opencode", "codex")
+_ATTENDED_CLIENTS = (*CLAUDE_CODE_CLIENTS, "opencode", "codex")
 
 
 def holdout_arm(context: RequestContext) -> Literal["", "holdout", "treated"]:

@@ -8,23 +8,15 @@ from proxy.http import Headers
 from proxy.ledger.record import Role
 from proxy.prompt.blocks import salted_hash
 from proxy.prompt.prompt import SYSTEM, TOOLS, Prompt
+from proxy.prompt.user_agents import CLAUDE_CODE_CLIENTS, client_of
+from proxy.prompt.user_agents import CLIENTS as CLIENTS
 from routing_rules.catalogue import Model
 from routing_rules.loader import RuleSet
 from routing_rules.vocabulary import TaskClass
 
 CONTROL_PREFIX = "x-tokenthrift-"
 
-_CLIENTS_BY_USER_AGENT = {
-    "claude-cli": "claude-code",
-    "opencode": "opencode",
-    "codex": "codex",
-    "aider": "aider",
-    "litellm": "litellm",
-    "anthropic/": "anthropic-sdk",
-    "openai/": "openai-sdk",
-}
-CLIENTS = (*_CLIENTS_BY_USER_AGENT.values(), "other")
-CODING_CLIENTS = ("claude-code", "opencode", "codex", "aider")
+CODING_CLIENTS = (*CLAUDE_CODE_CLIENTS, "opencode", "codex", "aider")
 
 SESSION_HEADERS = (
     "x-tokenthrift-session",
@@ -39,7 +31,7 @@ _TITLE = "You are a title generator"
 _SUMMARIZER = "You are a context summarization agent"
 _COMPACTION_REQUESTS = ("CRITICAL: Respond with TEXT ONLY", "CONTEXT CHECKPOINT COMPACTION")
 _USUALLY_DEFERRED = {"NotebookEdit", "WebFetch", "WebSearch"}
-_CLIENT_WINDOWS = {"claude-code": 400_000}
+_CLIENT_WINDOWS = dict.fromkeys(CLAUDE_CODE_CLIENTS, 400_000)
 _OPENING_CHARACTERS = 400
 _MAX_PROJECT_LENGTH = 200
 
@@ -111,13 +103,12 @@ def identify_caller(headers: Headers, salt: bytes) -> Caller:
         for beta in value.split(",")
         if beta.strip()
     )
-    user_agent = headers.get("user-agent", "").lower()
     bypass = headers.get("x-tokenthrift-bypass", "").strip().lower()
     project = headers.get("x-tokenthrift-project", "").encode(errors="replace").decode()
     is_login = any(beta.startswith("oauth-") for beta in betas) or bearer.startswith("sk-ant-oat")
     return Caller(
         tenant=tenant_of(salt, key or bearer, workspace),
-        client=next((n for m, n in _CLIENTS_BY_USER_AGENT.items() if m in user_agent), "other"),
+        client=client_of(headers.get("user-agent", "")),
         session=next((headers[name] for name in SESSION_HEADERS if name in headers), ""),
         agent=_subagent_id(headers),
         project=project.strip()[:_MAX_PROJECT_LENGTH],
@@ -163,7 +154,7 @@ def identify_purpose(caller: Caller, prompt: Prompt) -> Purpose:
         _TITLE in system or _asks_for_title(prompt.option("output_config", "format"))
     ):
         return Purpose("side_call", "summarize")
-    if caller.client == "claude-code" and len(tools) == 1 and tools[0].name == "web_search":
+    if caller.client in CLAUDE_CODE_CLIENTS and len(tools) == 1 and tools[0].name == "web_search":
         return Purpose("side_call", "lookup")
     if hint == "auxiliary":
         # Permission checks carry this hint too, so one that we cannot name is treated as one.
@@ -196,7 +187,7 @@ def is_headless(caller: Caller) -> bool:
 
 
 def tool_search_is_off(caller: Caller, prompt: Prompt) -> bool:
-    names = prompt.tool_names if caller.client == "claude-code" else []
+    names = prompt.tool_names if caller.client in CLAUDE_CODE_CLIENTS else []
     return "ToolSearch" not in names and (
         _USUALLY_DEFERRED.issubset(names) or any(name.startswith("mcp__") for name in names)
     )
