@@ -32,6 +32,10 @@ class NotSentError(TransportError):
     may_have_billed = False
 
 
+class NetworkSettingError(NotSentError):
+    """A proxy or certificate variable cannot be used."""
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     method: str

@@ -1,8 +1,11 @@
 """The `tokenthrift` command. A subcommand is the `command` of its module in `commands`."""
 
 import importlib
+from typing import Any
 
 import click
+
+from proxy.cli.console import escape_unencodable_output
 
 COMMANDS = (
     "demo",
@@ -31,6 +34,19 @@ COMMANDS = (
 
 class _LazyGroup(click.Group):
     """Imports a subcommand only when it is named, so none pays for another's start-up."""
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        escape_unencodable_output()
+        return super().main(*args, **kwargs)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception:
+            from proxy.cli.commands.shared import user_errors
+
+            with user_errors():
+                raise
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)

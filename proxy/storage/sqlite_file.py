@@ -18,6 +18,8 @@ from proxy.storage.sqlite_errors import DamagedError, has_no_room, storage_error
 FILE_NAME = "tokenthrift.db"
 MEMORY = ":memory:"
 BUSY_SECONDS = 5.0
+OLDEST_SQLITE = (3, 35)
+"""The first with `RETURNING`."""
 
 _APPLICATION_ID = int.from_bytes(b"tkth")
 _SALT_LINK = "salt.v1"
@@ -28,7 +30,20 @@ _COLUMNS = (
 )
 
 
+def require_recent_sqlite() -> None:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        needed, found = (
+            ".".join(map(str, version)) for version in (OLDEST_SQLITE, sqlite3.sqlite_version_info)
+        )
+        raise StorageError(
+            f"tokenthrift needs SQLite {needed} or later, and this Python has {found}."
+            " Fix: install it on a Python that brings its own, with"
+            " `uv tool install --managed-python .` in a clone"
+        )
+
+
 def connect(target: str) -> sqlite3.Connection:
+    require_recent_sqlite()
     db = sqlite3.connect(
         target, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
     )

@@ -3,8 +3,9 @@
 import asyncio
 import io
 import socket
+import ssl
 from contextlib import suppress
-from urllib.request import getproxies, proxy_bypass
+from typing import Any
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
@@ -13,13 +14,15 @@ from yarl import URL
 from proxy.delivery import SKIP_HEADER
 from proxy.http import Headers, NotSentError, Request, Response, TransportError
 from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
+from proxy.upstream.certificates import TRUST_IT, tls_context
+from proxy.upstream.proxies import SOCKS, proxy_for
 
 CONNECT_TIMEOUT_SECONDS = 30
 POOLED_SECONDS = 15
 """Less than servers keep an idle connection, so that one is rarely closed just as it is used."""
 _PROBE_SECONDS = 60
 _LARGE_CHUNK = 2**16
-_NOT_CONNECTED = (
+_NOT_CONNECTED: tuple[type[Exception], ...] = (
     aiohttp.ClientConnectorError,
     aiohttp.ConnectionTimeoutError,
     aiohttp.ClientHttpProxyError,
@@ -50,16 +53,28 @@ class HttpUpstream:
     """
 
     def __init__(self, base_url: str, timeouts: Timeouts = DEFAULT_TIMEOUTS) -> None:
+        """Raises `NetworkSettingError`."""
         self._timeouts = timeouts
         self._base_url = base_url.rstrip("/")
+        self._not_connected = _NOT_CONNECTED
+        url = URL(base_url)
+        proxy = proxy_for(url)  # aiohttp's `trust_env` would also read .netrc.
+        options: dict[str, Any] = {"limit": 0, "keepalive_timeout": POOLED_SECONDS}
+        if url.scheme == "https" or (proxy and proxy.scheme == "https"):
+            options["ssl"] = tls_context()
+        if proxy and proxy.scheme in SOCKS:
+            from proxy.upstream import socks  # Few need it.
+
+            connector, proxy = socks.connector(proxy, **options), None
+            self._not_connected += socks.FAILURES
+        else:
+            connector = aiohttp.TCPConnector(socket_factory=self._socket, **options)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0, keepalive_timeout=POOLED_SECONDS, socket_factory=self._socket
-            ),
+            connector=connector,
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("user-agent", "accept", "content-type"),
-            proxy=_proxy_for(URL(base_url)),
+            proxy=proxy,
         )
 
     async def send(self, request: Request) -> Response:
@@ -80,7 +95,7 @@ class HttpUpstream:
                     data=_payload(request),
                     allow_redirects=False,
                 )
-        except _NOT_CONNECTED as error:
+        except self._not_connected as error:
             raise NotSentError(_describe(error)) from error
         except (aiohttp.ClientError, TimeoutError) as error:
             silence = f"no reply began within {self._timeouts.upstream:g} s"
@@ -153,13 +168,6 @@ def _payload(request: Request) -> object:
     return io.BytesIO(request.body) if len(request.body) > 2**20 else request.body or None
 
 
-def _proxy_for(url: URL) -> str | None:
-    """The proxy from HTTPS_PROXY and NO_PROXY. aiohttp's `trust_env` would also read .netrc."""
-    if url.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(url.host or ""):
-        return None
-    return getproxies().get(url.scheme)
-
-
 def _without(headers: Headers, names: tuple[str, ...]) -> Headers:
     kept = headers.copy()
     for name in names:
@@ -169,6 +177,14 @@ def _without(headers: Headers, names: tuple[str, ...]) -> Headers:
 
 def _describe(error: Exception) -> str:
     """An error's message. A response error's full text would hold the request's credential."""
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status} {error.message}"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        error = error.certificate_error
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate was refused ({error.verify_message}). {TRUST_IT}"
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return f"the proxy at {error.host}:{error.port} cannot be reached ({error.strerror})"
     if isinstance(error, aiohttp.ClientResponseError):
         return error.message
     return str(error) or type(error).__name__
@@ -180,9 +196,12 @@ class ConnectionPools:
         self._pools: dict[str, HttpUpstream] = {}
 
     async def post(self, base_url: str, path: str, headers: Headers, body: bytes) -> Response:
+        return await self.send(base_url, Request("POST", path, headers, body))
+
+    async def send(self, base_url: str, request: Request) -> Response:
         if base_url not in self._pools:
             self._pools[base_url] = HttpUpstream(base_url, self._timeouts)
-        return await self._pools[base_url].send(Request("POST", path, headers, body))
+        return await self._pools[base_url].send(request)
 
     async def aclose(self) -> None:
         for pool in self._pools.values():

@@ -190,6 +190,7 @@ def _supervise(settings: "Settings", count: int, log_format: str) -> None:
 
 
 def _work(settings: "Settings", log_format: str, worker: "WorkerSockets") -> None:
+    from proxy.http import NetworkSettingError
     from proxy.server.access.settings import AccessError
     from proxy.server.logs import configure_logs
     from proxy.storage.base import StorageError
@@ -199,7 +200,7 @@ def _work(settings: "Settings", log_format: str, worker: "WorkerSockets") -> Non
     configure_logs(log_format)
     try:
         _run(_serve(settings, worker))
-    except (AccessError, RulesError, StorageError) as error:
+    except (AccessError, NetworkSettingError, RulesError, StorageError) as error:
         worker.fail(str(error))
 
 

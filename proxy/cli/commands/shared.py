@@ -21,10 +21,11 @@ _FAULTS_SHOWN = 5
 
 @contextmanager
 def user_errors(*others: type[Exception]) -> Iterator[None]:
-    """Shows errors in the rules or the storage, and `others`, as a message with no traceback."""
+    """Shows errors in the rules, storage or network settings, and `others`, with no traceback."""
+    from proxy.http import NetworkSettingError
     from proxy.storage.base import StorageError
 
-    expected: tuple[type[Exception], ...] = (RulesError, StorageError, *others)
+    expected: tuple[type[Exception], ...] = (RulesError, StorageError, NetworkSettingError, *others)
     try:
         yield
     except expected as error:

@@ -16,14 +16,14 @@ from typing import NamedTuple
 from proxy.cli.doctor import Checked, Finding
 from proxy.cli.launch.addresses import endpoint, is_gateway, shown
 from proxy.cli.launch.environment import HINT_HEADERS, TOOL_SEARCH
-from proxy.http import Headers, Request, TransportError
+from proxy.http import Headers, NetworkSettingError, Request, TransportError
 from proxy.ledger.period import DAY, Period
 from proxy.ledger.totals import Selection, Totals
 from proxy.reporting.display import counted
 from proxy.statusline import BASE_URL, ON, OTHER_PROVIDERS
 from proxy.storage import sqlite
 from proxy.storage.base import StorageError
-from proxy.storage.sqlite_file import check_integrity
+from proxy.storage.sqlite_file import check_integrity, require_recent_sqlite
 from proxy.storage.store import open_books
 from proxy.upstream import DEFAULT_UPSTREAM
 from proxy.upstream.relay import HttpUpstream
@@ -80,6 +80,10 @@ def check_prices(catalogue: Catalogue, today: datetime.date) -> Finding:
 
 
 def check_data_folder(data_dir: Path) -> Finding:
+    try:
+        require_recent_sqlite()
+    except StorageError as error:
+        return Finding("problem", str(error))
     fix = "use another --data-dir, or change its permissions"
     nearest = next(filter(os.path.lexists, (data_dir, *data_dir.absolute().parents)))
     if not nearest.is_dir():
@@ -132,6 +136,8 @@ async def check_upstream(upstream: str, gateway_url: str) -> Finding:
         async with asyncio.timeout(_UPSTREAM_SECONDS), aclosing(HttpUpstream(upstream)) as provider:
             response = await provider.send(request)
             await response.aclose()
+    except NetworkSettingError as error:
+        return Finding("problem", str(error))
     except (TransportError, TimeoutError) as error:
         cause = str(error) or f"no answer in {_UPSTREAM_SECONDS} seconds"
         fix = "check --upstream, your network and HTTPS_PROXY"

@@ -13,6 +13,7 @@ from pathlib import Path
 import click
 
 from proxy.cli.commands import serve
+from proxy.cli.console import escape_unencodable_output
 
 _WAIT_SECONDS = 60
 """Longer than a stopping gateway takes to finish its calls."""
@@ -63,6 +64,7 @@ def _folder() -> Path:
 
 
 def main() -> None:
+    escape_unencodable_output()
     # From the parent, and through a pipe so that they stay out of the list of processes.
     settings = pickle.load(sys.stdin.buffer)
     lock = PortLock(settings["port"])

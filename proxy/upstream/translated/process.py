@@ -6,20 +6,26 @@ takes whatever credentials it finds in the environment; this process is given no
 
 import asyncio
 import os
+import re
 import secrets
 import sys
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
+from yarl import URL
 
-from proxy.http import NotSentError, Response, error_response
+from proxy.http import NetworkSettingError, NotSentError, Response, error_response
+from proxy.upstream.certificates import certificate_settings, tls_context
 from proxy.upstream.errors import in_anthropic_shape
 from proxy.upstream.outgoing import MESSAGES, OutgoingRequest, Target, json_headers
+from proxy.upstream.proxies import SOCKS, direct_hosts, proxy_for, proxy_of
 from proxy.upstream.relay import ConnectionPools
 from routing_rules.providers import BEDROCK, VERTEX
 
 OPTIONS_HEADER = "x-litellm-options"
+DIRECT_HOST = "direct_host"
+"""The one option that is not litellm's."""
 
 QUIET = {
     "LITELLM_MODE": "PRODUCTION",  # Or it would load a .env file.
@@ -38,10 +44,8 @@ QUIET = {
     "NO_GCE_CHECK": "true",
     "HOME": os.devnull,
 }
-_INHERITED = (
-    *("PATH", "SYSTEMROOT", "LANG", "LD_LIBRARY_PATH", "TMPDIR", "TEMP"),
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY"),
-)
+_INHERITED = ("PATH", "SYSTEMROOT", "LANG", "LD_LIBRARY_PATH", "TMPDIR", "TEMP")
+_PLAIN_HOST = re.compile(r"[\w.-]+|\*", re.ASCII)
 _START_SECONDS = 120
 
 
@@ -61,7 +65,7 @@ class Translator:
             problem = f"provider '{target.name}' cannot count tokens for this model"
             return error_response(404, "not_found_error", problem)
         headers = json_headers(authorization=self._password)
-        headers[OPTIONS_HEADER] = msgspec.json.encode(_options(target)).hex()
+        headers[OPTIONS_HEADER] = msgspec.json.encode(_options(target) | _route(target)).hex()
         body = call.body_with({"model": target.model}, target.provider.drop_fields)
         reply = await self._connections.post((await self._worker()).url, MESSAGES, headers, body)
         return await in_anthropic_shape(reply, target.name, target.credentials.values())
@@ -118,9 +122,26 @@ async def _stop(process: asyncio.subprocess.Process) -> None:
 
 def _environment() -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED}
-    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
-    inherited["no_proxy"] = f"localhost,127.0.0.1,{direct}".rstrip(",")
+    tls_context()  # The process could not say what is wrong with a setting.
+    inherited |= certificate_settings()
+    for scheme in ("http", "https"):
+        if (proxy := proxy_of(scheme)) and proxy.scheme not in SOCKS:
+            inherited[f"{scheme}_proxy"] = str(proxy)
+    # litellm's clients misread networks and ports, which `_route` covers instead.
+    inherited["no_proxy"] = ",".join(filter(_PLAIN_HOST.fullmatch, direct_hosts()))
     return inherited | QUIET | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+
+
+def _route(target: Target) -> dict[str, str]:
+    """The provider's host, if litellm must reach it without the proxy."""
+    url = URL(target.provider.url or "https:")
+    proxy = proxy_for(url)
+    if proxy and proxy.scheme in SOCKS:
+        raise NetworkSettingError(
+            "litellm cannot use a SOCKS proxy. Fix: name an HTTP proxy in HTTPS_PROXY,"
+            " or list the host of the provider's `url` in NO_PROXY"
+        )
+    return {DIRECT_HOST: url.host} if url.host and not proxy else {}
 
 
 def _options(target: Target) -> dict[str, Any]:

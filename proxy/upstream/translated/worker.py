@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
+import certifi
 import litellm
 import msgspec
 from aiohttp import web
@@ -16,9 +17,10 @@ from litellm.llms.anthropic.messages.adapters.transformation import LiteLLMAnthr
 
 from proxy import exact
 from proxy.limits import DEFAULT_TIMEOUTS
+from proxy.upstream.certificates import tls_context
 from proxy.upstream.errors import error_event, error_json, redacted
 from proxy.upstream.outgoing import MESSAGES
-from proxy.upstream.translated.process import OPTIONS_HEADER
+from proxy.upstream.translated.process import DIRECT_HOST, OPTIONS_HEADER
 from proxy.upstream.translated.reply import ChatRequest, ReplyWriter
 
 # litellm takes any other field as one of its own options, `api_base` among them.
@@ -80,6 +82,8 @@ async def _messages(incoming: web.Request) -> web.StreamResponse:
     if not hmac.compare_digest(given, incoming.app[_PASSWORD].encode()):
         raise web.HTTPUnauthorized
     options = msgspec.json.decode(bytes.fromhex(incoming.headers[OPTIONS_HEADER]))
+    if (host := options.pop(DIRECT_HOST, None)) and host not in os.environ["no_proxy"].split(","):
+        os.environ["no_proxy"] += f",{host}"
     body = await incoming.read()
     try:
         chat = to_chat(body, options["custom_llm_provider"])
@@ -142,4 +146,8 @@ if __name__ == "__main__":
     litellm.suppress_debug_info = True
     litellm.disable_hf_tokenizer_download = True
     litellm.disable_token_counter = True  # Or it would pass an estimate off as reported usage.
+    trusted = tls_context()
+    if "SSL_CERT_FILE" not in os.environ:
+        trusted.load_verify_locations(certifi.where())  # What litellm trusts by default.
+    litellm.ssl_verify = trusted  # type: ignore[assignment]
     asyncio.run(_serve())
