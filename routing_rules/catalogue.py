@@ -13,6 +13,7 @@ from routing_rules import litellm_prices
 from routing_rules.errors import SettingError, closest, did_you_mean, quote
 from routing_rules.fields import RawSettings, merge
 from routing_rules.models import Capabilities, Model, ModelEntry, PriceList, Prices
+from routing_rules.new_models import new_model
 from routing_rules.providers import claude_model_in
 from routing_rules.upstreams import Upstream, Upstreams, with_provider_terms
 from routing_rules.vocabulary import TIERS
@@ -20,6 +21,8 @@ from routing_rules.vocabulary import TIERS
 __all__ = ["Catalogue", "Model", "Prices", "bundled_ids", "resolve_overrides"]
 
 _PRICE_KEYS = ("input", "output", "cache_read")
+_NEW_MODELS = 256
+_LONGEST_NEW_NAME = 64
 
 
 class _DataFile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -43,7 +46,8 @@ class Catalogue:
         portable = [model_id for model_id, entry in entries.items() if entry.portable_thinking]
         self._entries = entries
         self._listed = {name: _model(name, entry, portable) for name, entry in entries.items()}
-        self._models = {model_id: self._as_served(model_id) for model_id in entries}
+        self._new = functools.lru_cache(_NEW_MODELS)(self._new_as_served)
+        self._models = {name: self._as_served(name, model) for name, model in self._listed.items()}
         self._models |= {dated: self._models[name] for dated, name in data.dated_ids.items()}
         self._geo_multipliers = data.geo_multipliers
         self.ids: tuple[str, ...] = tuple(entries)
@@ -55,7 +59,13 @@ class Catalogue:
 
         A dated ID gives the same model as its undated alias.
         """
-        return self._models.get(model_id) or litellm_prices.find(model_id)
+        return self.described(model_id) or litellm_prices.find(model_id)
+
+    def described(self, model_id: str) -> Model | None:
+        """A listed model, or a new Claude, which is taken to cache as its family does."""
+        if model := self._models.get(model_id):
+            return model
+        return self._new(model_id) if len(model_id) <= _LONGEST_NEW_NAME else None
 
     def tier_of(self, model_id: str) -> str:
         """The tier of a model's rank, or nothing if it has no rank or is above Opus."""
@@ -67,13 +77,16 @@ class Catalogue:
         name = _bundled().dated_ids.get(upstream.model, upstream.model)
         provider = self.upstreams.providers.get(upstream.provider)
         if provider is None:
-            return self._listed.get(name) or litellm_prices.find(name)
+            listed = self._listed.get(name)
+            return listed or new_model(name, self._listed) or litellm_prices.find(name)
         entry = self._entries.get(upstream.id)
         model = (
             self._listed.get(upstream.id)
             or self._listed.get(name)
             or litellm_prices.find(f"{provider.type}/{name}")
+            or new_model(name, self._listed)
             or litellm_prices.find(name)
+            or new_model(claude_model_in(name) or "", self._listed)
         )
         if model is None:
             return None
@@ -81,8 +94,11 @@ class Catalogue:
         own_prices = entry is not None and (copied is None or entry.prices != copied.prices)
         return _uncached_if_unmarked(with_provider_terms(upstream, provider, model, own_prices))
 
-    def _as_served(self, model_id: str) -> Model:
-        listed = self._listed[model_id]
+    def _new_as_served(self, model_id: str) -> Model | None:
+        model = new_model(model_id, self._listed)
+        return model and self._as_served(model_id, model)
+
+    def _as_served(self, model_id: str, listed: Model) -> Model:
         model = self.at(self.upstreams.of(model_id)[0]) or listed
         return _uncached_if_unmarked(msgspec.structs.replace(model, id=model_id, rank=listed.rank))
 

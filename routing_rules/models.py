@@ -106,6 +106,8 @@ class Model(Capabilities, frozen=True, kw_only=True):
     """Prices for prompts above each length, longest first."""
     provider: str = DEFAULT_PROVIDER
     """Whose prices and cache rules these are."""
+    priced_as: str = ""
+    """If its own prices are not known, the model whose prices stand in for them."""
 
     def prices_at(self, prompt_tokens: int) -> Prices:
         """The prices of a request whose prompt, cached or not, has this many tokens."""

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from proxy.accounting.baseline import Baseline
 from proxy.accounting.bets import Stop, counted_savings, feature_tested, outlived_expiry, way_back
+from proxy.accounting.bills import estimated_as, savings_of
 from proxy.accounting.context.observer import ContextObserver
 from proxy.accounting.misses import OUR_BETA, find_miss
 from proxy.accounting.receipt import Receipt
@@ -108,6 +109,10 @@ class CallAccount:
         record.priced = self._model is not None or record.usage == Usage()
         if self._model:
             record.actual_usd = record.baseline_usd = self.receipt.usd(self._catalogue, self._model)
+            if record.actual_usd:
+                record.priced_as = estimated_as(self.receipt.bill, self._catalogue, self._model)
+        if record.priced_as or not record.priced:
+            record.bill = self.receipt.bill
         return record
 
     def _note_upstream_fault(self, fault: str) -> None:
@@ -229,15 +234,15 @@ class PlannedAccount(CallAccount):
         updates.note_cache_use(context, baseline.cache_uses(), sizes.trim_scale, now)
 
     def _split_savings(self, without: dict[str, Usage], requested: Model) -> None:
-        record, usd = self.record, self.record.actual_usd
-        for lever, usage in reversed(without.items()):
-            before = self.receipt.usd(self._catalogue, requested, usage)
-            record.savings[lever], usd = before - usd, before
+        record, bill = self.record, self.receipt.bill
+        record.savings = savings_of(bill, without, self._catalogue, requested, record.actual_usd)
+        if record.bill and requested.priced_as:
+            record.bill = replace(bill, without=without)
         if record.miss and record.miss.where == OUR_BETA and not self.plan.is_routed:
             record.savings[LowerEffort.name] = record.savings.pop(Routing.name, 0.0)
         if record.reread_usd:
             record.savings[Trimming.name] -= record.reread_usd
-        record.baseline_usd = usd - record.reread_usd
+        record.baseline_usd = record.actual_usd + sum(record.savings.values())
         if self.plan.is_routed and record.savings.get(Routing.name, 0.0) > 0 and self._did_no_work:
             loss = min(record.baseline_usd - record.actual_usd, 0.0)
             record.baseline_usd = record.actual_usd + loss

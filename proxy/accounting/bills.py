@@ -1,5 +1,7 @@
 """What a call's bill comes to at a model's prices."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import astuple
 
 from proxy.ledger.record import Bill, Usage
@@ -19,3 +21,20 @@ def bill_usd(bill: Bill, catalogue: Catalogue, model: Model, opening: Usage | No
     if bill.is_fast:
         total *= model.fast_multiplier
     return total * catalogue.geo_multiplier(bill.geo) + bill.searches * catalogue.web_search_usd
+
+
+def estimated_as(bill: Bill, catalogue: Catalogue, model: Model) -> str:
+    """The model whose prices stood in for those of some charge, or nothing."""
+    models = (catalogue.get(c.model) or model if c.model else model for c in bill.charges)
+    return next((each.priced_as for each in models if each.priced_as), "")
+
+
+def savings_of(
+    bill: Bill, without: Mapping[str, Usage], catalogue: Catalogue, requested: Model, usd: float
+) -> dict[str, float]:
+    """What each lever took off the cost, down to `usd`."""
+    savings = {}
+    for lever, opening in reversed([*without.items()]):
+        before = bill_usd(bill, catalogue, requested, opening)
+        savings[lever], usd = before - usd, before
+    return savings

@@ -33,6 +33,7 @@ def may_sample(plan: Plan) -> bool:
         and not {"bypass", "holdout"} & set(context.restrictions("routing"))
         and context.purpose.role in ("main", "subagent", "side_call")
         and bool(context.workload)
+        and context.is_listed
         and why_not_sampled(prompt) is None
         and holds(
             context.rules.shadow.when,

@@ -65,6 +65,8 @@ class Bill(Struct, frozen=True, omit_defaults=True):
     is_fast: bool = False
     geo: str = ""
     searches: int = 0
+    without: dict[str, Usage] = {}
+    """By lever, in order: the opening without it or later ones."""
 
 
 class Option(Struct, frozen=True, omit_defaults=True):
@@ -200,6 +202,10 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True):
 
     priced: bool = True
     """False for a model without a price. All dollars are then zero."""
+    priced_as: str = ""
+    """Set if the dollars are an estimate: the model whose prices stood in for a new one's."""
+    bill: Bill | None = None
+    """Kept for as long as the call is unpriced or estimated, so that it can be repriced."""
     actual_usd: float = 0.0
     unreported_usd: float = 0.0
     """A high estimate of what upstream may have billed and not reported. It is in no total."""

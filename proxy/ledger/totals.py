@@ -100,6 +100,9 @@ class Totals(Struct, frozen=True, gc=False):
     miss_tokens: int = 0
     miss_usd: float = 0.0
 
+    estimated: int = 0
+    estimated_usd: float = 0.0
+    """The calls at another model's prices, and their part of `actual_usd`."""
     other_levers: dict[str, float] = {}
     """The savings of levers that have no field above."""
 
@@ -135,6 +138,8 @@ class Totals(Struct, frozen=True, gc=False):
             misses=1 if miss else 0,
             miss_tokens=miss.tokens if miss else 0,
             miss_usd=miss.usd if miss else 0.0,
+            estimated=int(bool(record.priced_as)),
+            estimated_usd=record.actual_usd if record.priced_as else 0.0,
             other_levers={name: usd for name, usd in savings.items() if name not in LEVERS},
         )
 
@@ -150,13 +155,13 @@ class Totals(Struct, frozen=True, gc=False):
     def less(self, part: Self) -> Self:
         """What is left without some of these calls."""
         others = {k: usd - part.other_levers.get(k, 0.0) for k, usd in self.other_levers.items()}
-        fields: list[Any] = [*map(sub, self.figures, part.figures), others]
+        fields: list[Any] = [*map(sub, astuple(self)[:-1], astuple(part)[:-1]), others]
         return type(self)(*fields)
 
     @property
     def figures(self) -> tuple[float, ...]:
         """The values of `FIGURES`."""
-        return astuple(self)[:-1]
+        return astuple(self)[: len(FIGURES)]
 
     @property
     def calls(self) -> int:
@@ -172,5 +177,7 @@ class Totals(Struct, frozen=True, gc=False):
         return {lever: getattr(self, f"{lever}_usd") for lever in LEVERS} | self.other_levers
 
 
-FIGURES = Totals.__struct_fields__[:-1]
-"""The fields that are numbers, and the columns of the stored rollups."""
+FIGURES = Totals.__struct_fields__[: Totals.__struct_fields__.index("estimated")]
+"""The columns of the stored rollups. The fields after them have rows of their own."""
+ESTIMATED = "estimated"
+"""Names the rollups' rows for estimated calls."""

@@ -135,7 +135,7 @@ def _is_allowed(context: RequestContext, demand: Demand) -> bool:
         and not (prompt.thread or is_repeat)
         and prompt.newest_turn < len(prompt.sections)
         and context.purpose.role in ("main", "subagent")
-        and context.known(context.requested) is not None
+        and context.is_listed
         and holds(
             policy.when, facts_of(context, demand.task.task_class or "code", typed_now(prompt))
         )

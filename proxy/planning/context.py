@@ -137,7 +137,8 @@ class RequestContext:
     def traffic(self) -> str:
         """The name under which the loss limit counts this request."""
         model = self.known(self.requested)
-        return f"{self.conversation.kind} on {model.id if model else 'other models'}"
+        name = model.id if model and self.is_listed else "other models"
+        return f"{self.conversation.kind} on {name}"
 
     def position(self, lever: str, credited_with: Sequence[str] = ()) -> Position:
         """Where a lever stands against the loss limit."""
@@ -211,9 +212,13 @@ class RequestContext:
 
     def known(self, model_id: str) -> Model | None:
         """A model that the catalogue describes. Requests to any other are left alone."""
-        catalogue = self.ruleset.catalogue
-        model = catalogue.get(model_id)
-        return model if model and model.id in catalogue.ids else None
+        return self.ruleset.catalogue.described(model_id)
+
+    @cached_property
+    def is_listed(self) -> bool:
+        """False for a new Claude, of which only enough is assumed for markers and formats."""
+        model = self.known(self.requested)
+        return model is not None and model.id in self.ruleset.catalogue.ids
 
     def rank(self, model: Model) -> int:
         """The highest tier that the rules give a model, or else its own."""

@@ -41,6 +41,8 @@ def to_json(record: CallRecord) -> dict[str, Any]:
 def render(record: CallRecord) -> RenderableType:
     blocks = [_facts(_identity(record)), *map(_decision, record.decisions), _facts(_usage(record))]
     blocks.append(_money(record) if record.priced else Text("Unpriced: the model has no price."))
+    if record.priced_as:
+        blocks.append(plain(f"These dollars are an estimate, at the prices of {record.priced_as}."))
     if record.effort and record.priced:
         estimate = (
             f"Lower effort saved an estimated {dollars(record.effort_estimate_usd, _PLACES)}."

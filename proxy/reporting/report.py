@@ -43,6 +43,7 @@ EFFORT_SOURCE = (
 )
 
 _ALL_TIME = Period()
+_ESTIMATES = ("estimated", "estimated_usd")
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
@@ -234,20 +235,22 @@ class Report(Struct, frozen=True):
         """A row for each group and kind of billing, and no row of totals to be counted twice."""
         out = io.StringIO()
         others = list(self.billed.totals.other_levers | self.subscription.totals.other_levers)
-        columns = (self.by, "billing", *FIGURES, *(f"{lever}_usd" for lever in others))
+        columns = (self.by, "billing", *FIGURES, *(f"{lever}_usd" for lever in others), *_ESTIMATES)
         out.write(",".join(columns) + "\r\n")
         # Text is always quoted, so a spreadsheet that splits on `;` finds no formula inside it.
         writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
         for billing, account in (("api", self.billed), ("subscription", self.subscription)):
             for key, totals in account.groups.items():
                 saved = (totals.other_levers.get(lever, 0.0) for lever in others)
-                writer.writerow((_cell(key), billing, *totals.figures, *saved))
+                estimates = (getattr(totals, name) for name in _ESTIMATES)
+                writer.writerow((_cell(key), billing, *totals.figures, *saved, *estimates))
         return out.getvalue()
 
 
 def _figures(totals: Totals) -> dict[str, Any]:
     of_levers = {f"{lever}_usd" for lever in LEVERS}
     figures = {name: getattr(totals, name) for name in FIGURES if name not in of_levers}
+    figures |= {name: getattr(totals, name) for name in _ESTIMATES}
     return figures | {"by_lever": totals.by_lever}
 
 

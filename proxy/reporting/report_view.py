@@ -129,6 +129,8 @@ def _groups(account: Account, by: Grouping) -> Table:
         rows = rows[-_TIMES_SHOWN:]
     for key, totals in rows:
         name = plain(key) if key else Text("(none)", style="dim")
+        if totals.estimated:
+            name.append(" (estimate)", "yellow")
         if totals.unpriced == totals.calls:
             groups.add_row(name, f"{totals.requests:,}", "-", "unpriced", "-")
         else:

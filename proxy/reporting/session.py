@@ -107,6 +107,8 @@ def _money(totals: Totals, label: str) -> Iterator[str]:
         text += f" ({change / totals.baseline_usd:.0%})"
     if totals.unpriced:
         text += f", {counted(totals.unpriced, 'call')} unpriced"
+    if totals.estimated:
+        text += f", {counted(totals.estimated, 'call')} at estimated prices"
     if totals.incomplete:
         text += f", {counted(totals.incomplete, 'call')} incomplete"
     yield text
@@ -125,4 +127,4 @@ def _fill(context: Observation | None) -> float | None:
 
 def _figures(totals: Totals) -> dict[str, float]:
     names = ("requests", "actual_usd", "baseline_usd", "saved_usd", "unpriced", "incomplete")
-    return {name: getattr(totals, name) for name in names}
+    return {name: getattr(totals, name) for name in (*names, "estimated", "estimated_usd")}

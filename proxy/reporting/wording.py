@@ -62,12 +62,21 @@ def corrected(answer: Correction | None) -> str:
     return f"an answer from {tier}, of class {task_class}, by the rule {rule}"
 
 
+def estimate_note(totals: Totals) -> str:
+    return (
+        f"{dollars(totals.estimated_usd)} of the spend is an estimate:"
+        f" {counted(totals.estimated, 'call')} to a new model, at its family's latest prices."
+    )
+
+
 def caveats(totals: Totals) -> Iterator[str]:
     """What the dollars leave out, and what has raised them."""
     if totals.incomplete:
         yield f"{counted(totals.incomplete, 'incomplete call')}: more may have been billed."
     if totals.unpriced:
         yield f"{counted(totals.unpriced, 'unpriced call')}, left out of the dollars."
+    if totals.estimated:
+        yield estimate_note(totals)
     if totals.tool_search_off:
         yield (
             f"{counted(totals.tool_search_off, 'request')} had Claude Code's tool search off,"

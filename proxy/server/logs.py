@@ -41,7 +41,8 @@ def describe(record: CallRecord) -> str:
         saved = record.baseline_usd - record.actual_usd
         money = f"${record.actual_usd:.4f}, {'saved' if saved >= 0 else 'extra'} ${abs(saved):.4f}"
         notional = " (notional)" if record.subscription else ""
-        parts.append(money + notional if record.priced else "unpriced")
+        estimate = f" (an estimate, as {record.priced_as})" if record.priced_as else ""
+        parts.append(money + notional + estimate if record.priced else "unpriced")
     if record.miss:
         parts.append(f"miss: {record.miss.cause} {record.miss.where}")
     parts.append(f"{record.duration_seconds:.1f}s")

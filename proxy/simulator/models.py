@@ -208,7 +208,7 @@ _ALIASES = {"claude-haiku-4-5": _HAIKU_4_5.id, "claude-opus-4-5": "claude-opus-4
 class Models:
     """The line-up, with its unconfirmed cells filled in from the assumptions."""
 
-    def __init__(self, assumptions: Assumptions) -> None:
+    def __init__(self, assumptions: Assumptions, extra: tuple[Model, ...] = ()) -> None:
         opus = Model(
             "claude-opus-5-6",
             Prices(4, 20, 0.20),
@@ -225,7 +225,7 @@ class Models:
             thinking_stays_in_organization=True,
             default_effort="medium",
         )
-        self.by_id = {model.id: model for model in (opus, sonnet, *_CONFIRMED)}
+        self.by_id = {model.id: model for model in (opus, sonnet, *_CONFIRMED, *extra)}
 
     def find(self, name: str) -> Model:
         model = self.by_id.get(_ALIASES.get(name, name))

@@ -15,7 +15,7 @@ from proxy.simulator.cache import CacheUse, PromptCache
 from proxy.simulator.calibration import Adjustment
 from proxy.simulator.compaction import since_compaction, with_compaction
 from proxy.simulator.faults import Fault, Faults
-from proxy.simulator.models import Models
+from proxy.simulator.models import Model, Models
 from proxy.simulator.parameters import check_max_tokens, check_parameters
 from proxy.simulator.prompt import Prompt
 from proxy.simulator.refusals import billable, with_refusal
@@ -54,10 +54,12 @@ class Simulator:
         extra_betas: Iterable[str] = (),
         extra_fields: Iterable[str] = (),
         organizations: Mapping[str, str] | None = None,
+        extra_models: Iterable[Model] = (),
         keep_bodies: bool = True,
         adjust: Callable[[ParsedRequest], Adjustment] = lambda request: Adjustment(),
     ) -> None:
         self._adjust = adjust
+        self._extra_models = tuple(extra_models)
         self.responder = responder
         self.assumptions = assumptions or Assumptions()
         self.calls: list[Call] = []
@@ -79,7 +81,7 @@ class Simulator:
     @assumptions.setter
     def assumptions(self, assumptions: Assumptions) -> None:
         self._assumptions = assumptions
-        self._models = Models(assumptions)
+        self._models = Models(assumptions, self._extra_models)
 
     @property
     def total_usd(self) -> float:

@@ -5,9 +5,12 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import chain, islice
 from typing import Any, Literal, get_args
 
+from msgspec.structs import replace
+
 from proxy.ledger.period import DAY, HOUR, Period, timestamp
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import (
+    ESTIMATED,
     FIGURES,
     MAX_WORKLOADS,
     OTHER_WORKLOADS,
@@ -223,8 +226,14 @@ class SqlBooks:
         interval: int | None = None,
         rank: _Rank = "actual_usd",
     ) -> dict[str, Totals]:
-        """`_sums`, with the savings of the levers that have rows of their own."""
+        """`_sums`, with the savings of the levers that have rows of their own, and estimates."""
         sums = self._sums(selection, dimension, limit, interval, rank)
+        for label, part in self._sums(
+            selection, f"{dimension}/{ESTIMATED}", None, interval
+        ).items():
+            if label in sums and part.requests:
+                estimate = {"estimated": part.requests, "estimated_usd": part.actual_usd}
+                sums[label] = replace(sums[label], **estimate)
         for lever in self._sums(selection, "lever"):
             parts = self._sums(selection, f"{dimension}/{lever}", None, interval)
             for label, part in parts.items():

@@ -128,6 +128,18 @@ def roll_up(db: Sql, records: Iterable[CallRecord]) -> None:
     db.executemany(_ADD_SESSION, [(*key, at, *s) for key, (at, s) in batch.sessions.items()])
 
 
+def correct(db: Sql, changes: Iterable[tuple[CallRecord, CallRecord]]) -> None:
+    """Adds the change in each call's cost to its session. A project's cost is in the rollups."""
+    db.executemany(
+        "UPDATE arm_sessions SET usd = usd + ? WHERE session = ? AND subscription = ? AND arm = ?",
+        [
+            (new.actual_usd - old.actual_usd, new.session, int(new.subscription), new.arm)
+            for old, new in changes
+            if new.arm
+        ],
+    )
+
+
 class ProjectSpend(NamedTuple):
     """Each project's totals as the savings report has them: every call, over the exact period."""
 

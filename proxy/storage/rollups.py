@@ -11,7 +11,7 @@ from typing import Any
 from proxy.ledger.period import DAY, HOUR
 from proxy.ledger.record import CallRecord
 from proxy.ledger.sums import project_of
-from proxy.ledger.totals import FIGURES, Totals
+from proxy.ledger.totals import ESTIMATED, FIGURES, Totals
 from proxy.storage import codec, context, workloads
 from proxy.storage.database import Sql, insert_all, select_among
 
@@ -45,6 +45,19 @@ def catch_up(db: Sql, at_least: int = BATCH) -> int:
     context.roll_up(db, records)
     done = "DELETE FROM not_rolled_up WHERE seq IN ({}) RETURNING seq"
     return len(list(select_among(db, done, [seq for seq, _ in waiting])))
+
+
+def correct(db: Sql, changes: Sequence[tuple[CallRecord, CallRecord]]) -> None:
+    """Swaps the old form of each rolled-up call for its new one. Needs a serial write."""
+    at = len(KEY_COLUMNS)
+    differences: dict[tuple[Any, ...], list[float]] = {}
+    for side, sign in enumerate((-1, 1)):
+        records = workloads.as_rolled_up(db, [change[side] for change in changes])
+        for row in rows(records, SPANS):
+            known = differences.setdefault(row[:at], [0] * len(FIGURES))
+            known[:] = [total + sign * part for total, part in zip(known, row[at:], strict=True)]
+    insert_all(db, _ADD, [(*key, *figures) for key, figures in differences.items() if any(figures)])
+    context.correct(db, changes)
 
 
 def rows(records: Iterable[CallRecord], spans: Sequence[int]) -> Iterator[tuple[Any, ...]]:
@@ -89,6 +102,9 @@ def _entries(record: CallRecord) -> Iterator[tuple[str, str, _Figures]]:
         saved = Totals(saved_usd=usd).figures
         yield "lever", lever, saved
         yield from ((f"{dimension}/{lever}", key, saved) for dimension, key in keys.items())
+    if totals.estimated:
+        estimated = Totals(requests=1, actual_usd=record.actual_usd).figures
+        yield from ((f"{dimension}/{ESTIMATED}", key, estimated) for dimension, key in keys.items())
     if not record.project:
         yield "stand_in", project_of(record), figures
     if miss := record.miss:

@@ -1,10 +1,12 @@
 """Keeps the number of workloads in the rollups bounded."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
 
 from proxy.ledger.period import DAY
 from proxy.ledger.record import CallRecord
-from proxy.ledger.totals import FIGURES, OTHER_WORKLOADS
+from proxy.ledger.totals import ESTIMATED, FIGURES, OTHER_WORKLOADS
 from proxy.storage.database import Sql, select_among
 
 MOST_IN_A_DAY = 5000
@@ -34,11 +36,23 @@ def merge_rarest(db: Sql, records: Iterable[CallRecord], spans: Sequence[int]) -
             continue
         rarest = _commonest_first(db, subscription, day, min(spans))[KEPT_OF_A_FULL_DAY:]
         levers = db.execute(f"SELECT key {_OF_DAY}", ("lever", *whole_day[1:])).fetchall()
-        for dimension in ("workload", *(f"workload/{lever}" for (lever,) in levers)):
+        parts = (ESTIMATED, *(lever for (lever,) in levers))
+        for dimension in ("workload", *(f"workload/{part}" for part in parts)):
             for span in spans:
                 for statement in (_MERGE, _REMOVE):
                     rows = (dimension, subscription, span, day, day + DAY)
                     list(select_among(db, statement, rarest, *rows))
+
+
+def as_rolled_up(db: Sql, records: Iterable[CallRecord]) -> Iterator[CallRecord]:
+    """Each call, under the name of the others if its workload has been added to them."""
+    query = f"SELECT key {_OF_DAY} AND key IN (?, ?)"
+    for record in records:
+        day = int(record.at // DAY) * DAY
+        whole_day = ("workload", int(record.subscription), DAY, day, day + DAY)
+        found = db.execute(query, (*whole_day, record.workload, OTHER_WORKLOADS)).fetchall()
+        is_merged = [key for (key,) in found] == [OTHER_WORKLOADS]
+        yield replace(record, workload=OTHER_WORKLOADS) if is_merged else record
 
 
 def _commonest_first(db: Sql, subscription: int, day: int, shortest_span: int) -> list[str]:

@@ -63,9 +63,27 @@ def test_surcharges():
     assert doubled == {f"claude-{name}" for name in names}
 
 
-@pytest.mark.parametrize("name", ["claude-sonnet-5-9", "claude-opus", "auto", "", "sample_spec"])
+@pytest.mark.parametrize(
+    "name", ["claude-sonnet-2-9", "claude-ode-6", "claude-opus", "auto", "", "sample_spec"]
+)
 def test_an_unknown_model_is_unpriced(name):
     assert CATALOGUE.get(name) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "priced_as"),
+    [
+        ("claude-sonnet-5-9", "claude-sonnet-5-6"),
+        ("claude-opus-6", "claude-opus-5-6"),
+        ("claude-haiku-5-10-preview", "claude-haiku-5-5"),
+        ("claude-fable-6-20270301", "claude-fable-5-2"),
+        ("claude-opus-5-20270301", "claude-opus-5"),
+    ],
+)
+def test_a_new_claude_is_priced_as_its_familys_latest_and_has_no_rank(name, priced_as):
+    model, like = CATALOGUE.get(name), CATALOGUE.get(priced_as)
+    assert (model.id, model.priced_as, model.rank) == (name, priced_as, None)
+    assert (model.prices, model.long_context) == (like.prices, like.long_context)
 
 
 def test_other_models_are_priced_from_litellm_and_have_no_rank():

@@ -3,18 +3,19 @@
 import asyncio
 import time
 from contextlib import aclosing
+from functools import partial
 from pathlib import Path
 
 import click
 
-from proxy.cli.commands.options import env_option, ledger_options
+from proxy.cli.commands.options import env_option, ledger_options, rules_option
 from proxy.cli.commands.shared import user_errors
 from proxy.ledger.period import DAY, timestamp
 
 
 @click.group("database")
 def command() -> None:
-    """Move the ledger to PostgreSQL, or remove what is old."""
+    """Move the ledger to PostgreSQL, reprice calls, or remove what is old."""
 
 
 @command.command()
@@ -72,5 +73,40 @@ def prune(data_dir: Path, database: str, keep_days: int) -> None:
             removed = await retention.prune(opened, before, now)
         click.echo(f"Calls removed, from before {timestamp(before)[:10]}: {removed.calls:,}")
         click.echo(f"Unused rewrite records removed: {removed.rewrites:,}")
+
+    asyncio.run(run())
+
+
+@command.command()
+@ledger_options
+@rules_option
+@user_errors()
+def reprice(data_dir: Path, database: str, rules_source: str) -> None:
+    """Price unpriced and estimated calls at the prices that are known now.
+
+    Give it the gateway's rules. Calls that had a price of their own keep it. It works beside
+    running gateways, and running it again changes nothing.
+    """
+    from proxy.accounting.repricing import repriced
+    from proxy.reporting.display import dollars
+    from proxy.storage import repricing
+    from proxy.storage.store import open_database, open_snapshot
+    from routing_rules.loader import load_rules
+
+    catalogue = load_rules(rules_source).catalogue
+    catalogue.warm()
+
+    async def run() -> None:
+        with open_snapshot(data_dir, database):
+            pass  # So that a mistyped place is an error, and not a new ledger.
+        async with aclosing(open_database(data_dir, database)) as opened:
+            done = await repricing.reprice(opened, partial(repriced, catalogue=catalogue))
+        change = f", from {dollars(done.before_usd)} to {dollars(done.after_usd)}"
+        click.echo(f"Calls repriced: {done.calls:,}{change if done.calls else ''}")
+        if done.estimated or done.unpriced:
+            click.echo(
+                f"Still estimated: {done.estimated:,}. Still unpriced: {done.unpriced:,}."
+                " Give their models' prices under `models`, and pass that file as --rules."
+            )
 
     asyncio.run(run())

@@ -74,7 +74,7 @@ def check_prices(catalogue: Catalogue, today: datetime.date) -> Finding:
         return Finding("ok", f"as of {catalogue.as_of}")
     return Finding(
         "warning",
-        f"as of {catalogue.as_of}, {age} days ago, so dollars may be wrong and new models unpriced",
+        f"as of {catalogue.as_of}, {age} days ago, so dollars may be wrong, or only estimates",
         "upgrade tokenthrift, or give today's prices under `models:` in your rules file",
     )
 

@@ -117,6 +117,8 @@ class Metrics:
         self._context.observe(record)
         if not record.priced:
             self._unpriced.add(1)
+        if record.priced_as:
+            self._estimated.add(1)
         if record.outcome in ("error", "retried"):
             self._upstream_errors.add(1, _error_status(record.status))
         if record.outcome == "retried":
@@ -221,6 +223,9 @@ class Metrics:
             effort=EFFORTS[:-1],
         )
         self._unpriced = tally("unpriced_calls", "Calls to a model without a price.")
+        self._estimated = tally(
+            "estimated_calls", "Calls to a new model, at its family's latest prices."
+        )
         self._tool_search_off = tally(
             "tool_search_off_requests", "Requests from a client whose tool search was off."
         )
