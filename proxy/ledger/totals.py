@@ -168,6 +168,11 @@ class Totals(Struct, frozen=True, gc=False):
         return self.requests + self.keepalives + self.retries
 
     @property
+    def has_calls(self) -> bool:
+        """Whether these sum any call, even of a kind that has no count of its own."""
+        return self.calls > 0 or self.prompt_tokens + self.output_tokens > 0
+
+    @property
     def prompt_tokens(self) -> int:
         written = self.cache_write_5m_tokens + self.cache_write_1h_tokens
         return self.input_tokens + self.cache_read_tokens + written

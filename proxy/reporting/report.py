@@ -1,15 +1,14 @@
 """What was spent and saved in a period, as data, JSON and CSV."""
 
-import csv
-import io
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self, get_args
 
 import msgspec
 from msgspec import Struct, to_builtins
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from proxy.ledger.filters import BILLINGS, Filter
 from proxy.ledger.holdout import MAX_SESSIONS, Comparison
 from proxy.ledger.observation import Debt, Parts, Reason, Work
 from proxy.ledger.period import Period, timestamp
@@ -26,9 +25,10 @@ from proxy.ledger.totals import (
     Totals,
 )
 from proxy.ledger.unsettled import Unsettled
-from proxy.storage.books import SqlBooks
+from proxy.reporting.spreadsheet import csv_header, csv_rows
+from proxy.storage.books import EVERY_CALL, SqlBooks
 from proxy.storage.context import SqlContextBooks
-from routing_rules.errors import printable
+from proxy.storage.scan import FilteredBooks, GroupSums, Scan
 
 MAX_PROJECTS = 50
 MAX_FILES = 50
@@ -42,9 +42,13 @@ EFFORT_SOURCE = (
     " medium, $0.29 at high), which we did not reproduce. It is in no other figure."
 )
 
+PRUNED = "(pruned)"
+
+GroupKey = str | tuple[str, ...]
+"""A group's value, or its value for each of several groupings."""
+
 _ALL_TIME = Period()
 _ESTIMATES = ("estimated", "estimated_usd")
-_FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 class Trims(Struct, frozen=True):
@@ -156,7 +160,7 @@ class Account(Struct, frozen=True):
     """The figures for one kind of billing."""
 
     totals: Totals
-    groups: dict[str, Totals]
+    groups: dict[GroupKey, Totals]
     misses: list[MissTotal]
     tokens_saved: dict[str, int]
     would_save: dict[str, float]
@@ -164,14 +168,17 @@ class Account(Struct, frozen=True):
     effort: EffortEstimate
     context: ContextReport
     holdout: Comparison | None
+    pruned: Totals | None = None
+    """If calls were read one by one: the period's that retention has removed, unfiltered."""
 
     @classmethod
     def read(
         cls, books: SqlBooks, selection: Selection, by: Grouping, limit: int | None, maps: bool
     ) -> Self:
+        groups = books.groups(selection, by, None if by in TIME_GROUPINGS else limit)
         return cls(
             totals=books.totals(selection),
-            groups=books.groups(selection, by, None if by in TIME_GROUPINGS else limit),
+            groups=dict(groups.items()),
             misses=books.misses(selection),
             tokens_saved=books.tokens_saved(selection),
             would_save=books.would_save(selection),
@@ -181,8 +188,14 @@ class Account(Struct, frozen=True):
             holdout=read_holdout(books.context, selection),
         )
 
-    def to_json(self) -> dict[str, Any]:
-        return _figures(self.totals) | {
+    def to_json(self, by: Sequence[Grouping] = ()) -> dict[str, Any]:
+        def named(key: GroupKey) -> dict[str, Any]:
+            if isinstance(key, str):
+                return {"key": key}
+            return {"key": " / ".join(key), "keys": dict(zip(by, key, strict=True))}
+
+        pruned = {} if self.pruned is None else {"pruned": figures_as_json(self.pruned)}
+        return figures_as_json(self.totals) | {
             "tokens_saved_by_format": self.tokens_saved,
             "would_save": self.would_save,
             "corrections": to_builtins(self.corrections),
@@ -190,7 +203,8 @@ class Account(Struct, frozen=True):
             "miss_causes": [asdict(miss) for miss in self.misses],
             "context": self.context.to_json(),
             "holdout": to_builtins(self.holdout),
-            "groups": [{"key": key} | _figures(totals) for key, totals in self.groups.items()],
+            "groups": [named(key) | figures_as_json(totals) for key, totals in self.groups.items()],
+            **pruned,
         }
 
 
@@ -203,6 +217,8 @@ class Report(Struct, frozen=True):
     subscription: Account
     """Notional dollars, which are in none of `billed`'s figures."""
     unsettled: list[Unsettled]
+    then_by: tuple[Grouping, ...] = ()
+    where: Filter = Filter()
 
     @classmethod
     def read(
@@ -218,42 +234,99 @@ class Report(Struct, frozen=True):
         subscription = Account.read(books, Selection(period, subscription=True), by, limit, maps)
         return cls(period, by, billed, subscription, books.unsettled(period))
 
+    @classmethod
+    def scan(
+        cls,
+        books: SqlBooks,
+        period: Period,
+        by: Sequence[Grouping],
+        where: Filter,
+        limit: int | None = None,
+        maps: bool = False,
+    ) -> Self:
+        """Like `read`, for several groupings or a filter. It reads every call in the period."""
+        calls, sums, filtered = Scan(books, period, where), GroupSums(by), FilteredBooks(books.db)
+        for batch in calls:
+            sums.add(batch)
+            if where:
+                filtered.add(batch)
+
+        def account(subscription: bool) -> Account:
+            groups, pruned = (
+                _in_order(sums.groups[subscription], by, limit),
+                calls.pruned(subscription),
+            )
+            if pruned.has_calls and not where:
+                key = (PRUNED,) * len(by)
+                groups[key] = Totals.sum([groups.get(key, Totals()), pruned])
+            selection = Selection(period, subscription)
+            rest = Account.read(filtered if where else books, selection, EVERY_CALL, None, maps)
+            keyed = {key if len(by) > 1 else key[0]: totals for key, totals in groups.items()}
+            return replace(rest, groups=keyed, pruned=pruned)
+
+        unsettled = books.unsettled(period)
+        return cls(period, by[0], account(False), account(True), unsettled, tuple(by[1:]), where)
+
+    @property
+    def groupings(self) -> tuple[Grouping, ...]:
+        return self.by, *self.then_by
+
     def to_json(self) -> dict[str, Any]:
-        since, until = self.period.since, self.period.until
-        return {
-            "version": FORMAT_VERSION,
-            "since": None if since is None else timestamp(since),
-            "until": None if until is None else timestamp(until),
-            "assumption": ASSUMPTION,
-            "by": self.by,
-            **self.billed.to_json(),
-            "subscription": self.subscription.to_json(),
-            "unsettled": [asdict(call) | {"at": timestamp(call.at)} for call in self.unsettled],
+        return heading_as_json(self.period, self.where) | {
+            "by": ",".join(self.groupings),
+            **self.billed.to_json(self.groupings),
+            "subscription": self.subscription.to_json(self.groupings),
+            "unsettled": unsettled_as_json(self.unsettled),
         }
 
     def to_csv(self) -> str:
         """A row for each group and kind of billing, and no row of totals to be counted twice."""
-        out = io.StringIO()
         others = list(self.billed.totals.other_levers | self.subscription.totals.other_levers)
-        columns = (self.by, "billing", *FIGURES, *(f"{lever}_usd" for lever in others), *_ESTIMATES)
-        out.write(",".join(columns) + "\r\n")
-        # Text is always quoted, so a spreadsheet that splits on `;` finds no formula inside it.
-        writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
-        for billing, account in (("api", self.billed), ("subscription", self.subscription)):
-            for key, totals in account.groups.items():
-                saved = (totals.other_levers.get(lever, 0.0) for lever in others)
-                estimates = (getattr(totals, name) for name in _ESTIMATES)
-                writer.writerow((_cell(key), billing, *totals.figures, *saved, *estimates))
-        return out.getvalue()
+        return csv_header((*self.groupings, "billing", *figure_columns(others))) + csv_rows(
+            (*values_of(key), billing, *figure_cells(totals, others))
+            for billing, account in zip(BILLINGS, (self.billed, self.subscription), strict=True)
+            for key, totals in account.groups.items()
+        )
 
 
-def _figures(totals: Totals) -> dict[str, Any]:
+def values_of(key: GroupKey) -> tuple[str, ...]:
+    return (key,) if isinstance(key, str) else key
+
+
+def figure_columns(other_levers: Sequence[str]) -> tuple[str, ...]:
+    return *FIGURES, *(f"{lever}_usd" for lever in other_levers), *_ESTIMATES
+
+
+def figure_cells(totals: Totals, other_levers: Sequence[str]) -> tuple[float, ...]:
+    """The values of `figure_columns`."""
+    saved = (totals.other_levers.get(lever, 0.0) for lever in other_levers)
+    return *totals.figures, *saved, *(getattr(totals, name) for name in _ESTIMATES)
+
+
+def heading_as_json(period: Period, where: Filter) -> dict[str, Any]:
+    return {
+        "version": FORMAT_VERSION,
+        "since": None if period.since is None else timestamp(period.since),
+        "until": None if period.until is None else timestamp(period.until),
+        "assumption": ASSUMPTION,
+    } | ({"where": where.values} if where else {})
+
+
+def unsettled_as_json(calls: Sequence[Unsettled]) -> list[dict[str, Any]]:
+    return [asdict(call) | {"at": timestamp(call.at)} for call in calls]
+
+
+def figures_as_json(totals: Totals) -> dict[str, Any]:
     of_levers = {f"{lever}_usd" for lever in LEVERS}
     figures = {name: getattr(totals, name) for name in FIGURES if name not in of_levers}
     figures |= {name: getattr(totals, name) for name in _ESTIMATES}
     return figures | {"by_lever": totals.by_lever}
 
 
-def _cell(text: str) -> str:
-    text = text if text.isprintable() else printable(text)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+def _in_order(
+    groups: dict[tuple[str, ...], Totals], by: Sequence[Grouping], limit: int | None
+) -> dict[tuple[str, ...], Totals]:
+    """By time if that is a grouping, and then dearest first. `limit` is as for `Report.read`."""
+    times = [at for at, name in enumerate(by) if name in TIME_GROUPINGS]
+    keys = sorted(groups, key=lambda key: ([key[at] for at in times], -groups[key].actual_usd, key))
+    return {key: groups[key] for key in keys[: None if times else limit]}

@@ -14,8 +14,18 @@ from proxy.ledger.totals import TIME_GROUPINGS, CorrectionTotal, Grouping, MissT
 from proxy.ledger.unsettled import Unsettled
 from proxy.reporting import wording
 from proxy.reporting.display import counted, dollars, plain, saving, share, table
-from proxy.reporting.report import ASSUMPTION, EFFORT_SOURCE, Account, ContextReport, Report
+from proxy.reporting.report import (
+    ASSUMPTION,
+    EFFORT_SOURCE,
+    PRUNED,
+    Account,
+    ContextReport,
+    Report,
+    values_of,
+)
 from proxy.reporting.wording import LABELS, figure
+
+CENT = 0.01
 
 _MISSES_SHOWN = 8
 _TIMES_SHOWN = 100
@@ -25,20 +35,41 @@ _PROJECTS_SHOWN = 10
 _ROWS_SHOWN = 10
 
 
-def render(report: Report) -> RenderableType:
+def render(report: Report, least_usd: float = CENT, every_group: bool = True) -> RenderableType:
+    """Lines worth less than `least_usd` are left out, and so are groups unless `every_group`."""
     blocks: list[RenderableType] = [Text(_heading(report.period), style="bold")]
-    if report.billed.totals.calls:
-        blocks += _account(report.billed, report.by, "Spent")
+    if report.where:
+        blocks.append(plain(f"Only calls whose {report.where}."))
+
+    def shown(account: Account, spent: str) -> Iterator[RenderableType]:
+        groups = _groups(account, report.groupings, 0.0 if every_group else least_usd)
+        return _account(account, groups, spent, least_usd)
+
+    if report.billed.totals.has_calls:
+        blocks += shown(report.billed, "Spent")
     else:
-        blocks.append(Text("No billed calls in this period."))
-    if report.subscription.totals.calls:
+        blocks.append(Text(f"No billed calls {'match ' if report.where else ''}in this period."))
+    if report.subscription.totals.has_calls:
         heading = "Subscription traffic: notional dollars at API prices, not billed"
         blocks.append(Text(heading, style="bold"))
-        blocks += _account(report.subscription, report.by, "Notional spend")
+        blocks += shown(report.subscription, "Notional spend")
+    blocks += map(Text, pruned_notes(report))
     if report.unsettled:
         blocks += _unsettled(report.unsettled)
-    blocks.append(Text(ASSUMPTION, style="dim"))
+    left_out = f"Lines worth under {dollars(least_usd, 2)} are left out. `report --all` has them.\n"
+    blocks.append(Text((left_out if least_usd else "") + ASSUMPTION, style="dim"))
     return Group(*[part for block in blocks for part in (Text(), block)][1:])
+
+
+def pruned_notes(report: Report) -> Iterator[str]:
+    consequence = (
+        "They cannot be filtered, so they are in no figure."
+        if report.where
+        else f"They cannot be split by several groupings, so they are the row {PRUNED}."
+    )
+    for subscription, account in ((False, report.billed), (True, report.subscription)):
+        if account.pruned and account.pruned.has_calls:
+            yield wording.pruned_note(account.pruned, subscription, consequence)
 
 
 def _heading(period: Period) -> str:
@@ -47,24 +78,24 @@ def _heading(period: Period) -> str:
     return "All calls (times in UTC)" if period == Period() else f"From {since} to {until} (UTC)"
 
 
-def _account(account: Account, by: Grouping, spent: str) -> Iterator[RenderableType]:
-    yield _bill(account.totals, spent)
-    yield Group(*map(plain, _notes(account)))
-    yield _groups(account, by)
-    if account.misses:
-        yield _misses(account.misses)
+def _account(account: Account, groups: Table, spent: str, least: float) -> Iterator[RenderableType]:
+    yield _bill(account.totals, spent, least)
+    yield Group(*map(plain, _notes(account, least)))
+    yield groups
+    if account.misses and abs(account.totals.miss_usd) >= least:
+        yield _misses(account.misses, least)
     if account.corrections:
         yield _corrections(account.corrections)
-    if account.effort.requests:
+    if account.effort.requests and abs(account.effort.usd) >= least:
         yield Group(Text(wording.effort_note(account.effort)), Text(EFFORT_SOURCE, "dim"))
-    if account.would_save:
+    if would_save := {name: usd for name, usd in account.would_save.items() if abs(usd) >= least}:
         presets = table("Observed: another preset", figures=("Would have saved",))
-        for preset, usd in sorted(account.would_save.items(), key=lambda item: item[1]):
+        for preset, usd in sorted(would_save.items(), key=lambda item: item[1]):
             presets.add_row(plain(preset), saving(usd))
         yield presets
     if account.holdout:
         yield holdout_block(account.holdout)
-    yield from context_blocks(account.context)
+    yield from context_blocks(account.context, least_usd=least)
 
 
 def _unsettled(calls: list[Unsettled]) -> Iterator[RenderableType]:
@@ -78,7 +109,7 @@ def _unsettled(calls: list[Unsettled]) -> Iterator[RenderableType]:
     yield oldest
 
 
-def _bill(totals: Totals, spent: str) -> Table:
+def _bill(totals: Totals, spent: str, least: float) -> Table:
     baseline = totals.baseline_usd
     places = 4 if max(baseline, totals.actual_usd) < 10 else 2
     bill = table("", figures=("Dollars", "Of baseline"))
@@ -91,29 +122,31 @@ def _bill(totals: Totals, spent: str) -> Table:
         style="bold",
     )
     for lever, usd in totals.by_lever.items():
-        bill.add_row(f"  {lever.replace('_', ' ')}", saving(usd, places), share(usd, baseline))
+        if abs(usd) >= least:
+            bill.add_row(f"  {lever.replace('_', ' ')}", saving(usd, places), share(usd, baseline))
     return bill
 
 
-def _notes(account: Account) -> Iterator[str]:
+def _notes(account: Account, least: float) -> Iterator[str]:
     totals = account.totals
     failed = f", of which {totals.errors:,} failed" if totals.errors else ""
     yield f"{counted(totals.requests, 'request')}{failed}."
     if totals.prompt_tokens:
         hit_ratio = share(totals.cache_read_tokens, totals.prompt_tokens)
         yield f"{hit_ratio} of {totals.prompt_tokens:,} prompt tokens were read from the cache."
-    if totals.keepalives or totals.keepalive_return_usd:
+    keepalive_usd = max(totals.keepalive_usd, totals.keepalive_return_usd)
+    if (totals.keepalives or keepalive_usd) and keepalive_usd >= least:
         yield (
             f"{counted(totals.keepalives, 'keep-alive')} cost {dollars(totals.keepalive_usd)}"
             f" and spared {dollars(totals.keepalive_return_usd)}."
         )
-    if totals.tokens_saved:
+    if totals.tokens_saved and abs(totals.formats_usd) >= least:
         formats = ", ".join(f"{name} {n:,}" for name, n in sorted(account.tokens_saved.items()))
         yield f"Re-encoding kept out {totals.tokens_saved:,} prompt tokens ({formats})."
     if totals.retries:
         yield f"{counted(totals.retries, 'call')} refused and retried by the gateway."
     yield from wording.caveats(totals)
-    if requests := account.context.unsplit_requests:
+    if (requests := account.context.unsplit_requests) and abs(account.context.unsplit_usd) >= least:
         yield (
             f"{counted(requests, 'request')} had shared and changing text in one string. With the"
             " shared text first, in a block of its own, caching would have saved an estimated"
@@ -121,30 +154,30 @@ def _notes(account: Account) -> Iterator[str]:
         )
 
 
-def _groups(account: Account, by: Grouping) -> Table:
-    title = by.replace("_", " ").capitalize()
-    groups = table(title, figures=("Requests", "Baseline", "Spent", "Saved"))
-    rows = list(account.groups.items())
-    if by in TIME_GROUPINGS:
+def _groups(account: Account, by: Sequence[Grouping], least: float) -> Table:
+    titles = (name.replace("_", " ").capitalize() for name in by)
+    groups = table(*titles, figures=("Requests", "Baseline", "Spent", "Saved"))
+    is_by_time = any(name in TIME_GROUPINGS for name in by)
+    rows = [
+        (key, totals)
+        for rank, (key, totals) in enumerate(account.groups.items())
+        if not rank or totals.unpriced or max(totals.baseline_usd, totals.actual_usd) >= least
+    ]
+    if is_by_time:
         rows = rows[-_TIMES_SHOWN:]
     for key, totals in rows:
-        name = plain(key) if key else Text("(none)", style="dim")
+        names = [plain(name) if name else Text("(none)", style="dim") for name in values_of(key)]
         if totals.estimated:
-            name.append(" (estimate)", "yellow")
-        if totals.unpriced == totals.calls:
-            groups.add_row(name, f"{totals.requests:,}", "-", "unpriced", "-")
+            names[-1].append(" (estimate)", "yellow")
+        if totals.unpriced and totals.unpriced >= totals.calls and not totals.actual_usd:
+            groups.add_row(*names, f"{totals.requests:,}", "-", "unpriced", "-")
         else:
-            figures = _row(totals.requests, totals.baseline_usd, totals.actual_usd)
-            groups.add_row(name, *figures)
-    whole, shown = account.totals, Totals.sum(totals for _, totals in rows)
-    if shown.calls < whole.calls:
-        rest = _row(
-            whole.requests - shown.requests,
-            whole.baseline_usd - shown.baseline_usd,
-            whole.actual_usd - shown.actual_usd,
-        )
-        label = "(all earlier)" if by in TIME_GROUPINGS else "(all others)"
-        groups.add_row(Text(label, style="dim"), *rest)
+            groups.add_row(*names, *_row(totals.requests, totals.baseline_usd, totals.actual_usd))
+    rest = account.totals.less(Totals.sum(totals for _, totals in rows))
+    if rest.has_calls and max(abs(rest.baseline_usd), abs(rest.actual_usd)) >= least:
+        label = Text("(all earlier)" if is_by_time else "(all others)", style="dim")
+        figures = _row(rest.requests, rest.baseline_usd, rest.actual_usd)
+        groups.add_row(label, *[""] * (len(by) - 1), *figures)
     return groups
 
 
@@ -152,10 +185,11 @@ def _row(requests: int, baseline: float, actual: float) -> tuple[RenderableType,
     return f"{requests:,}", dollars(baseline), dollars(actual), saving(baseline - actual)
 
 
-def _misses(misses: list[MissTotal]) -> Table:
+def _misses(misses: list[MissTotal], least: float) -> Table:
     shown = table("Cache miss", "Where", figures=("Calls", "Tokens", "Extra cost"))
-    rows = misses[:_MISSES_SHOWN]
-    if rest := misses[_MISSES_SHOWN:]:
+    rows = [miss for miss in misses[:_MISSES_SHOWN] if abs(miss.usd) >= least]
+    rest = [miss for miss in misses if miss not in rows]
+    if rest and abs(sum(miss.usd for miss in rest)) >= least:
         calls, tokens = sum(m.calls for m in rest), sum(m.tokens for m in rest)
         rows.append(MissTotal("(all others)", "", calls, tokens, sum(m.usd for m in rest)))
     for miss in rows:
@@ -174,13 +208,16 @@ def _corrections(corrections: list[CorrectionTotal]) -> Table:
     return shown
 
 
-def context_blocks(context: ContextReport, title: str = "Context") -> Iterator[RenderableType]:
+def context_blocks(
+    context: ContextReport, title: str = "Context", least_usd: float = 0.0
+) -> Iterator[RenderableType]:
     """The context section: a few lines, or all its tables if it was read with its maps."""
     if not context.requests:
         return
     if context.projects is None:
         more = "--context shows the compaction tax, and each project's tools and files."
-        yield Group(plain(title, "bold"), *map(plain, wording.in_brief(context)), Text(more, "dim"))
+        lines = map(plain, wording.in_brief(context, least_usd))
+        yield Group(plain(title, "bold"), *lines, Text(more, "dim"))
         return
     yield Group(plain(title, "bold"), *map(plain, wording.findings(context)))
     parts = asdict(context.prompt_tokens)

@@ -84,6 +84,12 @@ def caveats(totals: Totals) -> Iterator[str]:
         )
 
 
+def pruned_note(pruned: Totals, subscription: bool, consequence: str) -> str:
+    calls = counted(pruned.calls, "subscription call" if subscription else "billed call")
+    cost = dollars(pruned.actual_usd)
+    return f"Retention has pruned {calls} of this period, costing {cost}. {consequence}"
+
+
 def effort_note(effort: EffortEstimate) -> str:
     requests = counted(effort.requests, "request")
     return f"{requests} ran at lower effort, which saved an estimated {dollars(effort.usd)}."
@@ -106,25 +112,25 @@ def compaction_note(context: ContextReport) -> str:
     return note + (" Too few to conclude from." if context.compactions < _FEW_COMPACTIONS else "")
 
 
-def in_brief(context: ContextReport) -> Iterator[str]:
+def in_brief(context: ContextReport, least_usd: float = 0.0) -> Iterator[str]:
     """The context report in a few sentences, for places that have no tables."""
     parts = asdict(context.prompt_tokens)
     total = sum(parts.values())
     shares = (f"{LABELS[part].lower()} {share(n, total)}" for part, n in parts.items() if n)
     yield f"Prompt tokens: {', '.join(shares)}."
-    yield from findings(context)
+    yield from findings(context, least_usd)
     if context.compactions:
         yield f"Conversations were compacted {counted(context.compactions, 'time')}."
 
 
-def findings(context: ContextReport) -> Iterator[str]:
+def findings(context: ContextReport, least_usd: float = 0.0) -> Iterator[str]:
     if context.mean_fill is not None:
         yield f"The window was {context.mean_fill:.1%} full on average."
     if reads := context.work.reads:
         rereads = share(context.work.rereads, reads)
         yield f"{rereads} of {counted(reads, 'file read')} were re-reads."
     debt = context.debt
-    if debt.file_tokens or debt.text_tokens:
+    if (debt.file_tokens or debt.text_tokens) and abs(debt.file_usd + debt.text_usd) >= least_usd:
         yield (
             f"Context debt: {dollars(debt.file_usd)} on files and {dollars(debt.text_usd)} on"
             " explanations that an earlier conversation in the project already had."

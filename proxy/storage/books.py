@@ -1,7 +1,7 @@
 """Reads the ledger: rollups for whole spans of a period, and single calls for its edges."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, Literal, get_args
 
@@ -26,11 +26,12 @@ from proxy.storage import codec, rollups
 from proxy.storage.context import ProjectSpend, SqlContextBooks
 from proxy.storage.database import Sql, select_among
 
-_FOREVER = (codec.MAX_MAGNITUDE // DAY + 1) * DAY
-_EVERY_CALL = "tier"  # each call is in one of its few rows
+FOREVER = (codec.MAX_MAGNITUDE // DAY + 1) * DAY
+EVERY_CALL: Grouping = "tier"  # each call is in one of its few rows
 _FIGURES = ", ".join(FIGURES)
 _SUMS = ", ".join(f"sum({figure})" for figure in FIGURES)
 _CALLS_SEARCHED = 2000
+_CALLS_AT_ONCE = 1000
 
 _Rank = Literal["actual_usd", "requests"]
 
@@ -44,17 +45,17 @@ class SqlBooks:
         self._loose: dict[Period, list[tuple[Any, ...]]] = {}
 
     def totals(self, selection: Selection) -> Totals:
-        return Totals.sum(self._with_levers(selection, _EVERY_CALL).values())
+        return Totals.sum(self._with_levers(selection, EVERY_CALL).values())
 
     def groups(
         self, selection: Selection, by: Grouping, limit: int | None = None
     ) -> dict[str, Totals]:
         """Days and hours in order of time, the rest dearest first. `limit` keeps the dearest."""
         if by == "day":
-            days = self._with_levers(selection, _EVERY_CALL, limit, interval=DAY)
+            days = self._with_levers(selection, EVERY_CALL, limit, interval=DAY)
             return {timestamp(int(day))[:10]: days[day] for day in sorted(days)}
         if by == "hour":
-            hours = self._with_levers(selection, _EVERY_CALL, limit, interval=HOUR)
+            hours = self._with_levers(selection, EVERY_CALL, limit, interval=HOUR)
             return {timestamp(int(hour)): hours[hour] for hour in sorted(hours)}
         if by == "workload":
             return self._workloads(selection, limit)
@@ -153,6 +154,17 @@ class SqlBooks:
         """A conversation's calls, oldest first."""
         return self._calls("conversation = ? ORDER BY at, seq", codec.storable(conversation))
 
+    def calls_in(self, period: Period) -> Iterator[list[CallRecord]]:
+        """The period's calls, oldest first, a batch at a time."""
+        query = (
+            "SELECT at, seq, record FROM calls WHERE at >= ? AND at < ? AND (at > ? OR seq > ?)"
+            f" ORDER BY at, seq LIMIT {_CALLS_AT_ONCE}"
+        )
+        (at, until), seq = _bounds(period), -1
+        while rows := self.db.execute(query, (at, until, at, seq)).fetchall():
+            yield [codec.decode(record) for _, _, record in rows]
+            at, seq, _ = rows[-1]
+
     def unsettled(self, period: Period) -> list[Unsettled]:
         """Calls that were sent and are not booked, oldest first. Some may still be under way."""
         rows = self.db.execute(
@@ -175,7 +187,7 @@ class SqlBooks:
 
     def _last_rolled_up(self, workload: str, subscription: bool) -> list[CallRecord]:
         """The rollups say in which five minutes to look, so calls need no index by workload."""
-        start, end = -_FOREVER, _FOREVER
+        start, end = -FOREVER, FOREVER
         for span in rollups.SPANS:
             found = self.db.execute(
                 "SELECT start FROM rollups WHERE dimension = 'workload' AND subscription = ?"
@@ -216,7 +228,7 @@ class SqlBooks:
             groups[""] = Totals.sum([unread, self.totals(selection).less(every)])
             groups[OTHER_WORKLOADS] = self.totals(selection).less(Totals.sum(groups.values()))
         by_cost = sorted(groups, key=lambda name: (-groups[name].actual_usd, name))
-        return {name: groups[name] for name in by_cost if groups[name].calls}
+        return {name: groups[name] for name in by_cost if groups[name].has_calls}
 
     def _with_levers(
         self,
@@ -318,8 +330,8 @@ def _is_request(call: CallRecord, subscription: bool) -> bool:
 
 
 def _bounds(period: Period) -> tuple[float, float]:
-    since = -_FOREVER if period.since is None else max(period.since, -_FOREVER)
-    return since, _FOREVER if period.until is None else min(period.until, _FOREVER)
+    since = -FOREVER if period.since is None else max(period.since, -FOREVER)
+    return since, FOREVER if period.until is None else min(period.until, FOREVER)
 
 
 def _cover(start: float, end: float, spans: Sequence[int]) -> list[tuple[int, float, float]]:

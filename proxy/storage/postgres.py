@@ -28,6 +28,7 @@ logging.getLogger("psycopg").setLevel(logging.ERROR)  # It warns of what we repo
 CONNECTIONS = 4
 PATIENCE_SECONDS = 5.0
 REPORT_SECONDS = 60.0
+SCAN_SECONDS = 3600.0
 
 _PROBE_SECONDS = 0.2
 _SERIAL_LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'tkth')})"
@@ -112,8 +113,8 @@ class PostgresServer:
         return PostgresDatabase(self)
 
     @contextmanager
-    def snapshot(self) -> Iterator[Sql]:
-        with self._session(REPORT_SECONDS) as db:
+    def snapshot(self, scans: bool = False) -> Iterator[Sql]:
+        with self._session(SCAN_SECONDS if scans else REPORT_SECONDS) as db:
             db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             if (found := self._version(db)) == 0:
                 raise StorageError(

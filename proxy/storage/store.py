@@ -230,15 +230,20 @@ def open_database(data_dir: Path, database_url: str = "") -> Database:
     return SqliteDatabase.open(data_dir, as_gateway=False)
 
 
-def open_snapshot(data_dir: Path, database_url: str = "") -> AbstractContextManager[Sql]:
-    """Opens the database for a command that only reads. It blocks, and creates nothing."""
-    return _server(database_url).snapshot() if database_url else sqlite.snapshot(data_dir)
+def open_snapshot(
+    data_dir: Path, database_url: str = "", scans: bool = False
+) -> AbstractContextManager[Sql]:
+    """Opens the database for a command that only reads. It blocks, and creates nothing.
+
+    A command that `scans` reads every call, so a server gives it longer.
+    """
+    return _server(database_url).snapshot(scans) if database_url else sqlite.snapshot(data_dir)
 
 
 @contextmanager
-def open_books(data_dir: Path, database_url: str = "") -> Iterator[SqlBooks]:
+def open_books(data_dir: Path, database_url: str = "", scans: bool = False) -> Iterator[SqlBooks]:
     """The ledger as it stands now. A running gateway is not disturbed."""
-    with open_snapshot(data_dir, database_url) as db:
+    with open_snapshot(data_dir, database_url, scans) as db:
         yield SqlBooks(db)
 
 

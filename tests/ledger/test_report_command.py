@@ -185,8 +185,9 @@ def test_a_folder_without_a_ledger_is_named_and_left_alone(tmp_path):
 def test_a_ledger_in_a_read_only_folder_is_read_without_side_files(mixed, monkeypatch):
     access = os.access  # root may write anywhere, so a file mode would not do
     monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK and access(path, mode))
+    before = set(mixed.iterdir())
     assert figures(mixed)["requests"] == 5
-    assert {path.name for path in mixed.iterdir()} == {"tokenthrift.db", "gateways.lock"}
+    assert set(mixed.iterdir()) == before
 
 
 def test_a_clients_text_stays_text(tmp_path):
@@ -229,3 +230,33 @@ def test_corrections_are_counted_and_the_effort_estimate_stays_apart(tmp_path, c
         assert account["saved_usd"] == 0 and not any(account["by_lever"].values())
     assert f"chore [b]my rule haiku {2 * copies}" in text
     assert "at lower effort, which saved an estimated $" in text and estimate["source"] in text
+
+
+def test_only_the_default_table_leaves_out_lines_worth_under_a_cent(tmp_path):
+    slight = {
+        "savings": {"formats": 0.001},
+        "tokens_saved": {"toon": 9},
+        "would_save": {"lossless": 0.002},
+        "miss": CacheMiss("tools_changed", "tools[1]", 10, 0.003),
+        "effort": "low",
+        "effort_estimate_usd": 0.001,
+    }
+    records = [
+        call(5.0, model="large", savings={"routing": 1.0, "trimming": -0.01}),
+        call(0.002, model="tiny", outcome="incomplete", **slight),
+        call(0.001, model="large", kind="keepalive"),
+        call(model="novel", priced=False),
+        call(2.0, model="tried", kind="shadow", usage=Usage(input=5)),
+    ]
+    book(tmp_path, records)
+    brief, whole, asked = (
+        " ".join(report(tmp_path, *options).stdout.split())
+        for options in ([], ["--all"], ["--by", "model"])
+    )
+    small = ("formats", "markers", "tiny", "keep-alive", "toon", "lossless", "tools[1]", "effort")
+    assert [(word in brief, word in whole) for word in small] == [(False, True)] * len(small)
+    for phrase in ("Spent $7.0030", "trimming -$0.01", "1 incomplete", "novel", "tried 0 $2.00"):
+        assert phrase in brief
+    assert "--all" in brief and "--all" not in whole
+    assert "tiny" in asked and "tiny" in report(tmp_path, "--csv").stdout
+    assert figures(tmp_path)["by_lever"]["formats"] == 0.001

@@ -69,7 +69,7 @@ class Summary:
     def model_share(self) -> dict[str, float]:
         """Of the requests, by the model that answered."""
         billed = self.report.billed
-        requests = {model: group.requests for model, group in billed.groups.items()}
+        requests = {str(model): group.requests for model, group in billed.groups.items()}
         return {model: count / billed.totals.requests for model, count in requests.items() if count}
 
     def to_json(self) -> dict[str, Any]:
