@@ -1,6 +1,7 @@
 """`report` with several groupings, filters and `--calls`, which read the calls one by one."""
 
 import csv
+import errno
 import io
 import json
 import random
@@ -137,6 +138,14 @@ def test_every_call_is_listed_once_and_oldest_first_on_postgresql_too(ledger, da
     assert [row["id"] for row in listed] == [c.id for c in sorted(calls, key=lambda c: c.at)]
     assert listed[0]["at"] == "2026-12-10T12:00:00.000Z"
     assert rows(folder, "--calls", "--database", database_url) == listed
+
+
+def test_a_full_disk_for_the_output_is_not_blamed_on_the_ledger(ledger, monkeypatch):
+    def write(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("click.echo", write)
+    assert "cannot write the calls: No space" in run(ledger[0], "--calls", status=1).stderr
 
 
 def test_pruned_calls_are_owned_up_to(tmp_path, monkeypatch):

@@ -126,7 +126,13 @@ def _print_calls(export: "CallExport", where: Filter, as_json: bool) -> None:
     from proxy.reporting.wording import pruned_note
 
     for part in export.as_json() if as_json else export.as_csv():
-        click.echo(part.encode(), nl=False)
+        # While the ledger is open, an OSError that got out would be blamed on it.
+        try:
+            click.echo(part.encode(), nl=False)
+        except BrokenPipeError:
+            raise SystemExit(1) from None
+        except OSError as error:
+            raise click.ClickException(f"cannot write the calls: {error.strerror}") from None
     notes = [f"Listed {counted(export.count, 'call')}{f' whose {where}' if where else ''}."]
     notes += [
         pruned_note(pruned, subscription, "They have no rows, but `report` has their totals.")
