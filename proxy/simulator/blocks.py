@@ -8,6 +8,8 @@ import msgspec
 from lru import LRU
 from xxhash import xxh3_64_digest, xxh3_128_intdigest
 
+from proxy.simulator.media import check_source
+from proxy.simulator.schemas import Grammar, read_tool_schema
 from proxy.simulator.signatures import Seal, verify
 from proxy.simulator.wire import Json, Refusal, compact, field, utf8
 from serializers.tokens import count_tokens
@@ -42,6 +44,8 @@ class Block(msgspec.Struct, frozen=True, gc=False):
     """For a tool, its name; for a `tool_reference`, the tool that it loads."""
     is_image: bool = False
     has_citations: bool = False
+    grammar: Grammar | None = None
+    """For a strict tool."""
 
 
 def digest(*parts: object) -> bytes:
@@ -103,6 +107,7 @@ class BlockReader:
             markers,
             markable=not deferred,
             name=field(tool, "name", str, path, required=kind == "custom"),
+            grammar=read_tool_schema(tool, path),
         )
 
     def content(self, content: object, role: str, path: str) -> list[Block]:
@@ -178,6 +183,7 @@ class BlockReader:
             return self.count(name + compact(field(block, "input", dict, path, required=True)))
         if block["type"] in ("image", "document"):
             source = field(block, "source", dict, path, required=True)
+            check_source(block["type"], source, path)
             if source.get("type") not in ("text", "content"):
                 return _TOKENS_PER_ATTACHMENT
         return self.count(compact(block))

@@ -46,6 +46,7 @@ class Model:
     sampling: bool = False
     system_messages: bool = True
     compaction: bool = True
+    standard_schemas_only: bool = False
     fast_mode: Literal["yes", "ignored", "no"] = "no"
     inference_geo: bool = True
     computer_tools: tuple[str, ...] = ("computer_toolset_20260801",)
@@ -216,6 +217,7 @@ class Models:
             thinking_readers=assumptions.opus_5_6_thinking_readers,
             default_effort="medium",
             fast_mode="yes" if assumptions.opus_5_6_has_fast_mode else "no",
+            standard_schemas_only=True,
         )
         sonnet = Model(
             "claude-sonnet-5-6",
@@ -224,6 +226,7 @@ class Models:
             thinking_readers=assumptions.sonnet_5_6_thinking_readers,
             thinking_stays_in_organization=True,
             default_effort="medium",
+            standard_schemas_only=True,
         )
         self.by_id = {model.id: model for model in (opus, sonnet, *_CONFIRMED, *extra)}
 

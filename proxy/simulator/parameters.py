@@ -1,6 +1,6 @@
 """Refuses the settings that a model does not accept."""
 
-from proxy.simulator import betas
+from proxy.simulator import betas, schemas
 from proxy.simulator.assumptions import Assumptions
 from proxy.simulator.request import ParsedRequest
 from proxy.simulator.wire import Json, Refusal, field
@@ -19,6 +19,7 @@ def check_parameters(
     _check_block_binding(request, assumptions)
     _check_sampling(request)
     _check_tools(request)
+    _check_schemas(request)
     _check_service(request)
     _check_context_management(request)
 
@@ -136,6 +137,15 @@ def _check_tools(request: ParsedRequest) -> None:
     for tool in tools:
         if tool.type.startswith("computer_") and tool.type not in request.spec.computer_tools:
             raise Refusal(f"'{request.spec.id}' does not support tool types: {tool.type}")
+
+
+def _check_schemas(request: ParsedRequest) -> None:
+    form = field(request.params.get("output_config") or {}, "format", dict, "output_config.")
+    schemas.check_totals(
+        [tool.grammar for tool in request.conversation.tools if tool.grammar],
+        schemas.read_grammar(form.get("schema"), "output_config.format.schema") if form else None,
+        standard_only=request.spec.standard_schemas_only,
+    )
 
 
 def _check_service(request: ParsedRequest) -> None:
