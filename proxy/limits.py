@@ -17,6 +17,8 @@ class Timeouts:
     stream: float = 600
     """Twice the silence after which the provider's SDK gives up."""
     drain: float = 30
+    ping: float = 10
+    """The silence after which a client's stream gets a ping."""
 
 
 DEFAULT_TIMEOUTS = Timeouts()

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_BLANK_LINES = (b"\n\n", b"\n\r\n")
+BLANK_LINES = (b"\n\n", b"\n\r\n")
+COMMENT = b": ping\n\n"
+"""Bytes that every reader of a stream skips."""
 
 
 class Event(NamedTuple):
@@ -25,7 +27,7 @@ class EventBuffer:
         searched = max(len(self.partial) - 2, 0)
         self.partial += chunk
         end = 0
-        for blank_line in _BLANK_LINES:
+        for blank_line in BLANK_LINES:
             if (found := self.partial.rfind(blank_line, searched)) >= 0:
                 end = max(end, found + len(blank_line))
         events = bytes(self.partial[:end])

@@ -75,6 +75,9 @@ class Capabilities(Section, frozen=True, kw_only=True):
     default_effort: Annotated[Effort, doc("The level when a request gives none.")] = "high"
     per_message_effort: Annotated[bool, doc("Accepts a change of effort in `messages`.")] = False
     forced_tool_choice: Annotated[bool, doc("Accepts `tool_choice` of `any` or `tool`.")] = False
+    standard_schemas_only: Annotated[
+        bool, doc("Refuses non-standard keywords in strict tools and output formats.")
+    ] = False
     prefill: Annotated[bool, doc("Accepts a final assistant message.")] = False
     sampling: Annotated[bool, doc("Accepts `temperature`, `top_p` and `top_k`.")] = False
     system_messages: Annotated[bool, doc("Accepts the system role in `messages`.")] = False

@@ -113,6 +113,7 @@ models:
   # release notes do not mention are carried over from 5.5. So is reading the thinking of 5.5.
   claude-sonnet-5-6:
     like: claude-sonnet-5-5
+    standard_schemas_only: true
     default_effort: medium
     prices: {input: 2, output: 10, cache_read: 0.10}
     thinking_types: [adaptive]
@@ -175,6 +176,7 @@ models:
 
   claude-opus-5-6:
     like: claude-opus-5-5
+    standard_schemas_only: true
     prices: {input: 4, output: 20, cache_read: 0.20}
     reads_thinking:
       - claude-haiku-5-5

@@ -1,9 +1,6 @@
 """Adapts aiohttp's requests and replies to a `Transport`, within limits of size and time."""
 
 import asyncio
-import gzip
-import io
-import zlib
 from collections.abc import AsyncIterator
 
 from aiohttp import web
@@ -11,7 +8,9 @@ from aiohttp.http import HttpProcessingError
 
 from proxy.http import Headers, Request, Response, Transport, TransportError, WholeResponse
 from proxy.limits import DEFAULT_TIMEOUTS, MAX_BODY_BYTES, Timeouts
+from proxy.server.compression import DECOMPRESSORS, TooLargeError
 from proxy.server.dialects import error_for
+from proxy.server.pings import PingedStream
 
 # Other endpoints take uploads of up to 500 MB, which are streamed through unread.
 _READ_WHOLE = (
@@ -23,7 +22,8 @@ _READ_WHOLE = (
 _ERROR_TYPES = {408: "timeout_error", 413: "request_too_large"}
 _PROGRESS_BYTES = 2**16
 """Each time-out must bring this much, or a byte now and then would hold a request for ever."""
-_STEP_BYTES = 2**20
+_LARGE_JOIN_BYTES = 8 * 2**20
+_TOO_LARGE = f"the body is larger than {MAX_BODY_BYTES // 2**20} MB"
 
 
 class BodyError(Exception):
@@ -74,8 +74,8 @@ class Upload:
 async def read_body(incoming: web.Request, seconds: float) -> bytes:
     """Reads a whole body and decompresses it. Raises `BodyError`."""
     encoding = ",".join(incoming.headers.getall("content-encoding", ())).strip().lower()
-    if encoding not in ("", "identity", "gzip", "x-gzip", "deflate"):
-        problem = f"the content-encoding {encoding[:40]!a} is not supported; use gzip, or none"
+    if encoding not in ("", "identity", *DECOMPRESSORS):
+        problem = f"the content-encoding {encoding[:40]!a} is not supported; use gzip, zstd or none"
         raise BodyError(415, problem)
     _check_size(incoming.content_length or 0)
     chunks, size = [], 0
@@ -83,37 +83,22 @@ async def read_body(incoming: web.Request, seconds: float) -> bytes:
         _check_size(size := size + len(chunk))
         chunks.append(chunk)
     # A join of this size lets other threads run.
-    body = await asyncio.to_thread(b"".join, chunks) if size > 8 * _STEP_BYTES else b"".join(chunks)
+    body = (
+        await asyncio.to_thread(b"".join, chunks) if size > _LARGE_JOIN_BYTES else b"".join(chunks)
+    )
     if encoding in ("", "identity"):
         return body
     try:
-        return await asyncio.to_thread(_inflated if encoding == "deflate" else _gunzipped, body)
-    except (zlib.error, gzip.BadGzipFile, EOFError):
+        return await asyncio.to_thread(DECOMPRESSORS[encoding], body, MAX_BODY_BYTES)
+    except TooLargeError:
+        raise BodyError(413, f"{_TOO_LARGE} once it is decompressed") from None
+    except ValueError:
         raise BodyError(400, f"the body is not valid {encoding}") from None
-
-
-def _gunzipped(body: bytes) -> bytes:
-    pieces, size = [], 0
-    with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
-        while piece := file.read(_STEP_BYTES):
-            _check_size(size := size + len(piece))
-            pieces.append(piece)
-    return b"".join(pieces)
-
-
-def _inflated(body: bytes) -> bytes:
-    has_header = body[:1] and body[0] & 0xF == zlib.DEFLATED  # Some clients leave it out.
-    stream = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
-    whole = stream.decompress(body, MAX_BODY_BYTES + 1)
-    _check_size(len(whole))
-    if not stream.eof:
-        raise EOFError
-    return whole
 
 
 def _check_size(size: int) -> None:
     if size > MAX_BODY_BYTES:
-        raise BodyError(413, f"the body is larger than {MAX_BODY_BYTES // 2**20} MB")
+        raise BodyError(413, _TOO_LARGE)
 
 
 async def relay(
@@ -139,10 +124,7 @@ async def relay(
         return _refuse_body(incoming, body.error)
     if isinstance(response, WholeResponse):
         return _whole(response)
-    try:
-        return await _stream(response, incoming)
-    finally:
-        await response.aclose()
+    return await _stream(response, incoming, timeouts.ping)
 
 
 def refuse(incoming: web.Request, status: int, error_type: str, message: str) -> web.Response:
@@ -160,9 +142,15 @@ def _whole(response: WholeResponse) -> web.Response:
     return web.Response(status=response.status, headers=response.headers, body=response.body)
 
 
-async def _stream(response: Response, incoming: web.Request) -> web.StreamResponse:
+async def _stream(
+    response: Response, incoming: web.Request, ping_seconds: float
+) -> web.StreamResponse:
     outgoing = web.StreamResponse(status=response.status, headers=response.headers)
     try:
+        if response.is_event_stream:
+            outgoing.headers["x-accel-buffering"] = "no"  # Or nginx holds the events back.
+            outgoing.headers.setdefault("cache-control", "no-cache")
+            response = PingedStream(response, incoming.path, outgoing.write, ping_seconds)
         await outgoing.prepare(incoming)
         while chunk := await response.read_chunk():
             await outgoing.write(chunk)
@@ -173,4 +161,6 @@ async def _stream(response: Response, incoming: web.Request) -> web.StreamRespon
             incoming.transport.close()
     except ConnectionError:
         pass  # The client has left.
+    finally:
+        await response.aclose()
     return outgoing

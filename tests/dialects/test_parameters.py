@@ -21,7 +21,8 @@ from tests.dialects.harness import (
 )
 
 NAMED = {"type": "function", "function": {"name": "weather"}}
-FORMAT = {"type": "json_schema", "schema": SCHEMA}
+CLOSED = SCHEMA | {"additionalProperties": False}
+FORMAT = {"type": "json_schema", "schema": CLOSED}
 SUMMARIZED = {"type": "adaptive", "display": "summarized"}
 HAIKU, OLD_HAIKU, OLD_SONNET = "claude-haiku-5-5", "claude-haiku-4-5", "claude-sonnet-4-6"
 
@@ -91,7 +92,7 @@ async def check(edge, simulator, dialect, given, expected, adapted):
             "tool_choice",
         ),
         (
-            {"response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA}}},
+            {"response_format": {"type": "json_schema", "json_schema": {"schema": CLOSED}}},
             {"output_config": {"format": FORMAT}},
             None,
         ),
@@ -175,7 +176,8 @@ async def test_a_name_is_passed_on_and_adapted_for_what_it_stands_for(tmp_path, 
         (RESPONSES, {"previous_response_id": "resp_1"}, "previous_response_id"),
         (RESPONSES, {"background": True}, "background"),
         (RESPONSES, {"input": [{"type": "item_reference", "id": "msg_1"}]}, "input[0].id"),
-        (RESPONSES, {"tools": [{"type": "file_search"}]}, "tools[0].type"),
+        (RESPONSES, {"tools": [{"type": "functoin", "parameters": SCHEMA}]}, "tools[0].type"),
+        (RESPONSES, {"tool_choice": {"type": "file_search"}}, "tool_choice.type"),
         (
             RESPONSES,
             {"input": [user([{"type": "input_image", "file_id": "file-1"}])]},
@@ -189,3 +191,11 @@ async def test_what_cannot_be_adapted_is_refused_by_name(edge, simulator, path, 
     assert (reply.status, error["type"], error["param"]) == (400, "invalid_request_error", param)
     assert param in error["message"]
     assert not simulator.calls
+
+
+@pytest.mark.parametrize(("model", "advised"), [("gpt-6-mini", True), ("claude-opus-9", False)])
+async def test_an_unknown_foreign_model_points_at_aliases(edge, dialect, model, advised):
+    reply = await post(edge, dialect.path, dialect.body([user("Hi")], model=model))
+    message = json.loads(await reply.read())["error"]["message"]
+    assert (reply.status, message.startswith(f"model: {model}")) == (404, True)
+    assert ("aliases: {'gpt-*': sonnet}" in message) == advised

@@ -118,3 +118,23 @@ async def test_search_is_not_offered_to_a_client_that_forbids_the_live_web(edge,
     reply = await post(edge, RESPONSES, {"input": "Rain?", "tools": tools})
     assert reply.headers["x-tokenthrift-adapted"] == "web_search"
     assert "tools" not in sent(simulator)
+
+
+async def test_hosted_tools_are_left_out_and_named(edge, simulator):
+    hosted = [{"type": kind} for kind in ("file_search", "mcp", "code_interpreter", "of_next_year")]
+    choice = {"type": "allowed_tools", "tools": [hosted[0], function("ls")]}
+    history = [user("Draw"), {"type": "image_generation_call", "id": "ig_1"}, user("Go")]
+    body = {"input": history, "tools": [*hosted, function("ls")], "tool_choice": choice}
+    reply = await post(edge, RESPONSES, body)
+    assert reply.headers["x-tokenthrift-adapted"] == (
+        "tool_choice, image_generation_call, file_search, mcp, code_interpreter, of_next_year"
+    )
+    assert (reply.status, [tool["name"] for tool in sent(simulator)["tools"]]) == (200, ["ls"])
+
+
+async def test_the_clients_own_search_tool_keeps_its_name(edge, simulator):
+    tools = [function("web_search"), {"type": "web_search"}]
+    for ordered in (tools, tools[::-1]):
+        reply = await post(edge, RESPONSES, {"input": "Go", "tools": ordered})
+        assert reply.headers["x-tokenthrift-adapted"] == "web_search"
+        assert sent(simulator)["tools"] == [{"name": "web_search", "input_schema": SCHEMA}]

@@ -1,5 +1,6 @@
 import gzip
 import json
+import sys
 import unicodedata
 import zlib
 
@@ -12,6 +13,11 @@ from tests.support.sockets import ASK
 from tests.support.upstreams import opening, recording, streaming
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sending a large body")
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 MESSAGES, CHAT = "/v1/messages", "/v1/chat/completions"
 BODY = json.dumps(ASK).encode()
@@ -30,7 +36,10 @@ async def test_bad_compression_is_refused_in_the_callers_dialect(start, path):
         ("gzip", gzip.compress(BODY)[:-9], 400, "not valid gzip"),
         ("gzip", BODY, 400, "not valid gzip"),
         ("deflate", zlib.compress(BODY)[:-9], 400, "not valid deflate"),
-        ("zstd", BODY, 415, "'zstd' is not supported"),
+        ("zstd", zstd.compress(bytes(2**20)) * 10_000, 413, "128 MB once it is decompressed"),
+        ("zstd", zstd.compress(BODY)[:-3], 400, "not valid zstd"),
+        ("zstd", BODY, 400, "not valid zstd"),
+        ("br", BODY, 415, "'br' is not supported"),
         ("gzip, br", BODY, 415, "is not supported"),
     ]:
         answer = await rig.post(body, {"content-encoding": encoding}, path)
@@ -46,10 +55,11 @@ async def test_each_supported_encoding_arrives_plain(start):
         ("GZIP", gzip.compress(BODY[:9]) + gzip.compress(BODY[9:])),
         ("deflate", zlib.compress(BODY)),
         ("deflate", zlib.compress(BODY, wbits=-15)),
+        ("zstd", zstd.compress(BODY[:9]) + zstd.compress(BODY[9:])),
         ("identity", BODY),
     ]:
         await rig.post(body, {"content-encoding": encoding})
-    assert [(body, "content-encoding" in r.headers) for r, body in seen] == [(BODY, False)] * 4
+    assert [(body, "content-encoding" in r.headers) for r, body in seen] == [(BODY, False)] * 5
 
 
 async def test_an_upload_keeps_its_encoding(start):

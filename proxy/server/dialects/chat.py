@@ -1,9 +1,18 @@
 """The Chat Completions dialect: reading a request, and writing its reply."""
 
+from functools import partial
+
 from proxy import exact
 from proxy.exact import Json, present
 from proxy.server.dialects import seals
-from proxy.server.dialects.conversation import TurnBuilder, read_content, read_text, text_block
+from proxy.server.dialects.conversation import (
+    ANTHROPIC_FORMAT,
+    TurnBuilder,
+    is_blank,
+    read_content,
+    read_text,
+    text_block,
+)
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.reply import DialectWriter, ReplyEnd
 from proxy.server.dialects.seals import Sealed, unseal
@@ -35,7 +44,7 @@ def read_chat(request: Fields) -> OpenAIRequest:
         max_tokens=next((limit for limit in limits if limit is not None), None),
         effort=effort,
         show_thinking=effort is not None,
-        stop_sequences=_stop_sequences(request),
+        stop_sequences=_stop_sequences(request, "stop"),
     )
     for tool in request.children("tools"):
         parsed.tool_table.add(tool)
@@ -43,14 +52,19 @@ def read_chat(request: Fields) -> OpenAIRequest:
         parsed.tool_table.add_web_search(request.child("web_search_options"))
     for message in request.children("messages"):
         _read_message(message, parsed.conversation)
+    if ANTHROPIC_FORMAT in request.adapted:
+        # In any other request these are unknown parameters, which OpenAI would not act on.
+        system = read_text(request, "system")
+        parsed.conversation.system[:0] = [block for block in system if not is_blank(block)]
+        parsed.stop_sequences += _stop_sequences(request, "stop_sequences")
     return parsed
 
 
-def _stop_sequences(request: Fields) -> list[str]:
-    stop = request.any("stop") or []
+def _stop_sequences(request: Fields, name: str) -> list[str]:
+    stop = request.any(name) or []
     sequences = stop if isinstance(stop, list) else [stop]
     if not all(isinstance(sequence, str) for sequence in sequences):
-        raise request.refusal("stop", "must be a string or an array of strings")
+        raise request.refusal(name, "must be a string or an array of strings")
     return sequences
 
 
@@ -59,7 +73,7 @@ def _read_message(message: Fields, conversation: TurnBuilder) -> None:
         case "system" | "developer":
             conversation.instruct(read_text(message, "content"))
         case "user":
-            conversation.say(read_content(message, "content"))
+            conversation.say(read_content(message, "content", partial(_take_result, conversation)))
         case "tool":
             conversation.result(message.need("tool_call_id", str), read_content(message, "content"))
         case "assistant":
@@ -68,9 +82,35 @@ def _read_message(message: Fields, conversation: TurnBuilder) -> None:
             raise message.unsupported("role")
 
 
+def _take_result(conversation: TurnBuilder, part: Fields) -> bool:
+    """Reads a part if it is Claude's `tool_result`, as Cursor sends it."""
+    if part.any("type") != "tool_result":
+        return False
+    part.note_adapted(ANTHROPIC_FORMAT)
+    blocks = read_content(part, "content")
+    is_error = bool(part.get("is_error", bool))
+    conversation.result(part.need("tool_use_id", str), blocks, is_error=is_error)
+    return True
+
+
+def _take_call(calls: list[Fields], part: Fields) -> bool:
+    """Collects Claude's `tool_use` parts. Its thinking is left out, as its prompt is unknown."""
+    kind = part.any("type")
+    if kind not in ("tool_use", "thinking", "redacted_thinking"):
+        return False
+    part.note_adapted(ANTHROPIC_FORMAT)
+    if kind == "tool_use":
+        calls.append(part)
+    else:
+        part.note_adapted("thinking")
+    return True
+
+
 def _read_answer(message: Fields, conversation: TurnBuilder) -> None:
     """Reads an assistant message, putting its sealed blocks back in their places."""
-    blocks = read_text(message, "content") or read_text(message, "refusal")
+    uses: list[Fields] = []
+    blocks = read_text(message, "content", partial(_take_call, uses))
+    blocks = blocks or read_text(message, "refusal")
     details = (unseal(detail.any("data")) for detail in message.children("reasoning_details"))
     before_call: dict[int, list[Sealed]] = {}
     for sealed in filter(None, details):
@@ -86,13 +126,25 @@ def _read_answer(message: Fields, conversation: TurnBuilder) -> None:
         blocks[0]["text"] = blocks[0]["text"][taken:]
     conversation.answer(blocks)
 
-    for index, call in enumerate(message.children("tool_calls")):
+    calls = [_read_call(call) for call in message.children("tool_calls")]
+    listed = {call_id for call_id, _, _ in calls}
+    calls += [call for call in map(_read_tool_use, uses) if call[0] not in listed]
+    for index, call in enumerate(calls):
         for sealed in before_call.get(index, ()):
             conversation.restore(sealed)
-        custom = call.get("type", str) == "custom"
-        spec = call.child("custom" if custom else "function")
-        tool = ClientTool(spec.need("name", str), custom=custom)
-        conversation.call(call.need("id", str), tool.upstream_name, tool.arguments(spec))
+        conversation.call(*call)
+
+
+def _read_call(call: Fields) -> tuple[str, str, Json]:
+    custom = call.get("type", str) == "custom"
+    spec = call.child("custom" if custom else "function")
+    tool = ClientTool(spec.need("name", str), custom=custom)
+    return call.need("id", str), tool.upstream_name, tool.arguments(spec)
+
+
+def _read_tool_use(use: Fields) -> tuple[str, str, Json]:
+    tool = ClientTool(use.need("name", str))
+    return use.need("id", str), tool.upstream_name, tool.arguments(use, "input")
 
 
 class ChatWriter(DialectWriter):

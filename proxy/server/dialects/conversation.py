@@ -4,15 +4,18 @@ Every choice here depends only on what came earlier, so that a longer history tr
 longer prompt with the same beginning. That keeps the cache and earlier thinking valid.
 """
 
-import base64
-import binascii
 import re
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from proxy.exact import Json, present
+from proxy.server.dialects import media
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.seals import Fingerprint, Sealed
+
+ANTHROPIC_FORMAT = "anthropic_format"
+"""The name of the change when parts of a request are already in Claude's shape."""
 
 _NOT_IN_AN_ID = re.compile(r"[^a-zA-Z0-9_-]")
 _IN_PLACE_OF_A_USER_TURN = "Continue."
@@ -28,12 +31,16 @@ def is_blank(block: Json) -> bool:
     return block["type"] == "text" and not block["text"].strip()
 
 
-def read_content(holder: Fields, name: str) -> list[Json]:
+def read_content(
+    holder: Fields, name: str, take: Callable[[Fields], bool] = lambda part: False
+) -> list[Json]:
+    """The blocks of a string or of a list of parts, less the parts that `take` deals with."""
     content = holder.any(name)
     if isinstance(content, str):
         blocks = [text_block(content)]
     elif content is None or isinstance(content, list):
-        blocks = [keep_marker(part, _block(part)) for part in holder.children(name)]
+        parts = (part for part in holder.children(name) if not take(part))
+        blocks = [keep_marker(part, _block(part)) for part in parts]
     else:
         raise holder.refusal(name, "must be a string or an array of parts")
     if blocks:
@@ -41,8 +48,10 @@ def read_content(holder: Fields, name: str) -> list[Json]:
     return blocks
 
 
-def read_text(holder: Fields, name: str) -> list[Json]:
-    blocks = read_content(holder, name)
+def read_text(
+    holder: Fields, name: str, take: Callable[[Fields], bool] = lambda part: False
+) -> list[Json]:
+    blocks = read_content(holder, name, take)
     if any(block["type"] != "text" for block in blocks):
         raise holder.refusal(name, "can hold only text in this role")
     return blocks
@@ -63,39 +72,17 @@ def _block(part: Fields) -> Json:
             # What one Codex agent sends another is encrypted only when OpenAI's model wrote it.
             return text_block(part.need(kind, str))
         case "image_url" if isinstance(part.any("image_url"), dict):
-            return {"type": "image", "source": _source(part.child("image_url"), "url")}
+            return media.image_block(part.child("image_url"), "url")
         case "image_url" | "input_image":
-            return {"type": "image", "source": _source(part, "image_url")}
+            return media.image_block(part, "image_url")
         case "file":
-            return _document(part.child("file"))
+            return media.file_block(part.child("file"))
         case "input_file":
-            return _document(part)
+            return media.file_block(part)
+        case "image" | "document":
+            part.note_adapted(ANTHROPIC_FORMAT)
+            return media.anthropic_block(part)
     raise part.unsupported("type")
-
-
-def _source(part: Fields, name: str) -> Json:
-    if part.any("file_id"):
-        raise part.refusal("file_id", "names a file kept by OpenAI; send its data or a URL")
-    url = part.need(name, str)
-    if url[:8].lower().startswith(("http://", "https://")):
-        return {"type": "url", "url": url}
-    head, _, data = url.partition(",")
-    head = head.lower()
-    if not (head.startswith("data:") and head.endswith(";base64")):
-        raise part.refusal(name, "must be an http(s) URL or a base64 data URL")
-    media_type = head.removeprefix("data:").partition(";")[0].replace("image/jpg", "image/jpeg")
-    return {"type": "base64", "media_type": media_type, "data": data}
-
-
-def _document(part: Fields) -> Json:
-    source = _source(part, "file_url" if part.any("file_url") else "file_data")
-    if source.get("media_type", "").startswith("text/"):
-        try:
-            text = base64.b64decode(source["data"]).decode("utf-8-sig")
-        except (binascii.Error, ValueError):
-            raise part.refusal("file_data", "must be UTF-8 text in base64") from None
-        source = {"type": "text", "media_type": "text/plain", "data": text}
-    return present(type="document", source=source, title=part.get("filename", str) or None)
 
 
 @dataclass(slots=True)
@@ -112,6 +99,7 @@ class _Turn:
 class TurnBuilder:
     def __init__(self) -> None:
         self.system: list[Json] = []
+        self.adapted: list[str] = []
         self._turns: list[_Turn] = []
         self._open_calls: dict[str, deque[str]] = {}
         self._id_uses: Counter[str] = Counter()
@@ -136,15 +124,19 @@ class TurnBuilder:
     def call(self, call_id: str, name: str, arguments: Json) -> None:
         turn = self._answering()
         unique_id = self._unique_id(call_id)
+        if unique_id != call_id:
+            self.adapted.append("call_id")
         self._open_calls.setdefault(call_id, deque()).append(unique_id)
         turn.answer.append({"type": "tool_use", "id": unique_id, "name": name, "input": arguments})
 
-    def result(self, call_id: str, blocks: list[Json]) -> None:
+    def result(self, call_id: str, blocks: list[Json], *, is_error: bool = False) -> None:
         waiting = self._open_calls.get(call_id)
         if not waiting:
+            self.adapted.append("tool_result")
             self.say([text_block(f"Result of the tool call {call_id}:"), *blocks])
             return
-        self._asking().results.append(_tool_result(waiting.popleft(), blocks))
+        result = _tool_result(waiting.popleft(), blocks)
+        self._asking().results.append(result | present(is_error=is_error or None))
 
     def messages(self, prefix: Fingerprint, *, system_role: bool) -> list[Json]:
         """The finished turns. `prefix` holds the tools and `system`, and gains every block."""
@@ -156,7 +148,9 @@ class TurnBuilder:
             instructions = turn.instructions
             if not system_role:
                 asked, instructions = asked + [_reminder(block) for block in instructions], []
-            asked = asked or [text_block(_IN_PLACE_OF_A_USER_TURN)]
+            if not asked:
+                self.adapted.append("user_turn")
+                asked = [text_block(_IN_PLACE_OF_A_USER_TURN)]
             for role, blocks in (("user", asked), ("system", instructions)):
                 for block in blocks:
                     prefix.add(role, block)
@@ -184,6 +178,7 @@ class TurnBuilder:
             for call_id in waiting:
                 result = _tool_result(call_id, [text_block(_IN_PLACE_OF_A_RESULT)])
                 turn.results.append(result | {"is_error": True})
+                self.adapted.append("tool_result")
         self._open_calls.clear()
 
     def _unique_id(self, call_id: str) -> str:

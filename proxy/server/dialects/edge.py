@@ -27,6 +27,7 @@ from proxy.offload import offload_if
 from proxy.prompt.clients import SESSION_HEADERS
 from proxy.server.dialects import errors
 from proxy.server.dialects.chat import ChatWriter, read_chat
+from proxy.server.dialects.enforcement import Caution
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.reply import MALFORMED, DialectWriter, ReplyReader, TranslatedStream
 from proxy.server.dialects.responses import ResponsesWriter, read_responses
@@ -52,6 +53,9 @@ _ABOUT_THE_BODY = frozenset(
 )
 _PLAIN_WORD = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _MOST_ADAPTED_NAMES = 20
+_ABOUT_A_SCHEMA = re.compile(
+    r"schema|grammar|keyword|\bstrict|\btools\.\d|\.format\b", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +67,8 @@ class _TranslatedCall:
     writer: DialectWriter
     adapted: list[str]
     streamed: bool
+    foreign_model: str | None
+    """The model's name, if it is not Claude's and no alias stands for it."""
 
 
 class Edge:
@@ -81,23 +87,42 @@ class Edge:
         body = await _whole_body(request)
         if body is None:
             return errors.error_for(request.path, 413, "request_too_large", "the limit is 128 MB")
-        prepare = partial(_prepare, request, body, self._rules(), int(self._clock()))
         try:
-            call = await offload_if(len(body) > _LARGE_BODY, prepare)
-            return await _translate_reply(await self._inner.send(call.request), call)
+            return await _translate_reply(*await self._call(request, body))
         except errors.InvalidRequestError as refusal:
             error = errors.own_error("invalid_request_error", str(refusal), refusal.param)
             return errors.json_response(400, {"error": error})
         except TransportError as error:
             return errors.error_for(request.path, 502, "api_error", f"upstream failed: {error}")
 
+    async def _call(self, request: Request, body: bytes) -> tuple[Response, _TranslatedCall]:
+        """Sends the translation, and a more cautious one while upstream refuses its schemas."""
+        prepare = partial(_prepare, request, body, self._rules(), int(self._clock()))
+        is_large = len(body) > _LARGE_BODY
+        first, *others = Caution
+        call = await offload_if(is_large, partial(prepare, first))
+        reply = await self._inner.send(call.request)
+        for caution in others:
+            if reply.status != 400:
+                break
+            reply = WholeResponse(400, reply.headers, await reply.read())
+            if not _ABOUT_A_SCHEMA.search(errors.translate_error(reply.body)["message"]):
+                break
+            again = await offload_if(is_large, partial(prepare, caution))
+            if again.request.body != call.request.body:
+                call, reply = again, await self._inner.send(again.request)
+        return reply, call
 
-def _prepare(request: Request, body: bytes, rules: RuleSet, now: int) -> _TranslatedCall:
+
+def _prepare(
+    request: Request, body: bytes, rules: RuleSet, now: int, caution: Caution
+) -> _TranslatedCall:
     read, new_writer = _DIALECTS[request.path]
     fields = _parse(body)
     try:
         parsed = read(fields)
-        translation = translate(parsed, support_for(fields.need("model", str), rules))
+        model = fields.need("model", str)
+        translation = translate(parsed, support_for(model, rules), caution)
     except RecursionError:
         raise errors.InvalidRequestError(None, "the body is nested too deeply") from None
     headers = request_headers(request.headers, fields.get("prompt_cache_key", str))
@@ -109,6 +134,7 @@ def _prepare(request: Request, body: bytes, rules: RuleSet, now: int) -> _Transl
         writer,
         translation.adapted,
         streamed=bool(fields.get("stream", bool)),
+        foreign_model=None if "claude" in rules.rules.baseline_model(model).lower() else model,
     )
 
 
@@ -116,6 +142,8 @@ async def _translate_reply(reply: Response, call: _TranslatedCall) -> Response:
     headers = reply_headers(reply.headers, call.adapted)
     if reply.status != 200:
         error = errors.translate_error(await reply.read())
+        if reply.status == 404 and call.foreign_model:
+            error = errors.with_alias_advice(error, call.foreign_model)
         if error["code"] == errors.TOO_LONG and call.streamed and _is_from_codex(call.request):
             # Codex compacts only if it is told in a stream. After a 400 it sends the same again.
             call.writer.fail(error)

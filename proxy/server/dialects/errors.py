@@ -47,6 +47,17 @@ def translate_error(body: bytes) -> Json:
     return openai_error("api_error", quoted or "upstream sent an error with no body")
 
 
+def with_alias_advice(error: Json, model: str) -> Json:
+    """Upstream's 404 for another vendor's model, with the setting that mends it."""
+    pattern = "gpt-*" if model.startswith("gpt-") else model[:100]
+    advice = (
+        "tokenthrift: upstream has no such model. Ask for `auto`, a tier or a Claude model,"
+        f" or map the name to a tier in your rules file: `aliases: {{{pattern!r}: sonnet}}`"
+    )
+    message = f"{error['message']} ({advice})"
+    return error | {"message": message, "param": "model", "code": "model_not_found"}
+
+
 def json_response(status: int, body: Json, headers: Headers | None = None) -> WholeResponse:
     headers = Headers(headers or {})
     headers["content-type"] = "application/json"

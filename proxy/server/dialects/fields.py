@@ -20,12 +20,17 @@ _KINDS: dict[type, str] = {
 class Fields:
     """One object of a request. A field that is null counts as absent."""
 
-    def __init__(self, values: object, place: str = "") -> None:
+    def __init__(self, values: object, place: str = "", adapted: list[str] | None = None) -> None:
         if not isinstance(values, dict):
             raise InvalidRequestError(place, "must be an object")
         self.values: Json = values
         self.place = place
+        self.adapted = [] if adapted is None else adapted
+        """The names of the changes made so far. All objects of a request share the list."""
         self._read: set[str] = set()
+
+    def note_adapted(self, change: str) -> None:
+        self.adapted.append(change)
 
     def place_of(self, name: str) -> str:
         return f"{self.place}.{name}" if self.place else name
@@ -54,11 +59,11 @@ class Fields:
 
     def child(self, name: str) -> "Fields":
         """The object under `name`, or an empty one."""
-        return Fields(self.get(name, dict) or {}, self.place_of(name))
+        return Fields(self.get(name, dict) or {}, self.place_of(name), self.adapted)
 
     def children(self, name: str) -> Iterator["Fields"]:
         for index, values in enumerate(self.get(name, list) or ()):
-            yield Fields(values, f"{self.place_of(name)}[{index}]")
+            yield Fields(values, f"{self.place_of(name)}[{index}]", self.adapted)
 
     def unread(self) -> list[str]:
         return [name for name, v in self.values.items() if v is not None and name not in self._read]

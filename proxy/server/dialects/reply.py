@@ -19,6 +19,9 @@ FinishKind = Literal["finished", "refused", "cut_short"]
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 """What reading raises when upstream's JSON is not a Messages reply."""
 
+_COMMENTS_PER_KEEP_ALIVE = 10
+"""On Responses, a keep-alive repeats the whole response, with its tools."""
+
 
 @dataclass(frozen=True, slots=True)
 class ReplyEnd:
@@ -54,7 +57,10 @@ class DialectWriter(ABC):
         self._id, self._model = message_id.removeprefix("msg_"), model
 
     def keep_alive(self) -> None:
-        self._frames.append(b": ping\n\n")
+        self.comment()
+
+    def comment(self) -> None:
+        self._frames.append(sse.COMMENT)
 
     @abstractmethod
     def text(self, piece: str) -> None: ...
@@ -106,6 +112,7 @@ class ReplyReader:
         self._custom: CustomInput | None = None
         self._characters = 0
         self._calls = 0
+        self._hidden_thoughts = 0
         # A server tool's call is valid only with its result, so the two are sealed together.
         self._unsealed: list[Json] = []
         self._unsealed_prefix = b""
@@ -129,6 +136,8 @@ class ReplyReader:
                 self._open(event["content_block"])
             case "content_block_delta":
                 self._extend(event["delta"])
+                if event["delta"].get("thinking") == "":
+                    self._hidden_thought()
             case "content_block_stop":
                 self._close()
             case "message_delta":
@@ -139,6 +148,14 @@ class ReplyReader:
                 self.finished = True
             case "ping":
                 self._writer.keep_alive()
+
+    def _hidden_thought(self) -> None:
+        """Passes on an empty delta, which a model sends each second while it thinks."""
+        if self._hidden_thoughts % _COMMENTS_PER_KEEP_ALIVE:
+            self._writer.comment()
+        else:
+            self._writer.keep_alive()
+        self._hidden_thoughts += 1
 
     def _open(self, block: Json) -> None:
         self._block, self._custom = block, None
@@ -273,6 +290,13 @@ class TranslatedStream(Response):
             if not await self._advance():
                 return b""
         return frames
+
+    def ping(self) -> bytes:
+        """A keep-alive to write while `read_chunk` is waiting."""
+        if self._concluded:
+            return b""
+        self._writer.keep_alive()
+        return self._writer.take_frames()
 
     async def aclose(self) -> None:
         await self._upstream.aclose()

@@ -10,6 +10,12 @@ from proxy.server.dialects.tools import ClientTool
 from proxy.server.dialects.translation import OpenAIRequest, refuse_any
 
 _NOTHING_IS_STORED = "is not supported: the gateway stores nothing, so send the whole conversation"
+_REFERENCE = (
+    "refers to a stored item, and the gateway stores nothing. Set `store: false`, so that the"
+    " client sends whole items. In the Vercel AI SDK, that is"
+    " `providerOptions: { openai: { store: false } }`"
+)
+_OF_HOSTED_TOOLS = ("_call", "_call_output", "tool_search_output")
 _REFUSED = {
     "background": "is not supported: the gateway stores nothing, so wait for the reply",
     "conversation": _NOTHING_IS_STORED,
@@ -81,7 +87,9 @@ def _read_item(item: Fields, parsed: OpenAIRequest) -> None:
         case "web_search_call":
             pass  # Only a notice: the search and its results travel sealed.
         case "item_reference":
-            raise item.refusal("id", _NOTHING_IS_STORED)
+            raise item.refusal("id", _REFERENCE)
+        case kind if kind.endswith(_OF_HOSTED_TOOLS) or kind.startswith("mcp_"):
+            item.note_adapted(kind)  # From turns that OpenAI served.
         case _:
             raise item.unsupported("type")
 
@@ -118,7 +126,9 @@ class ResponsesWriter(DialectWriter):
     def keep_alive(self) -> None:
         # Codex's idle timer counts events, not comments.
         if self._sequence:
-            self._event("response.in_progress", response=self.document())
+            # Some SDKs replace their copy of the response with this one.
+            output = [*self._output, self._item_so_far()] if self._item else self._output
+            self._event("response.in_progress", response=self.document() | {"output": output})
         else:
             super().keep_alive()
 
@@ -247,6 +257,14 @@ class ResponsesWriter(DialectWriter):
         self._event("response.output_item.done", output_index=len(self._output), item=item)
         self._output.append(item)
         self._item = {}
+
+    def _item_so_far(self) -> Json:
+        item, text = self._item, "".join(self._pieces)
+        if item["type"] == "message":
+            return item | {"content": [self._text_part()]}
+        if item["type"] == "reasoning":
+            return item | {"summary": [{"type": "summary_text", "text": text}]}
+        return item | {_CALL_EVENTS[item["type"]][1]: text}
 
     def _text_part(self) -> Json:
         text = "".join(self._pieces)

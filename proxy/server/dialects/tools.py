@@ -8,7 +8,7 @@ import xxhash
 
 from proxy import exact
 from proxy.exact import Json, present
-from proxy.server.dialects.conversation import keep_marker
+from proxy.server.dialects.conversation import ANTHROPIC_FORMAT, keep_marker
 from proxy.server.dialects.fields import Fields
 
 CUSTOM_INPUT = "input"
@@ -16,6 +16,8 @@ CUSTOM_INPUT = "input"
 
 WEB_SEARCH = "web_search"
 
+_DEFINED_BY_ANTHROPIC = re.compile(r"(?:bash|text_editor|memory)_\d{8}")
+"""Tools that the client runs, and that need no beta."""
 _LOCATION_FIELDS = ("city", "region", "country", "timezone")
 _LONGEST_NAME = 64
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
@@ -45,16 +47,21 @@ class ClientTool:
         digest = xxhash.xxh32_hexdigest(exact.encode(name))
         return f"{_NOT_IN_A_NAME.sub('_', name)[: _LONGEST_NAME - len(digest) - 1]}_{digest}"
 
-    def arguments(self, call: Fields) -> Json:
+    def arguments(self, call: Fields, name: str = "arguments") -> Json:
         """The input of a call in the history."""
         if self.custom:
             return {CUSTOM_INPUT: call.need("input", str)}
-        if isinstance(already_parsed := call.any("arguments"), dict):
+        if isinstance(already_parsed := call.any(name), dict):
             return already_parsed
-        text = call.get("arguments", str) or ""
-        parsed = exact.decode_object(text.strip() or "{}")
+        text = call.get(name, str) or ""
+        if (parsed := exact.decode_object(text.strip() or "{}")) is not None:
+            return parsed
         # A call that was cut short stays in the history, where only an object is accepted.
-        return {"invalid_json": text} if parsed is None else parsed
+        call.note_adapted("arguments")
+        return {"invalid_json": text}
+
+
+_HOSTED_SEARCH = ClientTool(WEB_SEARCH, namespace="")
 
 
 class ToolTable:
@@ -72,6 +79,10 @@ class ToolTable:
         return self._owners.get(upstream_name) or ClientTool(upstream_name)
 
     def add(self, tool: Fields, namespace: Fields | None = None) -> None:
+        if tool.any("input_schema") is not None and tool.any("type") in (None, "custom"):
+            tool.note_adapted(ANTHROPIC_FORMAT)
+            self._add_callable(tool, "anthropic", namespace)
+            return
         kind = tool.need("type", str)
         if kind in ("function", "custom"):
             self._add_callable(tool, kind, namespace)
@@ -83,8 +94,13 @@ class ToolTable:
         elif kind.startswith(("web_search", "tool_search")):
             # Claude's search is always live, and every tool is loaded from the start.
             self.left_out.append("web_search" if kind.startswith("web") else "tool_search")
-        else:
+        elif _DEFINED_BY_ANTHROPIC.fullmatch(kind):
+            tool.note_adapted(ANTHROPIC_FORMAT)
+            self._define(tool, ClientTool(tool.need("name", str)), tool.values)
+        elif kind == "namespace" or tool.any("function") or tool.any("parameters"):
             raise tool.unsupported("type")
+        else:
+            self.left_out.append(kind)  # One that OpenAI hosts or defines.
 
     def add_web_search(self, options: Fields) -> None:
         location = options.child("user_location")
@@ -97,7 +113,7 @@ class ToolTable:
             allowed_domains=options.child("filters").get("allowed_domains", list) or None,
             user_location={"type": "approximate", **place} if place else None,
         )
-        self._define(options, ClientTool(WEB_SEARCH, namespace=""), definition)
+        self._define(options, _HOSTED_SEARCH, definition)
 
     def _add_callable(self, tool: Fields, kind: str, namespace: Fields | None) -> None:
         spec = body_of(tool, kind)
@@ -111,15 +127,22 @@ class ToolTable:
         definition = present(
             name=owner.upstream_name,
             description=description or None,
-            input_schema=_custom_schema(spec) if owner.custom else _function_schema(spec),
+            input_schema=_custom_schema(spec) if owner.custom else _function_schema(spec, kind),
             strict=spec.get("strict", bool) or None,
         )
         self._define(spec, owner, keep_marker(tool, definition))
 
     def _define(self, source: Fields, owner: ClientTool, definition: Json) -> None:
         name = owner.upstream_name
-        if self._owners.setdefault(name, owner) != owner:
-            raise source.refusal("name", f"clashes with another tool: both would be {name!r}")
+        if name != owner.name and not owner.namespace:
+            source.note_adapted("tool_name")
+        if (earlier := self._owners.setdefault(name, owner)) != owner:
+            if _HOSTED_SEARCH not in (earlier, owner):
+                raise source.refusal("name", f"clashes with another tool: both would be {name!r}")
+            self.left_out.append(WEB_SEARCH)  # The client's own tool keeps the name.
+            if owner == _HOSTED_SEARCH:
+                return
+            self._owners[name] = owner
         self._definitions[name] = definition
 
 
@@ -128,8 +151,9 @@ def body_of(holder: Fields, kind: str) -> Fields:
     return holder.child(kind) if holder.any(kind) is not None else holder
 
 
-def _function_schema(spec: Fields) -> Json:
-    schema = spec.get("parameters", dict) or {"type": "object", "properties": {}}
+def _function_schema(spec: Fields, kind: str) -> Json:
+    name = "input_schema" if kind == "anthropic" else "parameters"
+    schema = spec.get(name, dict) or {"type": "object", "properties": {}}
     return schema if "type" in schema else {"type": "object", **schema}
 
 

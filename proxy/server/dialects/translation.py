@@ -7,7 +7,8 @@ import msgspec
 
 from proxy import exact
 from proxy.exact import Json, present
-from proxy.server.dialects.conversation import TurnBuilder, text_block
+from proxy.server.dialects.conversation import ANTHROPIC_FORMAT, TurnBuilder, text_block
+from proxy.server.dialects.enforcement import Caution, Enforcement
 from proxy.server.dialects.errors import InvalidRequestError
 from proxy.server.dialects.fields import Fields
 from proxy.server.dialects.seals import Fingerprint
@@ -17,6 +18,8 @@ from routing_rules.models import Capabilities
 from routing_rules.vocabulary import AUTO
 
 _DEFAULT_MAX_TOKENS = 64_000
+_ANTHROPIC_MODES = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
+_NO_SUCH_TOOL = "asks for a tool that is not in `tools`, or that only OpenAI can run"
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _WITHOUT_EFFECT_ON_THE_ANSWER = frozenset(
     {
@@ -42,6 +45,7 @@ class ModelSupport:
     forced_tool_choice: bool
     sampling: bool
     system_role: bool
+    standard_schemas_only: bool = False
 
 
 def offered_models(rule_set: RuleSet) -> list[str]:
@@ -60,6 +64,7 @@ def support_for(name: str, rule_set: RuleSet) -> ModelSupport:
         forced_tool_choice=all(model.forced_tool_choice for model in models),
         sampling=all(model.sampling and not model.thinks_by_default for model in models),
         system_role=all(model.system_messages for model in models),
+        standard_schemas_only=any(model.standard_schemas_only for model in models),
     )
 
 
@@ -94,10 +99,14 @@ class Translation:
     """The parameters that were changed or left out."""
 
 
-def translate(parsed: OpenAIRequest, model: ModelSupport) -> Translation:
-    parameters = _Parameters(parsed, model)
+def translate(
+    parsed: OpenAIRequest, model: ModelSupport, caution: Caution = Caution.PUBLISHED_LIMITS
+) -> Translation:
+    changes = parsed.request.adapted
+    enforcement = Enforcement(caution, changes, standard_only=model.standard_schemas_only)
+    parameters = _Parameters(parsed, model, enforcement)
     settings = parameters.settings()
-    tools = parsed.tool_table.definitions
+    tools = [enforcement.tool(definition) for definition in parsed.tool_table.definitions]
     system = parsed.conversation.system + [text_block(note) for note in parameters.notes]
     prefix = Fingerprint()
     for section, blocks in (("tools", tools), ("preamble", system)):
@@ -106,15 +115,19 @@ def translate(parsed: OpenAIRequest, model: ModelSupport) -> Translation:
     messages = parsed.conversation.messages(prefix, system_role=model.system_role)
     body = settings | present(tools=tools or None, system=system or None, messages=messages)
     ignored = [n for n in parsed.request.unread() if n not in _WITHOUT_EFFECT_ON_THE_ANSWER]
-    adapted = parameters.adapted + parsed.tool_table.left_out + parsed.left_out + ignored
+    adapted = parameters.adapted + changes + parsed.conversation.adapted
+    adapted += parsed.tool_table.left_out + parsed.left_out + ignored
     return Translation(exact.encode(body), prefix, adapted)
 
 
 class _Parameters:
-    def __init__(self, parsed: OpenAIRequest, model: ModelSupport) -> None:
+    def __init__(
+        self, parsed: OpenAIRequest, model: ModelSupport, enforcement: Enforcement
+    ) -> None:
         self._parsed = parsed
         self._request = parsed.request
         self._model = model
+        self._enforcement = enforcement
         self.adapted: list[str] = []
         self.notes: list[str] = []
         """Words in place of parameters. They end `system`: after the last turn they would be
@@ -172,7 +185,13 @@ class _Parameters:
                 return None
             case "json_schema":
                 schema = body_of(form, "json_schema").need("schema", dict)
-                return {"type": "json_schema", "schema": schema}
+                if enforced := self._enforcement.output_schema(schema):
+                    return {"type": "json_schema", "schema": enforced}
+                self.notes.append(
+                    "Answer with JSON and nothing else, not in Markdown."
+                    f" It must match this JSON Schema: {exact.encode(schema).decode()}"
+                )
+                return None
             case "json_object":
                 self.adapted.append("json_object")
                 self.notes.append("Answer with one JSON object and nothing else, not in Markdown.")
@@ -204,9 +223,11 @@ class _Parameters:
     def _tool_choice(self) -> Json | None:
         mode, names = _read_tool_choice(self._request)
         one_call = self._request.get("parallel_tool_calls", bool) is False
+        if isinstance(given := self._request.any("tool_choice"), dict):
+            one_call |= given.get("disable_parallel_tool_use") is True
         declared = {tool["name"] for tool in self._parsed.tool_table.definitions}
         if not declared.issuperset(names) or (mode == "required" and not declared):
-            raise InvalidRequestError("tool_choice", "asks for a tool that is not in `tools`")
+            raise InvalidRequestError("tool_choice", _NO_SUCH_TOOL)
         if not declared:
             return None
         if mode == "none":
@@ -230,19 +251,30 @@ def _read_tool_choice(request: Fields) -> tuple[str, list[str]]:
     if not isinstance(choice, dict):
         raise request.unsupported("tool_choice")
     named = request.child("tool_choice")
-    if named.get("type", str) != "allowed_tools":
-        return "required", [_chosen_name(named)]
+    kind = named.need("type", str)
+    if kind in _ANTHROPIC_MODES:
+        request.note_adapted(ANTHROPIC_FORMAT)
+        names = [ClientTool(named.need("name", str)).upstream_name] if kind == "tool" else []
+        return _ANTHROPIC_MODES[kind], names
+    if kind != "allowed_tools":
+        if (name := _chosen_name(named)) is None:
+            raise named.refusal("type", f"asks for {kind!r:.60}, a tool that only OpenAI can run")
+        return "required", [name]
     allowed = body_of(named, "allowed_tools")
-    names = [_chosen_name(tool) for tool in allowed.children("tools")]
-    return (allowed.get("mode", str) or "auto") if names else "none", names
+    chosen = [_chosen_name(tool) for tool in allowed.children("tools")]
+    names, mode = [name for name in chosen if name], allowed.get("mode", str) or "auto"
+    if chosen and not names and mode == "required":
+        raise InvalidRequestError("tool_choice", _NO_SUCH_TOOL)
+    return mode if names else "none", names
 
 
-def _chosen_name(choice: Fields) -> str:
+def _chosen_name(choice: Fields) -> str | None:
+    """None for a hosted tool that Claude lacks."""
     kind = choice.need("type", str)
     if kind.startswith("web_search"):
         return WEB_SEARCH
     if kind not in ("function", "custom"):
-        raise choice.unsupported("type")
+        return None
     spec = body_of(choice, kind)
     return ClientTool(spec.need("name", str), spec.get("namespace", str)).upstream_name
 
