@@ -21,8 +21,7 @@ from tests.dialects.harness import (
 )
 
 NAMED = {"type": "function", "function": {"name": "weather"}}
-CLOSED = SCHEMA | {"additionalProperties": False}
-FORMAT = {"type": "json_schema", "schema": CLOSED}
+FORMAT = {"type": "json_schema", "schema": SCHEMA}
 SUMMARIZED = {"type": "adaptive", "display": "summarized"}
 HAIKU, OLD_HAIKU, OLD_SONNET = "claude-haiku-5-5", "claude-haiku-4-5", "claude-sonnet-4-6"
 
@@ -92,7 +91,7 @@ async def check(edge, simulator, dialect, given, expected, adapted):
             "tool_choice",
         ),
         (
-            {"response_format": {"type": "json_schema", "json_schema": {"schema": CLOSED}}},
+            {"response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA}}},
             {"output_config": {"format": FORMAT}},
             None,
         ),

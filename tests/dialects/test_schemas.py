@@ -80,6 +80,7 @@ async def test_a_constraint_moves_to_its_description_at_any_depth(edge, simulato
         (closed(a={"type": "integer", "minimum": 1, "x-a": 1}, b={"$ref": "#"}), {"strict": False}),
         (closed(a={"oneOf": [TEXT, NULL]}, anyOf={}), {"strict": False}),
         (closed(a=TEXT | {"x-order": 1}), {"model": "claude-opus-5-5"}),
+        ({"type": "object", "properties": {"a": {"type": "object"}}}, {}),
         (closed(a=TEXT | {"pattern": r"^\\b[(?=]\d{2}$", "title": "A", "default": "x"}), {}),
         (closed(a={"enum": [1, None], "default": {"minimum": 1}}) | {"$schema": "s"}, {}),
         (closed(a={"type": "array", "minItems": 1, "items": {"allOf": [closed(b=TEXT)]}}), {}),
@@ -97,7 +98,7 @@ async def test_a_schema_that_claude_accepts_keeps_its_bytes(edge, simulator, sch
         closed(a={"$ref": "#/$defs/a"})
         | {"$defs": {"a": closed(b={"$ref": "#/$defs/b"}), "b": closed(a={"$ref": "#/$defs/a"})}},
         closed(scores={"type": "object", "additionalProperties": {"type": "integer"}}),
-        closed(anything={}),
+        closed(anything={}, name=TEXT | {"maxLength": 9}),
         closed(pair={"type": "array", "prefixItems": [TEXT, NULL]}),
         closed(**{f"p{n}": {"anyOf": [TEXT, NULL]} for n in range(17)}),
         closed(**{f"p{n}": TEXT for n in range(25)}) | {"required": []},
@@ -172,6 +173,14 @@ async def test_an_unpublished_limit_is_met_after_a_refusal(
     assert (reply.status, len(simulator.calls)) == (status, calls)
     assert reply.headers.get("x-tokenthrift-adapted") == changes
     assert (message.encode() in await reply.read()) == (status == 400)
+
+
+async def test_an_open_object_is_closed_once_upstream_refuses_it(edge, simulator):
+    simulator.fail_next(Fault(status=400, message="output_config.format.schema: must be closed"))
+    schema = {"type": "object", "properties": {"a": TEXT}, "required": ["a"]}
+    reply = await post(edge, CHAT, request(output=schema))
+    assert (reply.status, reply.headers["x-tokenthrift-adapted"]) == (200, "json_schema")
+    assert sent(simulator)["output_config"]["format"]["schema"] == closed(a=TEXT)
 
 
 LEAVES = st.sampled_from(

@@ -14,7 +14,8 @@ class Caution(IntEnum):
     """How much is given up. Not all limits are published, so a refusal leads to the next step."""
 
     PUBLISHED_LIMITS = 0
-    STANDARD_KEYWORDS = 1
+    PLAIN_SCHEMAS = 1
+    """Only standard keywords in any schema, and closed objects in those that are enforced."""
     NOTHING_ENFORCED = 2
 
 
@@ -24,21 +25,23 @@ class Enforcement:
     def __init__(self, caution: Caution, adapted: list[str], *, standard_only: bool) -> None:
         self._caution = caution
         self._adapted = adapted
-        self._standard_only = standard_only or caution >= Caution.STANDARD_KEYWORDS
+        self._standard_only = standard_only or caution >= Caution.PLAIN_SCHEMAS
         self._strict_tools = self._optional = self._unions = 0
 
     def output_schema(self, schema: Json) -> Json | None:
         """The schema to enforce on the answer, or None if it has to be asked for in words."""
         enforced = self._admit(schema)
         if enforced != schema:
-            self._adapted.append("json_schema" if enforced else "json_schema_unenforced")
+            self._adapted.append(
+                "json_schema" if enforced is not None else "json_schema_unenforced"
+            )
         return enforced
 
     def tool(self, definition: Json) -> Json:
         if "input_schema" not in definition:
             return definition
         schema, fitted = schemas.as_tool_input(definition["input_schema"]), dict(definition)
-        if self._caution >= Caution.STANDARD_KEYWORDS:
+        if self._caution >= Caution.PLAIN_SCHEMAS:
             schema = schemas.with_standard_keywords(schema)
         if definition.get("strict"):
             if self._strict_tools < _MOST_STRICT_TOOLS and (enforced := self._admit(schema)):
@@ -52,9 +55,11 @@ class Enforcement:
         return fitted | {"input_schema": schema}
 
     def _admit(self, schema: Json) -> Json | None:
-        if self._standard_only:
-            schema = schemas.with_standard_keywords(schema)
-        enforced = schemas.enforceable(schema)
+        standard = schemas.with_standard_keywords(schema) if self._standard_only else schema
+        enforced = schemas.enforceable(standard)
+        # An open object alone is left for upstream to judge: conversations may rest on its bytes.
+        if enforced is not None and (enforced != schema or self._caution >= Caution.PLAIN_SCHEMAS):
+            enforced = schemas.closed(enforced)
         if enforced is None or self._caution >= Caution.NOTHING_ENFORCED:
             return None
         optional, unions = schemas.count_optional_and_unions(enforced)

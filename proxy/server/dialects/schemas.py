@@ -86,6 +86,14 @@ def enforceable(schema: Json) -> Json | None:
     return reduced
 
 
+def closed(schema: Json) -> Json | None:
+    """An enforceable schema whose objects take no other keys, or None if any value is free."""
+    try:
+        return _rewritten(schema, _closed_node)
+    except _UnenforceableError:
+        return None
+
+
 def count_optional_and_unions(schema: Json) -> tuple[int, int]:
     """How many properties of an enforceable schema are optional, and how many have a union type."""
     optional = unions = 0
@@ -165,8 +173,6 @@ def _enforceable_node(node: Json) -> Json:
     node = _described(node, {k: v for k, v in node.items() if not _is_enforced(k, v)})
     if not _has_a_grammar(node):
         raise _UnenforceableError
-    if "properties" in node:
-        return node | {"additionalProperties": False}
     return node
 
 
@@ -186,26 +192,27 @@ def _is_enforced(keyword: str, value: Any) -> bool:
 
 
 def _has_a_grammar(node: Json) -> bool:
-    """False for free values, free keys, tuples, and the combinations that Claude refuses."""
-    is_object = "object" in (_listed(node, "type") or [node.get("type")])
-    lists_its_keys = bool({"properties", "additionalProperties", "$ref", "allOf"} & node.keys())
+    """False for free keys, tuples, and the combinations that Claude refuses."""
     parts = _listed(node, "allOf")
     members = [*_named(node, "properties").values(), *_listed(node, "anyOf"), *parts]
     return (
-        bool(_GIVE_A_TYPE & node.keys())
-        and not {"oneOf", "patternProperties", "prefixItems"} & node.keys()
+        not {"oneOf", "patternProperties", "prefixItems"} & node.keys()
         and node.get("additionalProperties", False) is False
-        and (lists_its_keys or not is_object)
         and all(isinstance(member, dict) for member in [*members, node.get("items", {})])
         and not ("anyOf" in node and {"type", "properties"} & node.keys())
-        and (len(parts) + ("properties" in node) < 2 or all(map(_can_be_combined, parts)))
+        and not (len(parts) > 1 and any({"$ref", *_UNIONS} & part.keys() for part in parts))
     )
 
 
-def _can_be_combined(part: Json) -> bool:
+def _closed_node(node: Json) -> Json:
+    is_object = "object" in (_listed(node, "type") or [node.get("type")])
+    lists_its_keys = bool({"properties", "additionalProperties", "$ref", "allOf"} & node.keys())
     # Closing one of several objects would forbid the properties of the others.
-    is_open = "properties" in part and "additionalProperties" not in part
-    return not is_open and not {"$ref", *_UNIONS} & part.keys()
+    objects = [part for part in (node, *_listed(node, "allOf")) if "properties" in part]
+    has_an_open_part = len(objects) > 1 and any("additionalProperties" not in o for o in objects)
+    if not _GIVE_A_TYPE & node.keys() or (is_object and not lists_its_keys) or has_an_open_part:
+        raise _UnenforceableError
+    return node | {"additionalProperties": False} if "properties" in node else node
 
 
 def _check_references(schema: Json) -> None:

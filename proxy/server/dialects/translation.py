@@ -185,7 +185,7 @@ class _Parameters:
                 return None
             case "json_schema":
                 schema = body_of(form, "json_schema").need("schema", dict)
-                if enforced := self._enforcement.output_schema(schema):
+                if (enforced := self._enforcement.output_schema(schema)) is not None:
                     return {"type": "json_schema", "schema": enforced}
                 self.notes.append(
                     "Answer with JSON and nothing else, not in Markdown."
