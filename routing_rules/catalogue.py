@@ -29,6 +29,7 @@ class _DataFile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     version: Literal[1]
     as_of: datetime.date
     web_search_usd: float
+    batch_multiplier: float
     geo_multipliers: dict[str, float]
     dated_ids: dict[str, str]
     models: dict[str, RawSettings]
@@ -53,6 +54,7 @@ class Catalogue:
         self.ids: tuple[str, ...] = tuple(entries)
         self.as_of: datetime.date = data.as_of
         self.web_search_usd: float = data.web_search_usd
+        self.batch_multiplier: float = data.batch_multiplier
 
     def get(self, model_id: str) -> Model | None:
         """A model with its first upstream's prices, or None if it is unpriced.

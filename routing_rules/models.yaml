@@ -6,6 +6,7 @@ version: 1
 as_of: 2026-12-25
 
 web_search_usd: 0.01
+batch_multiplier: 0.5
 geo_multipliers: {us: 1.1}
 
 dated_ids:

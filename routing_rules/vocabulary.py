@@ -53,7 +53,9 @@ CLIENTS = (
 """The clients that the gateway tells apart."""
 
 SHADOW_CALL, PROMOTED, RULED_OUT = "shadow:call", "shadow:promoted", "shadow:ruled-out"
+BATCH = "batch:result"
 BUILT_IN_RULES = (
+    BATCH,
     "budget",
     "bypass",
     "chosen-model",

@@ -91,6 +91,9 @@ class CallAccount:
         reason = "a fallback" if delivery.is_fallback else "the model's first upstream"
         record.decisions += (Decision("upstream", upstream.provider, reason, tuple(failed)),)
 
+    def price_as(self, model: Model | None) -> None:
+        self._model = model
+
     def expected(self, body_bytes: int) -> Expected:
         """What to go by if upstream's usage never comes."""
         return Expected.of_unread(body_bytes)

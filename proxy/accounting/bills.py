@@ -20,6 +20,8 @@ def bill_usd(bill: Bill, catalogue: Catalogue, model: Model, opening: Usage | No
         total += usage_usd((catalogue.get(name) if name else None) or model, usage)
     if bill.is_fast:
         total *= model.fast_multiplier
+    if bill.is_batch:
+        total *= catalogue.batch_multiplier
     return total * catalogue.geo_multiplier(bill.geo) + bill.searches * catalogue.web_search_usd
 
 

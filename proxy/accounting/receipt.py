@@ -27,6 +27,7 @@ class Receipt:
     _bill: Bill | None = None
     _category: Any = None
     _fallback_categories: list[Any] = field(default_factory=list)
+    is_batch: bool = False
     wants_first_call: bool = False
     first_call: str = ""
     """The ID of the reply's first tool call, which is read only if it is wanted."""
@@ -101,6 +102,7 @@ class Receipt:
                 tuple(charge for n, charge in enumerate(charges) if n not in waived),
                 self.opening,
                 is_fast=reported.get("speed") == "fast",
+                is_batch=self.is_batch,
                 geo=str(reported.get("inference_geo", ""))[:_MAX_NAME],
                 searches=_count(_mapping(reported.get("server_tool_use")), "web_search_requests"),
             )

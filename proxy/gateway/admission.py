@@ -1,5 +1,7 @@
 """The interface by which budgets and gates stop a request. `proxy.server.budgets` implements it."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from proxy.accounting.keepalive import KeepaliveTarget
@@ -43,6 +45,15 @@ class Reservation:
 
     async def admit_own_call(self, conversation: str, most_usd: float) -> bool:
         return True
+
+    async def admit_batch(self) -> None:
+        """Raises `NotAdmittedError`. Nothing is reserved, since a batch is passed on unread."""
+
+    async def open_meters(self, conversation: str) -> None:
+        """Call it before booking calls that were never admitted, and `charge` after."""
+
+    def charge(self, conversation: str, records: Sequence[CallRecord]) -> None:
+        """Counts what has been spent already, whatever room is left."""
 
     def annotate(self, response: Response) -> Response:
         return response

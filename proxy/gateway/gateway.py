@@ -14,6 +14,7 @@ from proxy.gateway.attempt import (
     unreachable,
     without_controls,
 )
+from proxy.gateway.batches import BATCHES, Batches
 from proxy.gateway.context_builder import ContextBuilder
 from proxy.gateway.context_tracker import ContextTracker
 from proxy.gateway.conversations import ConversationStore
@@ -91,6 +92,7 @@ class Gateway:
         self._handler = RequestHandler(
             sender, rewriter, trims, efforts, lock, hooks, monitor, clock
         )
+        self._batches = Batches(self._pass_through, metered, store, admission, monitor, on_record)
         self.housekeeping = Housekeeping(
             store, metered.ledger, conversations.tenants, clock, monitor
         )
@@ -104,6 +106,9 @@ class Gateway:
                 request = await self._with_recorded_edits(
                     request, body, await self._identify(request)
                 )
+        if request.path.startswith(BATCHES):
+            caller = await self._identify(request)
+            return await self._batches.send(request, caller, self._rules_of(caller))
         if request.path.startswith(ADVICE):
             name = unquote(request.path.removeprefix(ADVICE))
             return await self._context_tracker.advise(await self._identify(request), name)
@@ -122,6 +127,7 @@ class Gateway:
     async def aclose(self) -> None:
         if self.shadow:
             await self.shadow.aclose()
+        await self._batches.aclose()
         await self.housekeeping.finish()
 
     async def _identify(self, request: Request) -> Caller:

@@ -67,6 +67,10 @@ class LedgerWriter:
             )
             await self._hand_over(Unsettled(record.id, record.at, conversation, model))
 
+    async def note(self, note: Unsettled, states: Mapping[bytes, State]) -> None:
+        self._states.update(states)
+        await self._hand_over(note)
+
     async def book(self, account: CallAccount, states: Mapping[bytes, State]) -> None:
         """Waits a short while for the commit, which goes on even if the caller is cancelled."""
         record = account.record

@@ -63,6 +63,7 @@ class Bill(Struct, frozen=True, omit_defaults=True):
     opening: Usage | None = None
     """The prompt as it was sent, before any server-side tool made it grow."""
     is_fast: bool = False
+    is_batch: bool = False
     geo: str = ""
     searches: int = 0
     without: dict[str, Usage] = {}

@@ -219,6 +219,8 @@ class Report(Struct, frozen=True):
     unsettled: list[Unsettled]
     then_by: tuple[Grouping, ...] = ()
     where: Filter = Filter()
+    outstanding: Sequence[Unsettled] = ()
+    """Batches whose results have yet to be read."""
 
     @classmethod
     def read(
@@ -232,7 +234,8 @@ class Report(Struct, frozen=True):
         """`limit` keeps only the dearest groups, unless they are days or hours."""
         billed = Account.read(books, Selection(period), by, limit, maps)
         subscription = Account.read(books, Selection(period, subscription=True), by, limit, maps)
-        return cls(period, by, billed, subscription, books.unsettled(period))
+        report = cls(period, by, billed, subscription, books.unsettled(period))
+        return replace(report, outstanding=books.outstanding_batches(period))
 
     @classmethod
     def scan(
@@ -265,7 +268,8 @@ class Report(Struct, frozen=True):
             return replace(rest, groups=keyed, pruned=pruned)
 
         unsettled = books.unsettled(period)
-        return cls(period, by[0], account(False), account(True), unsettled, tuple(by[1:]), where)
+        report = cls(period, by[0], account(False), account(True), unsettled, tuple(by[1:]), where)
+        return replace(report, outstanding=books.outstanding_batches(period))
 
     @property
     def groupings(self) -> tuple[Grouping, ...]:
@@ -277,6 +281,7 @@ class Report(Struct, frozen=True):
             **self.billed.to_json(self.groupings),
             "subscription": self.subscription.to_json(self.groupings),
             "unsettled": unsettled_as_json(self.unsettled),
+            "outstanding_batches": batches_as_json(self.outstanding),
         }
 
     def to_csv(self) -> str:
@@ -314,6 +319,13 @@ def heading_as_json(period: Period, where: Filter) -> dict[str, Any]:
 
 def unsettled_as_json(calls: Sequence[Unsettled]) -> list[dict[str, Any]]:
     return [asdict(call) | {"at": timestamp(call.at)} for call in calls]
+
+
+def batches_as_json(batches: Sequence[Unsettled]) -> list[dict[str, Any]]:
+    return [
+        {"id": batch.conversation, "created_at": timestamp(batch.at), "requests": batch.calls}
+        for batch in batches
+    ]
 
 
 def figures_as_json(totals: Totals) -> dict[str, Any]:

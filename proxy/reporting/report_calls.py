@@ -10,6 +10,7 @@ from proxy.ledger.period import Period
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Selection, Totals
 from proxy.reporting.report import (
+    batches_as_json,
     figure_cells,
     figure_columns,
     figures_as_json,
@@ -29,6 +30,7 @@ class CallExport:
     def __init__(self, books: SqlBooks, period: Period, where: Filter) -> None:
         self.count = 0
         self.unsettled = books.unsettled(period)
+        self.outstanding = books.outstanding_batches(period)
         self._heading = heading_as_json(period, where)
         self._scan = Scan(books, period, where)
         sums = Totals.sum(books.totals(Selection(period, each)) for each in _BILLED_FIRST)
@@ -50,6 +52,7 @@ class CallExport:
             separator = ",\n"
         pruned = dict(zip(BILLINGS, map(figures_as_json, self.pruned), strict=True))
         missing = {"pruned": pruned, "unsettled": unsettled_as_json(self.unsettled)}
+        missing["outstanding_batches"] = batches_as_json(self.outstanding)
         yield f"\n], {json.dumps(missing).removeprefix('{')}\n"
 
     @property

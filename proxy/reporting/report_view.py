@@ -56,6 +56,8 @@ def render(report: Report, least_usd: float = CENT, every_group: bool = True) ->
     blocks += map(Text, pruned_notes(report))
     if report.unsettled:
         blocks += _unsettled(report.unsettled)
+    if report.outstanding:
+        blocks += _outstanding(report.outstanding)
     left_out = f"Lines worth under {dollars(least_usd, 2)} are left out. `report --all` has them.\n"
     blocks.append(Text((left_out if least_usd else "") + ASSUMPTION, style="dim"))
     return Group(*[part for block in blocks for part in (Text(), block)][1:])
@@ -96,6 +98,17 @@ def _account(account: Account, groups: Table, spent: str, least: float) -> Itera
     if account.holdout:
         yield holdout_block(account.holdout)
     yield from context_blocks(account.context, least_usd=least)
+
+
+def _outstanding(batches: Sequence[Unsettled]) -> Iterator[RenderableType]:
+    yield Text(
+        f"{counted(len(batches), 'batch', 'batches')} outstanding, and in no figure above:"
+        " a batch is booked when its results are read through the gateway."
+    )
+    oldest = table("Outstanding batch", "Created", figures=("Requests",))
+    for batch in batches[:_UNSETTLED_SHOWN]:
+        oldest.add_row(batch.conversation, timestamp(batch.at), f"{batch.calls:,}")
+    yield oldest
 
 
 def _unsettled(calls: list[Unsettled]) -> Iterator[RenderableType]:

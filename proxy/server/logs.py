@@ -9,6 +9,7 @@ import msgspec
 
 from proxy.ledger.record import CallRecord
 from routing_rules.errors import printable
+from routing_rules.vocabulary import BATCH
 
 log = logging.getLogger("tokenthrift")
 
@@ -24,7 +25,8 @@ def configure_logs(log_format: str) -> None:
 
 
 def log_call(record: CallRecord) -> None:
-    log.info("%s", describe(record), extra={"call": record})
+    level = logging.DEBUG if record.rule == BATCH else logging.INFO  # A batch can have 100,000.
+    log.log(level, "%s", describe(record), extra={"call": record})
 
 
 def describe(record: CallRecord) -> str:

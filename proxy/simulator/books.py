@@ -27,6 +27,7 @@ class Call:
     usage: Json = field(default_factory=dict)
     usd: float = 0.0
     client_left: bool = False
+    is_batch: bool = False
 
 
 def price(usage: Json, model: Model, models: Models) -> float:
@@ -36,6 +37,8 @@ def price(usage: Json, model: Model, models: Models) -> float:
     )
     if usage.get("speed") == "fast":
         tokens_usd *= 2
+    if usage.get("service_tier") == "batch":
+        tokens_usd *= 0.5
     if usage.get("inference_geo") == "us":
         tokens_usd *= 1.1
     searches: int = (usage.get("server_tool_use") or {}).get("web_search_requests", 0)

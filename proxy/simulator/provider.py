@@ -1,6 +1,7 @@
 """The simulated provider: takes a request through its checks, the cache, the model and the bill."""
 
 import asyncio
+import json
 import math
 import time
 from collections import deque
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from proxy.http import Clock, Headers, Request, Response
 from proxy.simulator import betas
 from proxy.simulator.assumptions import Assumptions
+from proxy.simulator.batches import Batches
 from proxy.simulator.blocks import BlockReader
 from proxy.simulator.books import Call, price
 from proxy.simulator.cache import CacheUse, PromptCache
@@ -71,6 +73,7 @@ class Simulator:
         self._reader = RequestReader(self._blocks, extra_fields)
         self._cache = PromptCache()
         self._threads = Threads(clock)
+        self._batches = Batches(self._answer_in_batch)
         self._faults = Faults()
         self._script: deque[Reply] = deque()
 
@@ -130,6 +133,13 @@ class Simulator:
             case "POST", ["v1", "messages", "count_tokens"]:
                 _, _, prompt = self._check(self._split(raw, call), call)
                 return json_response({"input_tokens": prompt.tokens})
+            case "POST", ["v1", "messages", "batches"]:
+                return json_response(await self._batches.create(raw, _owner(call), call))
+            case "GET", ["v1", "messages", "batches", name]:
+                host = call.headers.get("host", "localhost")
+                return json_response(self._batches.describe(name, _owner(call), host))
+            case "GET", ["v1", "messages", "batches", name, "results"]:
+                return self._batches.results(name, _owner(call))
             case "GET", ["v1", "models"]:
                 ids = list(self._models.by_id)
                 page = {"has_more": False, "first_id": ids[0], "last_id": ids[-1]}
@@ -137,6 +147,11 @@ class Simulator:
             case "GET", ["v1", "models", name]:
                 return json_response(self._models.describe(name))
         raise Refusal("Not found", 404)
+
+    async def _answer_in_batch(self, raw: bytes, call: Call) -> Json:
+        response = await self._create_message(self._split(raw, call), Fault(), call)
+        message: Json = json.loads(await response.read())
+        return message
 
     def _split(self, raw: bytes, call: Call) -> Body:
         body = self._reader.split(raw)
@@ -177,6 +192,8 @@ class Simulator:
         self._cache.publish(use)
 
         opening = {**_input_usage(request, prompt, use), **reply.usage, "output_tokens": 1}
+        if call.is_batch:
+            opening["service_tier"] = "batch"
         message = self._message(request, reply, binder, model.window - prompt.tokens, opening)
         if "thread" in body.params:
             said = encode({"role": "assistant", "content": message["content"]})

@@ -21,7 +21,7 @@ from proxy.ledger.totals import (
     Selection,
     Totals,
 )
-from proxy.ledger.unsettled import Unsettled
+from proxy.ledger.unsettled import BATCH_PREFIX, Unsettled
 from proxy.storage import codec, rollups
 from proxy.storage.context import ProjectSpend, SqlContextBooks
 from proxy.storage.database import Sql, select_among
@@ -167,6 +167,14 @@ class SqlBooks:
 
     def unsettled(self, period: Period) -> list[Unsettled]:
         """Calls that were sent and are not booked, oldest first. Some may still be under way."""
+        return [note for note in self._notes(period) if not note.id.startswith(BATCH_PREFIX)]
+
+    def outstanding_batches(self, period: Period) -> list[Unsettled]:
+        """Those created by the period's end whose results have not all been read, oldest first."""
+        notes = self._notes(Period(until=period.until))
+        return [note for note in notes if note.id.startswith(BATCH_PREFIX)]
+
+    def _notes(self, period: Period) -> list[Unsettled]:
         rows = self.db.execute(
             "SELECT id, at, conversation, model, calls FROM unsettled WHERE at >= ? AND at < ?"
             " AND NOT EXISTS (SELECT 1 FROM calls WHERE calls.id = unsettled.id) ORDER BY at, id",

@@ -4,12 +4,15 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from proxy.ledger.period import DAY
+from proxy.ledger.unsettled import BATCH_PREFIX
 from proxy.storage import rollups, schema
 from proxy.storage.database import Database, Sql
 
 MIN_UNUSED_DAYS = 90
 """A rewrite record stays at least this long after its last use: a conversation can be resumed."""
 
+_BATCH_DAYS = 30
+"""Results can be read again for 29 days. Their calls keep them from being booked twice."""
 _AT_ONCE = 2000
 
 
@@ -24,6 +27,8 @@ async def prune(database: Database, before: float, now: float) -> PruneCounts:
         pass
     old_calls = (
         "DELETE FROM calls WHERE seq IN (SELECT seq FROM calls WHERE at < ?"
+        f" AND (at < {now - _BATCH_DAYS * DAY:.0f}"
+        f" OR substr(id, 1, {len(BATCH_PREFIX)}) <> '{BATCH_PREFIX}')"
         f" AND seq NOT IN (SELECT seq FROM not_rolled_up) LIMIT {_AT_ONCE})"
     )
     calls = rewrites = 0

@@ -13,7 +13,7 @@ from msgspec.structs import astuple
 
 from proxy.ledger.period import DAY
 from proxy.ledger.record import CallRecord
-from proxy.ledger.unsettled import Unsettled
+from proxy.ledger.unsettled import BATCH_PREFIX, Unsettled
 from proxy.storage import codec, retention, rollups, sqlite
 from proxy.storage.base import RewriteRecord, State, StorageError
 from proxy.storage.books import SqlBooks
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 STATE_LIFETIME = 30 * DAY
 
+_Row = tuple[str, float, str, bytes]
+
 _NOTE = (
     "INSERT INTO unsettled (id, at, conversation, model, calls) VALUES {}"
     " ON CONFLICT (id) DO NOTHING"
@@ -40,7 +42,7 @@ _SETTLE = (
 )
 _BOOK = (
     "INSERT INTO calls (id, at, conversation, record) VALUES {}"
-    " ON CONFLICT (id) DO NOTHING RETURNING seq"
+    " ON CONFLICT (id) DO NOTHING RETURNING seq, id"
 )
 _SAVE = (
     "INSERT INTO states (key, used_at, state, progress) VALUES {} ON CONFLICT (key)"
@@ -156,20 +158,44 @@ class SqlStore:
     ) -> None:
         """Note calls, book calls and save states, all or nothing. An ID is booked at most once."""
         # Encoded here, because the caller is free to change its objects once it is cancelled.
-        calls = [(r.id, r.at, codec.storable(r.conversation), codec.encode(r)) for r in records]
+        calls = list(map(_row, records))
         new_states = [(key, now, *states[key]) for key in sorted(states)]
         notes = [astuple(note) for note in sent]
 
         def book(db: Sql) -> None:
             insert_all(db, _NOTE, notes)
-            booked = insert_all(db, _BOOK, calls)
-            insert_all(db, "INSERT INTO not_rolled_up (seq) VALUES {}", booked)
+            _book(db, calls)
             # A note from the backlog can arrive after its record.
             list(select_among(db, _SETTLE, [row[0] for row in (*calls, *notes)]))
             insert_all(db, _SAVE, new_states)
 
         await self._retrying.write_once(book)
-        self._booked += len(calls)
+        await self._note_booked(len(calls), now)
+
+    async def commit_results(
+        self, batch: str, records: Sequence[CallRecord], is_last: bool, now: float
+    ) -> list[CallRecord]:
+        """Books some of a batch's results, and returns those that nobody had booked before."""
+        by_id, note = {record.id: record for record in records}, BATCH_PREFIX + batch
+        calls = list(map(_row, by_id.values()))
+
+        def book(db: Sql) -> list[str]:
+            new = _book(db, calls)
+            db.execute("UPDATE unsettled SET calls = calls - ? WHERE id = ?", (len(new), note))
+            condition = "" if is_last else " AND calls <= 0"
+            db.execute(f"DELETE FROM unsettled WHERE id = ?{condition}", (note,))
+            return new
+
+        new = await self.database.write(book)
+        await self._note_booked(len(new), now)
+        return [by_id[each] for each in new]
+
+    async def is_outstanding(self, batch: str) -> bool:
+        query, values = "SELECT 1 FROM unsettled WHERE id = ?", (BATCH_PREFIX + batch,)
+        return bool(await self._retrying.read(lambda db: db.execute(query, values).fetchall()))
+
+    async def _note_booked(self, calls: int, now: float) -> None:
+        self._booked += calls
         if self._booked >= rollups.BATCH or abs(now - self._tidied_at) >= DAY:
             self._booked, self._tidied_at = 0, now
             if not self._remote:
@@ -201,6 +227,17 @@ class SqlStore:
             while await self.database.write(rollups.catch_up) >= rollups.MOST_AT_ONCE:
                 pass
             self._swept_to = await self.database.write(sweep, serial=False)
+
+
+def _row(record: CallRecord) -> _Row:
+    return record.id, record.at, codec.storable(record.conversation), codec.encode(record)
+
+
+def _book(db: Sql, calls: Sequence[_Row]) -> list[str]:
+    """Returns the IDs that are new."""
+    booked = insert_all(db, _BOOK, calls)
+    insert_all(db, "INSERT INTO not_rolled_up (seq) VALUES {}", [(seq,) for seq, _ in booked])
+    return [name for _, name in booked]
 
 
 def _write_something(db: Sql) -> None:

@@ -139,6 +139,8 @@ def _print_calls(export: "CallExport", where: Filter, as_json: bool) -> None:
         for subscription, pruned in zip((False, True), export.pruned, strict=True)
         if pruned.has_calls
     ]
+    if batches := len(export.outstanding):
+        notes.append(f"Left out: {counted(batches, 'outstanding batch', 'outstanding batches')}.")
     if unsettled := sum(call.calls for call in export.unsettled):
         notes.append(f"Left out: {counted(unsettled, 'unsettled call')}, which `report` lists.")
     for note in (*notes, f"Times are UTC. {ASSUMPTION}"):

@@ -13,7 +13,14 @@ from proxy.reporting.metrics.limits import LimitMetrics
 from proxy.reporting.metrics.series import NONE, OTHER, Names, Registry, Tally
 from proxy.reporting.metrics.trials import TrialMetrics
 from proxy.reporting.metrics.workloads import WorkloadLabels
-from routing_rules.vocabulary import BUILT_IN_RULES, CLASS_RULES, EFFORTS, TASK_CLASSES, TIERS
+from routing_rules.vocabulary import (
+    BATCH,
+    BUILT_IN_RULES,
+    CLASS_RULES,
+    EFFORTS,
+    TASK_CLASSES,
+    TIERS,
+)
 
 MAX_PROJECTS = 100
 MAX_UNDECLARED_RULES = 100
@@ -119,7 +126,7 @@ class Metrics:
             self._unpriced.add(1)
         if record.priced_as:
             self._estimated.add(1)
-        if record.outcome in ("error", "retried"):
+        if record.outcome in ("error", "retried") and record.rule != BATCH:
             self._upstream_errors.add(1, _error_status(record.status))
         if record.outcome == "retried":
             self._retries.add(1)
@@ -167,8 +174,9 @@ class Metrics:
         self._requests.add(1, billing, record.outcome)
         self._tiers.add(1, record.tier if record.tier in TIERS else NONE)
         self._rule_hits.add(1, self._rules[record.rule])
-        self._added.observe(max(record.added_seconds, 0))
-        self._duration.observe(max(record.duration_seconds, 0))
+        if record.rule != BATCH:
+            self._added.observe(max(record.added_seconds, 0))
+            self._duration.observe(max(record.duration_seconds, 0))
         if record.usage.prompt > 0:
             self._prompt_size.observe(record.usage.prompt)
         if record.escalation:

@@ -17,6 +17,7 @@ class Billing:
     other: Totals
     """The other kind of billing, which is in none of the view's figures."""
     unsettled: list[Unsettled]
+    outstanding_batches: int
 
     @classmethod
     def read(cls, ledger: SqlBooks, address: Address, period: Period) -> Self:
@@ -24,4 +25,5 @@ class Billing:
         only_subscribed = bool(subscribed.calls and not billed.calls)
         notional = address.billing == "subscription" if address.billing else only_subscribed
         totals, other = (subscribed, billed) if notional else (billed, subscribed)
-        return cls(Selection(period, notional), totals, other, ledger.unsettled(period))
+        batches = len(ledger.outstanding_batches(period))
+        return cls(Selection(period, notional), totals, other, ledger.unsettled(period), batches)

@@ -61,7 +61,12 @@ class _Visit:
     def overview(self, ledger: SqlBooks, period: Period) -> tuple[int, str]:
         view = Overview.read(ledger, self.address, period)
         ever = (ledger.totals(Selection(subscription=kind)).calls for kind in (False, True))
-        if view.totals.calls or view.unsettled.rows or any(ever):
+        if (
+            view.totals.calls
+            or view.unsettled.rows
+            or view.billing.outstanding_batches
+            or any(ever)
+        ):
             return self.render("overview.html", view=view)
         return self.render("welcome.html", origin=self.origin)
 

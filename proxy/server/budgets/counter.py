@@ -76,6 +76,11 @@ class MeterCounter:
         if check.reservation in self._in_flight:
             self._in_flight[check.reservation] = check
 
+    def charge(self, check: LimitCheck, usd: float) -> None:
+        """Counts a cost for which nothing was reserved."""
+        self._in_flight[check.reservation] = check
+        self.settle(check.reservation, usd, ())
+
     def settle(self, reservation: str, usd: float, approvals: Sequence[str]) -> None:
         """Swaps a reservation for the real cost, in one write, so that neither is ever missing."""
         check = self._in_flight.pop(reservation, None)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -167,6 +167,17 @@ class BudgetReservation(Reservation):
         check = self._limit_check(conversation, most_usd, None)
         verdict = await self._decide(replace(check, rates=(), blank=None))
         return verdict.admits
+
+    async def admit_batch(self) -> None:
+        await self._enter(self._id, 0.0, None)
+
+    async def open_meters(self, conversation: str) -> None:
+        await self.admit_own_call(conversation, 0.0)
+        self.release()
+
+    def charge(self, conversation: str, records: Sequence[CallRecord]) -> None:
+        usd = sum(_counted_usd(record, self._ruleset) for record in records)
+        self._counter.charge(self._limit_check(conversation, 0.0, None), usd)
 
     def annotate(self, response: Response) -> Response:
         if crossings := self._verdict.crossings:
