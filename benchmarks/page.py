@@ -41,6 +41,10 @@ CASES = {
         f"since={timestamp(START + 3 * DAY + 137)}&until={timestamp(START + 27 * DAY + 137)}"
     ),
     "rot and rework": "view=context",
+    "the rules": "view=rules",
+    "all conversations, page 20": "table=conversations&page=20",
+    "all workloads": "table=workloads",
+    "the start of an ID": "conversation=long",
     "subscription traffic": "billing=subscription",
     f"a conversation of {LONG_CALLS:,} calls": "conversation=long-0",
 }

@@ -28,6 +28,7 @@ class RulesError(Exception):
 
     def __init__(self, place: Place, problem: str, fix: str) -> None:
         super().__init__(describe(place, problem, fix))
+        self.place, self.problem, self.fix = place, problem, fix
 
 
 class SettingError(Exception):

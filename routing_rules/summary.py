@@ -7,11 +7,18 @@ import msgspec
 from routing_rules.budgets import Limit
 from routing_rules.errors import printable
 from routing_rules.loader import RuleSet
-from routing_rules.schema import Cache, Formats, Rule, Rules, Shadow
+from routing_rules.schema import Cache, Formats, Rule, Rules, Shadow, When
 from routing_rules.vocabulary import TIERS
 
 
 def summarize(rule_set: RuleSet) -> str:
+    lines = [f"{rule_set.name} is valid (revision {rule_set.revision})", ""]
+    for title, rows in sections_of(rule_set).items():
+        lines += [f"{'' if at else title:<9}{row}" for at, row in enumerate(rows)]
+    return "\n".join(map(printable, lines))
+
+
+def sections_of(rule_set: RuleSet) -> dict[str, list[str]]:
     rules, catalogue = rule_set.rules, rule_set.catalogue
     if rules.observe:
         sections = {"Observe": ["traffic is metered, and no new change is made"]}
@@ -43,10 +50,7 @@ def summarize(rule_set: RuleSet) -> str:
             if (model := catalogue.get(model_id)) and (prices := model.prices)
         ),
     ]
-    lines = [f"{rule_set.name} is valid (revision {rule_set.revision})", ""]
-    for title, rows in sections.items():
-        lines += [f"{'' if at else title:<9}{row}" for at, row in enumerate(rows)]
-    return "\n".join(map(printable, lines))
+    return sections
 
 
 def _routing(rules: Rules) -> list[str]:
@@ -66,19 +70,26 @@ def _routing(rules: Rules) -> list[str]:
 
 
 def _rule(rule: Rule) -> str:
+    return f"{rule.name}: {conditions_of(rule.when)} -> {outcome_of(rule)}"
+
+
+def conditions_of(when: When) -> str:
     conditions = []
-    for key, value in msgspec.to_builtins(rule.when).items():
+    for key, value in msgspec.to_builtins(when).items():
         if isinstance(value, dict):
             conditions += [f"{key} {name} {' or '.join(globs)}" for name, globs in value.items()]
         elif value:
             conditions.append(f"{key} {value if isinstance(value, int) else ' or '.join(value)}")
+    return "; ".join(conditions) or "always"
+
+
+def outcome_of(rule: Rule) -> str:
     outcomes = (
         rule.tier,
         rule.min_tier and f"at least {rule.min_tier}",
         rule.effort and f"effort {rule.effort}",
     )
-    outcome = ", ".join(filter(None, outcomes))
-    return f"{rule.name}: {'; '.join(conditions) or 'always'} -> {outcome}"
+    return ", ".join(filter(None, outcomes))
 
 
 def _limit(limit: Limit) -> str:

@@ -24,6 +24,7 @@ from proxy.recordings.capture.hooks import RecordingHooks
 from proxy.recordings.capture.transport import Capture
 from proxy.reporting.metrics.calls import Metrics
 from proxy.reporting.page import add_routes
+from proxy.reporting.page.state import GatewayState
 from proxy.reporting.trials import StudySummary, read_studies
 from proxy.server.access.settings import Access, is_loopback
 from proxy.server.connections import Connections
@@ -123,10 +124,14 @@ async def serving(
         await asyncio.to_thread(rules().catalogue.warm)
         await asyncio.to_thread(shipped_weights)
 
+        def state() -> GatewayState:
+            statuses = (rules.status, *protection.key_rules())
+            return GatewayState(statuses, settings.access.uses_keys)
+
         edge = protection.edge(inner, gateway)
         app = _application(edge, metrics, store, seat, settings.timeouts)
         app.middlewares.append(protection.auth.check)
-        add_routes(app, settings.data_dir, clock, settings.database)
+        add_routes(app, settings.data_dir, clock, settings.database, state)
         add_session_route(app, store, settings.access, settings.host)
         # Started first and so ended last: streams that drain still hold their reservations.
         await stack.enter_async_context(_in_background(protection.run()))

@@ -4,9 +4,11 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from proxy.reporting.metrics.calls import Metrics
+from proxy.reporting.page.state import RulesStatus
 from proxy.server.open_files import is_open_for_writing
 from proxy.storage.keys import Key
 from routing_rules.loader import RulesError, RuleSet, hosted_by, load_rules
@@ -27,9 +29,14 @@ class LiveRules:
         """Raises `RulesError` if the first load fails."""
         self._source = source
         self._current, self._stamps = _first_load(source)
+        self._refused: RulesError | None = None
 
     def __call__(self) -> RuleSet:
         return self._current
+
+    @property
+    def status(self) -> RulesStatus:
+        return RulesStatus(self._source, self._current, self._refused)
 
     def announce(self, metrics: Metrics) -> None:
         ruleset = self._current
@@ -54,6 +61,7 @@ class LiveRules:
             # Not if a file was edited during the load, or is extended for the first time.
             if _stamps(files).items() <= before.items():
                 break
+        self._refused = loaded if isinstance(loaded, RulesError) else None
         if isinstance(loaded, RulesError):
             self._stamps = _stamps(self._current.files) | before
             log.error("keeping the rules in force: %s", loaded)
@@ -126,6 +134,10 @@ class _KeyRuleSet:
             self._sources, self._current = (host, guest), hosted_by(host, guest)
         return self._current
 
+    @property
+    def status(self) -> RulesStatus:
+        return replace(self._own.status, in_force=self())
+
 
 class KeyRules:
     def __init__(self, gateway_rules: Callable[[], RuleSet], metrics: Metrics) -> None:
@@ -133,6 +145,7 @@ class KeyRules:
         self._metrics = metrics
         self._loaded: dict[str, _KeyRuleSet] = {}
         self._failed_at: dict[str, float] = {}
+        self._errors: dict[str, tuple[RulesError, dict[Path, _Stamp]]] = {}
         self._loading = asyncio.Lock()
         self._watchers: list[asyncio.Task[None]] = []
 
@@ -141,6 +154,15 @@ class KeyRules:
 
     def in_force(self) -> list[RuleSet]:
         return [rules() for rules in self._loaded.values()]
+
+    def statuses(self) -> list[RulesStatus]:
+        """Without a file that failed to load and has been edited since, which may be mended."""
+        failed = [
+            RulesStatus(source, None, error)
+            for source, (error, stamps) in self._errors.items()
+            if _stamps(stamps) == stamps
+        ]
+        return [rules.status for rules in self._loaded.values()] + failed
 
     async def load(self, key: Key) -> bool:
         """Loads a key's rules. On False, refuse the key: they may hold a budget."""
@@ -153,8 +175,10 @@ class KeyRules:
                     rules = await asyncio.to_thread(LiveRules, source)
                     self._loaded[source] = _KeyRuleSet(self._gateway_rules, rules)
                     self._watchers.append(asyncio.create_task(rules.watch(self._metrics)))
+                    self._errors.pop(source, None)
                 except RulesError as error:
                     self._failed_at[source] = now
+                    self._errors[source] = error, _stamps(error.files)
                     log.error("refusing the key %s: %s", key.name, error)
         return source in self._loaded
 

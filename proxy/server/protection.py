@@ -11,6 +11,7 @@ from proxy.gateway import Gateway
 from proxy.gateway.admission import Admission
 from proxy.http import Clock, Request, Response, Transport
 from proxy.reporting.metrics.calls import Metrics
+from proxy.reporting.page.state import RulesStatus
 from proxy.server.access.issued_keys import Confinement, KeyAdmission, ProviderKeySwap
 from proxy.server.access.keyring import Keyring
 from proxy.server.access.middleware import AuthMiddleware
@@ -53,6 +54,9 @@ class Protection:
     def warden(self) -> BudgetEnforcer:
         """The name that `enforcer` was released under."""
         return self.enforcer
+
+    def key_rules(self) -> list[RulesStatus]:
+        return self._key_rules.statuses()
 
     def before(self, upstream: Transport) -> Transport:
         """The transport that the gateway sends to."""

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from html.parser import HTMLParser
 
 import aiohttp
+import pytest
 from aiohttp import web
+from playwright.async_api import expect
 
 from proxy.reporting.page import add_routes
 from proxy.storage.store import SqlStore, open_store
@@ -21,6 +23,17 @@ CHROMIUM_FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+IN_BROWSER = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.xdist_group("browser")]
+
+
+async def shows(tab, selector, text):
+    """Lets the page poll until the text is there."""
+    for _ in range(200):
+        await tab.clock.fast_forward(30_000 - 1)
+        await tab.wait_for_timeout(50)
+        if text in " ".join(await tab.locator(selector).all_text_contents()):
+            return
+    await expect(tab.locator(selector)).to_contain_text(text)
 
 
 class Page(HTMLParser):

@@ -1,3 +1,4 @@
+import re
 from typing import get_args
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from proxy.ledger.record import LEVERS, MissCause
 from proxy.ledger.totals import MissTotal, Totals
 from proxy.reporting.page.advice import Evidence, advise
+from routing_rules.loader import load_rules
 
 
 def advice_on(misses=(), would_save=None, models=None, rules=None, **totals):
@@ -118,3 +120,35 @@ def test_set_up_comes_first_and_then_the_largest_sums():
         "tools_changed",
         "next-rule",
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "keys"),
+    [
+        ("rules: [{name: nightly, tier: opus}]", ["formats", "nightly"]),
+        ("rules: [{name: nightly, tier: haiku}]", ["formats", "debug"]),
+        ("rules: [{name: nightly, effort: low}]", ["formats", "debug"]),
+        ("classes: {debug: haiku}", ["formats"]),
+        ("rewrites: false", ["debug"]),
+        ("extends: lossless", ["formats"]),
+        ("extends: observe", ["balanced"]),
+        ("models: {}", ["unpriced", "formats", "debug"]),
+    ],
+)
+def test_advice_is_only_for_what_the_rules_in_force_leave_to_do(tmp_path, text, keys):
+    priced = "" if "models" in text else "models: {mystery: {like: claude-haiku-5-5}}"
+    (file := tmp_path / "rules.yaml").write_text(f"version: 1\n{text}\n{priced}")
+    spend = {"nightly": Totals(actual_usd=90.0), "class:debug": Totals(actual_usd=50.0)}
+    evidence = Evidence(
+        "this week",
+        Totals(requests=500, unpriced=1, actual_usd=300.0, formats_usd=-4.0),
+        misses=(),
+        would_save={"balanced": 9.0},
+        models={"mystery": Totals(requests=1, unpriced=1)},
+        rules=spend,
+        in_force=[load_rules(str(file))],
+    )
+
+    assert [
+        re.sub(".*“|”.*", "", a.finding) if a.kind == "next" else a.key for a in advise(evidence)
+    ] == keys

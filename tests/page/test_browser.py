@@ -1,22 +1,22 @@
 """In headless Chromium. The tests move the tab's clock, so none waits for a poll."""
 
+import pytest_asyncio
 from playwright.async_api import expect
 
 from proxy.ledger.record import CacheMiss, Decision, Option, Usage
+from tests.page.harness import IN_BROWSER, ledger_page, shows
 from tests.support.gateway import running
 from tests.support.ledger import NOON, call
+
+pytestmark = IN_BROWSER
 
 MARKUP = "<img src=x onerror=alert(1)>\"'</svg><b id=made>&amp;{{7*7}}"
 
 
-async def shows(tab, selector, text):
-    """Lets the page poll until the text is there."""
-    for _ in range(200):
-        await tab.clock.fast_forward(30_000 - 1)
-        await tab.wait_for_timeout(50)
-        if text in " ".join(await tab.locator(selector).all_text_contents()):
-            return
-    await expect(tab.locator(selector)).to_contain_text(text)
+@pytest_asyncio.fixture(loop_scope="module")
+async def site(tmp_path):
+    async with ledger_page(tmp_path) as served:
+        yield served
 
 
 async def test_markup_sent_as_a_tag_or_a_model_shows_as_text(tab, tmp_path):

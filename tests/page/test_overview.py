@@ -14,6 +14,7 @@ from proxy.reporting.page.address import Address
 from proxy.reporting.page.charts import SpendChart, lever_bars
 from proxy.reporting.report import ASSUMPTION, EFFORT_SOURCE
 from proxy.storage.sqlite import FILE_NAME
+from tests.page.harness import Page
 from tests.support.gateway import HAIKU, running
 from tests.support.ledger import NOON, call
 
@@ -24,6 +25,18 @@ async def test_an_empty_ledger_says_how_to_point_an_agent_at_this_gateway(site):
     assert f"export ANTHROPIC_BASE_URL={site.url} " in page.text
     assert f"export OPENAI_BASE_URL={site.url}/v1 " in page.text
     assert "ENABLE_TOOL_SEARCH=true" in page.text
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"x-forwarded-proto": "https, http", "x-forwarded-host": "thrift.example"},
+        {"forwarded": "for=127.0.0.1;proto=https;host=thrift.example"},
+    ],
+)
+async def test_the_welcome_gives_the_address_that_a_proxy_names(site, headers):
+    async with site.session.get(site.url, headers=headers) as response:
+        assert "ANTHROPIC_BASE_URL=https://thrift.example " in Page(await response.text()).text
 
 
 async def test_an_empty_period_is_not_an_empty_ledger(site):

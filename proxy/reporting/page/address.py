@@ -22,13 +22,13 @@ PERIODS = {
 """By the value of `since`: the picker's label, and the words for use in a sentence."""
 
 BREAKDOWNS: tuple[Grouping, ...] = ("class", "rule", "project", "client", "key", "team")
-VIEWS = {"": "Savings", "context": "Context"}
+VIEWS = {"": "Savings", "context": "Context", "rules": "Rules"}
 """By the value of `view`: its label."""
 
 _BILLINGS = ("api", "subscription")
 _TABLES = (
     *("conversations", "breakdown", "models", "workloads", "corrections", "unsettled"),
-    *("projects", "servers", "tools", "files"),
+    *("projects", "servers", "tools", "files", "other-rules"),
 )
 _MAX_LENGTH = 256
 

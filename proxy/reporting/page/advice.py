@@ -1,13 +1,15 @@
 """What to change next, priced from the ledger. Nothing here does I/O."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from proxy.ledger.totals import MissTotal, Totals
 from proxy.levers import REGISTERED
 from proxy.reporting.display import counted, dollars
-from routing_rules.vocabulary import BUILT_IN_RULES
+from routing_rules.loader import RuleSet
+from routing_rules.schema import Rules
+from routing_rules.vocabulary import BUILT_IN_RULES, CLASS_RULES, TIERS
 
 _MIN_USD = 0.005
 _MIN_SHARE = 0.002
@@ -56,7 +58,23 @@ _MISSES = {
         " requests over workspaces, or run `tokenthrift doctor --live`.",
     ),
 }
+_WITHOUT_KEEPALIVES = (
+    "Keep-alives are off. With `cache.keepalive.enabled: true`, the gateway keeps a cache through"
+    " a pause while a return is likely to pay for it."
+)
 _PLACE_MATTERS = ("system_changed", "history_changed", "settings_changed")
+
+# By lever: whether these rules leave it on. Any other lever is taken to be on.
+_IS_ON: dict[str, Callable[[Rules], bool]] = {
+    "cache_markers": lambda rules: rules.cache.markers,
+    "cache_lifetime": lambda rules: rules.cache.keepalive.enabled or rules.cache.ttl != "client",
+    "formats": lambda rules: rules.rewrites and rules.formats.enabled,
+    "trimming": lambda rules: rules.rewrites and rules.trim.enabled,
+    "routing": lambda rules: rules.routing.enabled,
+    "effort": lambda rules: (
+        (rules.routing.enabled and rules.routing.lower_effort) or any(r.effort for r in rules.rules)
+    ),
+}
 
 # What a record's `rule` says when no line of a rules file chose the model.
 _NOT_EDITABLE = ("", *BUILT_IN_RULES)
@@ -74,6 +92,16 @@ class Evidence:
     unsplit_usd: float = 0.0
     limited: Mapping[str, Totals] = field(default_factory=dict)
     upstream_faults: Sequence[str] = ()
+    in_force: Sequence[RuleSet] = ()
+    """The gateway's rules and its keys' own. Without them, advice goes by the ledger alone."""
+
+    def holds(self, test: Callable[[Rules], bool]) -> bool:
+        """Whether it is true of any rules in force."""
+        return not self.in_force or any(test(ruleset.rules) for ruleset in self.in_force)
+
+    def uses(self, lever: str) -> bool:
+        is_on = _IS_ON.get(lever, lambda _: True)
+        return self.holds(lambda rules: not rules.observe and is_on(rules))
 
     def matters(self, usd: float) -> bool:
         return usd >= max(_MIN_USD, self.totals.actual_usd * _MIN_SHARE)
@@ -115,8 +143,14 @@ def _tool_search(evidence: Evidence) -> Iterator[Advice]:
 
 
 def _unpriced(evidence: Evidence) -> Iterator[Advice]:
-    if calls := evidence.totals.unpriced:
-        names = [name for name, totals in evidence.models.items() if name and totals.unpriced]
+    unpriced = {name: sums.unpriced for name, sums in evidence.models.items() if sums.unpriced}
+    priced_since = {
+        name: calls
+        for name, calls in unpriced.items()
+        if any(ruleset.catalogue.get(name) for ruleset in evidence.in_force)
+    }
+    if calls := evidence.totals.unpriced - sum(priced_since.values()):
+        names = [name for name in unpriced if name and name not in priced_since]
         more = " and others" if len(names) > _MODELS_NAMED else ""
         which = f" ({', '.join(names[:_MODELS_NAMED])}{more})" if names else ""
         yield Advice(
@@ -138,7 +172,8 @@ def _stopped_levers(evidence: Evidence) -> Iterator[Advice]:
             " Run `tokenthrift doctor --live` to test your upstream's cache.",
         )
     for lever in REGISTERED:
-        if calls := evidence.limited.get(lever.name, Totals()).calls:
+        calls = evidence.limited.get(lever.name, Totals()).calls
+        if calls and evidence.uses(lever.name):
             yield Advice(
                 f"limit-{lever.name}",
                 "loss",
@@ -156,6 +191,8 @@ def _misses(evidence: Evidence) -> Iterator[Advice]:
             continue
         if cause == "model_changed" and evidence.totals.routing_usd >= usd:
             continue  # Switches are how routing saves, and it has more than paid for them.
+        if cause == "expired" and not evidence.holds(lambda rules: rules.cache.keepalive.enabled):
+            remedy = _WITHOUT_KEEPALIVES
         if cause in _PLACE_MATTERS:
             dearest = max(misses, key=lambda miss: miss.usd).where
             subject += f" ({dearest}{' and elsewhere' if len(misses) > 1 else ''})"
@@ -179,13 +216,16 @@ def _unsplit_text(evidence: Evidence) -> Iterator[Advice]:
 
 def _losing_levers(evidence: Evidence) -> Iterator[Advice]:
     for lever in REGISTERED:
-        if evidence.matters(lost := -evidence.totals.by_lever.get(lever.name, 0.0)):
+        lost = -evidence.totals.by_lever.get(lever.name, 0.0)
+        if evidence.matters(lost) and evidence.uses(lever.name):
             finding = f"{lever.title} lost {dollars(lost, 2)} {evidence.when}"
             yield Advice(lever.name, "loss", finding, lever.remedy, lost)
 
 
 def _other_presets(evidence: Evidence) -> Iterator[Advice]:
     """A bolder preset is named only if it beats the more careful ones."""
+    if not evidence.holds(lambda rules: rules.observe):
+        return
     best = 0.0
     for preset in ("lossless", "balanced", "aggressive"):
         usd = evidence.would_save.get(preset, 0.0)
@@ -207,9 +247,24 @@ def _other_presets(evidence: Evidence) -> Iterator[Advice]:
         )
 
 
+def _tiers_in(rules: Rules) -> dict[str, str]:
+    """The tier or floor of each rule that routes, by the name that the ledger gives it."""
+    if rules.observe or not rules.routing.enabled:
+        return {}
+    of_rules = {r.name: tier for r in reversed(rules.rules) if (tier := r.tier or r.min_tier)}
+    return {**{CLASS_RULES[name]: tier for name, tier in rules.classes.items()}, **of_rules}
+
+
 def _next_rule(evidence: Evidence) -> Iterator[Advice]:
     """While routing loses, the rule where it loses most. Else the dearest that it hardly helps."""
-    rules = {name: sums for name, sums in evidence.rules.items() if name not in _NOT_EDITABLE}
+    tiers: dict[str, str] = {}
+    for ruleset in reversed(evidence.in_force):
+        tiers |= _tiers_in(ruleset.rules)
+    rules = {
+        name: sums
+        for name, sums in evidence.rules.items()
+        if (name in tiers if evidence.in_force else name not in _NOT_EDITABLE)
+    }
     if evidence.matters(-evidence.totals.routing_usd):
         amounts = {name: -sums.routing_usd for name, sums in rules.items()}
         outcome = "lost {} by routing {}"
@@ -220,7 +275,7 @@ def _next_rule(evidence: Evidence) -> Iterator[Advice]:
         amounts = {
             name: sums.actual_usd
             for name, sums in rules.items()
-            if sums.routing_usd < sums.actual_usd * _BARELY_ROUTED
+            if sums.routing_usd < sums.actual_usd * _BARELY_ROUTED and tiers.get(name) != TIERS[0]
         }
         outcome = "spent {} {}, with little saved by routing"
         remedy = "If a cheaper model could do that work, lower its tier under `{}`."
@@ -229,6 +284,8 @@ def _next_rule(evidence: Evidence) -> Iterator[Advice]:
         task_class = name.removeprefix("class:")
         subject = "rule" if task_class == name else "rule for the class"
         section = "rules" if task_class == name else "classes"
+        if evidence.in_force and not any(ruleset.files for ruleset in evidence.in_force):
+            remedy += " `tokenthrift rules init` starts a rules file."
         yield Advice(
             "next-rule",
             "next",

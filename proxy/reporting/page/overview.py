@@ -12,6 +12,7 @@ from proxy.reporting.page import charts
 from proxy.reporting.page.address import Address
 from proxy.reporting.page.advice import Advice, Evidence, advise
 from proxy.reporting.page.billing import Billing
+from proxy.reporting.page.state import GatewayState
 from proxy.reporting.page.tables import SpendTable, Table, rows_to_read
 from proxy.reporting.page.workloads import WorkloadTable
 from proxy.reporting.report import ContextReport, read_holdout
@@ -41,7 +42,7 @@ class Overview:
     effort: EffortEstimate
 
     @classmethod
-    def read(cls, ledger: SqlBooks, address: Address, period: Period) -> Self:
+    def read(cls, ledger: SqlBooks, address: Address, period: Period, state: GatewayState) -> Self:
         billing = Billing.read(ledger, address, period)
         selection, totals = billing.selection, billing.totals
         times = ledger.groups(selection, "day")
@@ -58,6 +59,7 @@ class Overview:
             models=ledger.groups(selection, "model", _GROUPS_WEIGHED),
             rules=ledger.groups(selection, "rule", _GROUPS_WEIGHED),
             unsplit_usd=context.unsplit_usd,
+            in_force=state.in_force,
         )
 
         def spend(table: str, by: Grouping) -> SpendTable:

@@ -14,11 +14,13 @@ from proxy.ledger.period import Period
 from proxy.ledger.totals import Selection
 from proxy.reporting import wording
 from proxy.reporting.display import counted, dollars, share
-from proxy.reporting.page import charts
+from proxy.reporting.page import charts, names
 from proxy.reporting.page.address import BREAKDOWNS, PERIODS, VIEWS, Address
 from proxy.reporting.page.context import ContextPage
 from proxy.reporting.page.overview import Overview
+from proxy.reporting.page.rules import RulesPage, refused_edits
 from proxy.reporting.page.search import MOST_MATCHES, calls_named
+from proxy.reporting.page.state import GatewayState
 from proxy.reporting.page.timeline import Timeline
 from proxy.reporting.report import ASSUMPTION, EFFORT_SOURCE
 from proxy.storage.base import StorageError
@@ -26,16 +28,25 @@ from proxy.storage.books import SqlBooks
 from proxy.storage.store import open_books
 from routing_rules.errors import printable, quote
 
+_UNKNOWN = GatewayState()
+
 
 def answer(
-    data_dir: Path, query: Mapping[str, str], origin: str, now: float, database_url: str = ""
+    data_dir: Path,
+    query: Mapping[str, str],
+    origin: str,
+    now: float,
+    database_url: str = "",
+    state: GatewayState = _UNKNOWN,
 ) -> tuple[int, str]:
     """The HTTP status and the HTML for a query."""
     try:
         address = Address.parse(query)
     except ValueError as error:
-        return _Visit(Address(), origin).problem(400, "This address cannot be read", str(error))
-    visit = _Visit(address, origin)
+        return _Visit(Address(), origin, state).problem(
+            400, "This address cannot be read", str(error)
+        )
+    visit = _Visit(address, origin, state)
     try:
         period = address.period(now)
     except ValueError as error:
@@ -46,6 +57,9 @@ def answer(
                 return visit.conversation(ledger)
             if address.view == "context":
                 return visit.render("context.html", view=ContextPage.read(ledger, address, period))
+            if address.view == "rules":
+                view = RulesPage.read(ledger, address, period, state)
+                return visit.render("rules.html", view=view)
             return visit.overview(ledger, period)
     except StorageError as error:
         return visit.problem(503, "The ledger cannot be read", str(error))
@@ -57,9 +71,10 @@ class _Visit:
 
     address: Address
     origin: str
+    state: GatewayState
 
     def overview(self, ledger: SqlBooks, period: Period) -> tuple[int, str]:
-        view = Overview.read(ledger, self.address, period)
+        view = Overview.read(ledger, self.address, period, self.state)
         ever = (ledger.totals(Selection(subscription=kind)).calls for kind in (False, True))
         if (
             view.totals.calls
@@ -68,7 +83,7 @@ class _Visit:
             or any(ever)
         ):
             return self.render("overview.html", view=view)
-        return self.render("welcome.html", origin=self.origin)
+        return self.render("welcome.html", origin=self.origin, uses_keys=self.state.uses_keys)
 
     def conversation(self, ledger: SqlBooks) -> tuple[int, str]:
         name = self.address.conversation
@@ -88,7 +103,8 @@ class _Visit:
         return self.render("problem.html", status, title=title, cause=cause)
 
     def render(self, template: str, status: int = 200, **values: object) -> tuple[int, str]:
-        return status, _templates.get_template(template).render(values, address=self.address)
+        values |= {"address": self.address, "refused": refused_edits(self.state)}
+        return status, _templates.get_template(template).render(values)
 
 
 def _visible(value: object) -> object:
@@ -109,7 +125,9 @@ _templates = Environment(
 )
 _templates.globals.update(ASSUMPTION=ASSUMPTION, BREAKDOWNS=BREAKDOWNS, PERIODS=PERIODS)
 _templates.globals.update(EFFORT_SOURCE=EFFORT_SOURCE, VIEWS=VIEWS, wording=wording)
+_templates.tests.update(long=names.is_long)
 _templates.filters.update(
+    breakable=names.breakable,
     counted=counted,
     dollars=dollars,
     fields=asdict,

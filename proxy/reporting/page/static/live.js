@@ -7,6 +7,7 @@ const WAIT_PER_MS_TAKEN = 20;
 
 const status = document.getElementById("status");
 const pause = document.getElementById("pause");
+const signIn = document.getElementById("sign-in");
 let paused = false;
 
 function report(state, text) {
@@ -72,18 +73,38 @@ function morph(node, fresh) {
   }
 }
 
+// Only the browser is sure of the address: a proxy in front may add TLS or a path, and not say so.
+function showOwnAddress(page) {
+  for (const span of page.querySelectorAll("[data-path]")) {
+    const url = location.origin + location.pathname.replace(/\/$/, "") + span.dataset.path;
+    span.textContent = /^[\w%:./-]+$/.test(url) ? url : `'${url.replaceAll("'", "%27")}'`;
+  }
+}
+
+// Polling stops, or the browser would ask for the password every two seconds.
+function askToSignIn() {
+  paused = pause.hidden = true;
+  signIn.hidden = false;
+  report("stale", "The admin token is no longer accepted");
+}
+
 async function refresh() {
   const response = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const fresh = page.querySelector("main");
   if (paused) return;
-  if (response.status >= 500 || !fresh) {
+  if (response.status === 401) {
+    askToSignIn();
+  } else if (!fresh) {
+    report("stale", `The page was answered with status ${response.status}. Trying again`);
+  } else if (response.status >= 500) {
     report("stale", "The ledger cannot be read. Trying again");
-    return;
+  } else {
+    showOwnAddress(page);
+    morph(document.querySelector("main"), fresh);
+    document.title = page.title;
+    report("live", "Live");
   }
-  morph(document.querySelector("main"), fresh);
-  document.title = page.title;
-  report("live", "Live");
 }
 
 async function poll() {
@@ -109,9 +130,11 @@ pause.addEventListener("click", () => {
   pause.textContent = paused ? "Resume" : "Pause";
   report(paused ? "paused" : "live", paused ? "Paused" : "Live");
 });
+signIn.addEventListener("click", () => location.reload());
 addEventListener("hashchange", openLinkedCall);
 addEventListener("load", openLinkedCall);
 
+showOwnAddress(document);
 pause.hidden = false;
 report("live", "Live");
 setTimeout(poll, MIN_WAIT_MS);
