@@ -13,13 +13,14 @@ from msgspec import Struct
 TrafficKind = Literal["interactive sessions", "agents with tools", "requests without tools"]
 
 BASELINE_SHARE = 0.015
-MIN_ALLOWANCE_USD, MAX_ALLOWANCE_USD = 0.05, 5.0
+MAX_ALLOWANCE_USD = 5.0
 ALLOWED_CONVERSATIONS = 2
 """An allowance in conversations, unlike a fixed one, is a small part of any long run."""
 JOINT_ALLOWANCES = 1.2
 """For all levers together. Above 1, so that one which has used its own leaves the others room."""
 
 _EARLY_CONVERSATIONS = 10
+_EARLY_ALLOWANCE_USD, _MIN_ALLOWANCE_USD = 0.05, 0.0001
 _MOST_HALVINGS = 2
 """The share never reaches nothing, so a lever starts again when the traffic changes."""
 _PERIOD_SECONDS = 120
@@ -62,7 +63,9 @@ class Traffic(Struct, omit_defaults=True):
         """Until the average says something, the cost of caching the prompt at hand stands in."""
         usual = ALLOWED_CONVERSATIONS * self.baseline_usd / max(self.conversations, 1)
         early = prompt_usd * min(_EARLY_CONVERSATIONS / max(self.conversations, 1), 1)
-        return min(max(usual, early, MIN_ALLOWANCE_USD), MAX_ALLOWANCE_USD)
+        is_early = self.conversations < _EARLY_CONVERSATIONS
+        least = _EARLY_ALLOWANCE_USD if is_early else _MIN_ALLOWANCE_USD
+        return min(max(usual, early, least), MAX_ALLOWANCE_USD)
 
 
 class Position(NamedTuple):

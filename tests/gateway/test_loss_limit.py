@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from proxy.cli import main
 from proxy.simulator import Assumptions, Fault
 from tests.support.agent import CLAUDE_CODE, CODE, DESIGN, Agent, markers_in, pin, rules
-from tests.support.gateway import OPUS, SONNET
+from tests.support.gateway import HAIKU, OPUS, SONNET
 from tests.support.in_process import beside_direct, in_process
 from tests.support.losing_traffic import (
     LOSING,
@@ -69,6 +69,18 @@ async def test_a_losing_lever_is_stopped_within_the_bound(kind, lever, apart, up
     rig, ratio = await beside_direct(traffic([(kind, 9000)] * 30, apart), **upstream)
     assert 1 < ratio <= bound(30)
     assert any(lever in record.limited for record in rig.records)
+
+
+async def test_the_bound_holds_for_cheap_traffic():
+    async def on_haiku(rig, number, size):
+        each = agent(rig, number, size if number % 3 else 700, model=HAIKU)
+        await each.say(DESIGN)
+        if not number % 3:
+            yield 5
+            await each.say("Go on.")
+
+    _, ratio = await beside_direct(traffic([(on_haiku, 6000)] * 90, 1200))
+    assert 1 < ratio <= bound(90)
 
 
 async def test_a_stopped_lever_tries_again_and_carries_on_if_that_pays():
