@@ -70,6 +70,14 @@ class Routing(Lever):
         way_back = way_back_usd(changed, changed.usage, unchanged.usage)
         return _usd(changed) + way_back - _usd(unchanged)
 
+    def starts_afresh(self, changed: Plan) -> bool:
+        """A whole job's tier is given up only once a forecast has been wrong."""
+        context = changed.context
+        if changed.model is context.known(context.answered_by) or not is_bet(changed):
+            return False
+        was_misled = context.tenant.breaker.has_cooled_down(self.name, context.requested)
+        return was_misled or not _is_for_whole_job(changed)
+
     def most_at_stake(self, plan: Plan) -> float:
         return _usd(plan) + way_back_usd(plan, Usage(), Usage(cache_write_5m=plan.usage.prompt))
 
@@ -87,11 +95,15 @@ def is_bet(plan: Plan) -> bool:
     return context.rank(plan.model) <= context.rank(requested)
 
 
-def shared_tokens(context: RequestContext, routed: Usage, unrouted: Usage) -> int:
-    """The start of a prompt that other conversations cached, and keep warm."""
-    is_first = context.prompt.is_opening and context.conversation.shared_tokens is None
-    found = max(routed.cache_read, unrouted.cache_read)
-    return found if is_first else context.conversation.shared_tokens or 0
+def shared_tokens(context: RequestContext, routed: Usage) -> int:
+    """The start of a prompt that other conversations cached, as far as they keep it warm.
+
+    The first to take it to another model counts it all. Later ones count the time since its
+    last use, so that their number does not matter.
+    """
+    if not context.prompt.is_opening or context.conversation.shared_tokens is not None:
+        return context.conversation.shared_tokens or 0
+    return round(routed.cache_read * context.shared_life_left)
 
 
 def way_back_usd(plan: Plan, routed: Usage, unrouted: Usage) -> float:
@@ -99,23 +111,24 @@ def way_back_usd(plan: Plan, routed: Usage, unrouted: Usage) -> float:
     context, requested = plan.context, plan.context.known(plan.context.requested)
     if requested is None or not (plan.is_routed and plan.ttl and _may_return(plan)):
         return 0.0
-    tokens = unrouted.cache_read + unrouted.cache_write - shared_tokens(context, routed, unrouted)
+    tokens = unrouted.cache_read + unrouted.cache_write - shared_tokens(context, routed)
     prices = requested.prices_at(unrouted.prompt)
     return max(tokens, 0) * (write_price(prices, plan.ttl) - prices.cache_read)
 
 
 def _may_return(plan: Plan) -> bool:
     """Whether a later request may take the conversation back to the requested model."""
-    context, name = plan.context, plan.demand.task.rule
-    is_for_good = (
-        bool(context.prompt.thread)
-        or name == PROMOTED
-        or any(
-            rule.name == name and rule.tier and not rule.when.varies_by_turn
-            for rule in context.rules.rules
-        )
+    goes_on = plan.context.purpose.role in ("main", "subagent")
+    is_for_good = plan.context.prompt.thread or _is_for_whole_job(plan)
+    return is_bet(plan) and goes_on and not is_for_good
+
+
+def _is_for_whole_job(plan: Plan) -> bool:
+    name = plan.demand.task.rule
+    return name == PROMOTED or any(
+        rule.name == name and rule.tier and not rule.when.varies_by_turn
+        for rule in plan.context.rules.rules
     )
-    return is_bet(plan) and context.purpose.role in ("main", "subagent") and not is_for_good
 
 
 class _Route(NamedTuple):

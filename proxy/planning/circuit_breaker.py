@@ -24,6 +24,10 @@ class CircuitBreaker(Struct):
     def is_cooling_down(self, lever: str, model: str, now: float) -> bool:
         return bool(self.cooldown_until) and self.cooldown_until.get(f"{lever} {model}", 0.0) > now
 
+    def has_cooled_down(self, lever: str, model: str) -> bool:
+        """Whether it has ever had a cooldown."""
+        return f"{lever} {model}" in self.cooldown_until
+
     def is_refused(self, model: str, now: float) -> bool:
         """Whether routing *to* this model is in a cooldown."""
         return self.is_cooling_down("target", model, now)

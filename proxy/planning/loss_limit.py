@@ -76,6 +76,8 @@ class Position(NamedTuple):
     """Negative for a saving."""
     open_usd: float
     is_joint: bool = False
+    is_overdrawn: bool = False
+    """The lever has lost money of its own, and a limit has been passed even without open bets."""
 
     @property
     def room_usd(self) -> float:
@@ -84,9 +86,10 @@ class Position(NamedTuple):
     def why_not(self, stake_usd: float, traffic: str) -> str:
         who = "all levers together have" if self.is_joint else f"on {traffic}, the lever has"
         result = f"{'lost' if self.lost_usd >= 0 else 'saved'} ${abs(self.lost_usd):.4f}"
+        risk = f"it would risk ${stake_usd:.4f}" if stake_usd > 0 else "it is past its limit"
         return (
-            f"it would risk ${stake_usd:.4f}; {who} {result}, with ${self.open_usd:.4f} in open"
-            f" bets, and may lose ${self.allowed_usd:.4f}"
+            f"{risk}; {who} {result}, with ${self.open_usd:.4f} in open bets, and may lose"
+            f" ${self.allowed_usd:.4f}"
         )
 
 
@@ -129,7 +132,9 @@ class LossLimit(Struct, omit_defaults=True):
         allowance = max(JOINT_ALLOWANCES * whole.allowance(), whole.allowance(prompt_usd))
         allowed = allowance + BASELINE_SHARE * whole.baseline_usd
         joint = Position(allowed, -saved, max(at_risk - left_out, 0.0), is_joint=True)
-        return joint if joint.room_usd < alone.room_usd else alone
+        is_passed = any(each.lost_usd > each.allowed_usd for each in (alone, joint))
+        tighter = joint if joint.room_usd < alone.room_usd else alone
+        return tighter._replace(is_overdrawn=is_passed and alone.lost_usd > 0)
 
     @property
     def totals(self) -> tuple[float, float]:

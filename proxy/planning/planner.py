@@ -54,6 +54,10 @@ class Lever:
         """
         return self.most_at_stake(changed) - self.most_at_stake(unchanged)
 
+    def starts_afresh(self, changed: Plan) -> bool:
+        """Whether a change can lose in ways that `stake` cannot foresee, and need not be made."""
+        return False
+
     def most_at_stake(self, plan: Plan) -> float:
         requested = plan.context.known(plan.context.requested)
         return usage_usd(requested, plan.usage) if requested else 0.0
@@ -134,7 +138,8 @@ class Search:
         restricted = lever.when_restricted(self._context, variant, later, ("limit",))
         instead = restricted or Change(lever.name, is_new=False)
         stake = lever.stake(changed, later.plan_with(instead.edit))
-        if stake <= max(position.room_usd, 0.0):
+        is_barred = position.is_overdrawn and lever.starts_afresh(changed)
+        if stake <= max(position.room_usd, 0.0) and not is_barred:
             return change._replace(stake_usd=stake)
         why = position.why_not(stake, self._context.traffic)
         reason = Decision("loss_limit", f"no {lever.name}", why)

@@ -18,14 +18,18 @@ from tests.support.losing_traffic import (
     AnswersKeepalives,
     DropsAfterFiveMinutes,
     NeverReads,
+    OnlyOpusAnswers,
     agent,
     detour_past_expiry,
     easy_then_hard,
     easy_turn_that_grows,
     one_shot_among_chats,
     person_who_returns,
+    shared_prefix_left_to_expire,
+    subagent_that_is_resumed,
     tool_loop,
     traffic,
+    unmarked_one_shot,
 )
 from tests.support.simulated_api import SHORT, words
 
@@ -61,6 +65,9 @@ def test_ninety_losing_conversations_cost_at_most_a_twentieth_more(kinds, apart,
         (easy_then_hard, "routing", 1200, {}),
         (easy_turn_that_grows, "routing", 0, {}),
         (detour_past_expiry, "routing", 0, {}),
+        (subagent_that_is_resumed, "routing", 0, {}),
+        (shared_prefix_left_to_expire, "routing", 0, {}),
+        (shared_prefix_left_to_expire, "routing", 4000, {}),
         (tool_loop, "cache_markers", 100, {"simulator": NeverReads}),
         (person_who_returns, "cache_lifetime", 2000, {"simulator": NeverReads}),
     ],
@@ -69,6 +76,19 @@ async def test_a_losing_lever_is_stopped_within_the_bound(kind, lever, apart, up
     rig, ratio = await beside_direct(traffic([(kind, 9000)] * 30, apart), **upstream)
     assert 1 < ratio <= bound(30)
     assert any(lever in record.limited for record in rig.records)
+
+
+@pytest.mark.parametrize(
+    "own", [[], [{"name": "a", "when": {"client": "other"}, "tier": "sonnet"}]]
+)
+async def test_a_model_that_keeps_refusing_is_not_tried_after_each_cooldown(tmp_path, own):
+    path = tmp_path / "rules.yaml"
+    path.write_text(rules(rules=own))
+    play = traffic([(unmarked_one_shot, 9000)] * 30, 4000)
+    rig, ratio = await beside_direct(play, str(path), simulator=OnlyOpusAnswers)
+    one_refusal = max(record.actual_usd for record in rig.records if record.model == SONNET)
+    assert 1 < ratio <= bound(30) + one_refusal * ratio / rig.simulator.total_usd
+    assert sum(record.rule == "resting" for record in rig.records) >= 20
 
 
 async def test_the_bound_holds_for_cheap_traffic():

@@ -8,7 +8,8 @@ import json
 from dataclasses import replace
 
 from proxy.simulator import Reply, Simulator
-from tests.support.agent import CLAUDE_CODE, CODE, DESIGN, LOOKUP, Agent
+from tests.support.agent import CLAUDE_CODE, CODE, DEBUG, DESIGN, LOOKUP, Agent
+from tests.support.gateway import OPUS
 from tests.support.simulated_api import SHORT, words
 
 
@@ -55,6 +56,26 @@ async def detour_past_expiry(rig, number, size):
         await each.say(text)
 
 
+async def subagent_that_is_resumed(rig, number, size):
+    each = agent(rig, number, size, marker=SHORT, headers={"x-claude-code-agent-id": str(number)})
+    await each.say(CODE)
+    yield 100
+    await each.say(DESIGN)
+
+
+async def shared_prefix_left_to_expire(rig, number, size):
+    """Three conversations. Only the easy one would have kept Opus's entry for the last."""
+    for text, pause in ((DESIGN, 10), (LOOKUP, 295), (DEBUG, 1)):
+        await agent(rig, number, size, marker=SHORT).say(text)
+        yield pause
+
+
+async def unmarked_one_shot(rig, number, size):
+    """A cheaper model seems to risk nothing."""
+    await agent(rig, number, size).say(CODE)
+    yield 1
+
+
 async def person_who_leaves(rig, number, size):
     """Short pauses for the small ones, and then nobody comes back for a large one."""
     is_small = number % 2
@@ -88,6 +109,7 @@ LOSING = (
     easy_then_hard,
     easy_turn_that_grows,
     detour_past_expiry,
+    subagent_that_is_resumed,
     person_who_leaves,
 )
 
@@ -117,6 +139,15 @@ class AnswersKeepalives(Simulator):
         if body["max_tokens"] == 0:
             self.script(Reply("Hello.", output_tokens=4000))
             request = replace(request, body=json.dumps(body | {"max_tokens": 4000}).encode())
+        return await super().send(request)
+
+
+class OnlyOpusAnswers(Simulator):
+    """The others refuse, and bill for it."""
+
+    async def send(self, request):
+        if json.loads(request.body)["model"] != OPUS:
+            self.script(Reply([], stop_reason="refusal", category="bio"))
         return await super().send(request)
 
 
