@@ -132,7 +132,7 @@ def test_set_up_comes_first_and_then_the_largest_sums():
         ("rewrites: false", ["debug"]),
         ("extends: lossless", ["formats"]),
         ("extends: observe", ["balanced"]),
-        ("models: {}", ["unpriced", "formats", "debug"]),
+        ("models: {}", ["formats", "debug"]),
     ],
 )
 def test_advice_is_only_for_what_the_rules_in_force_leave_to_do(tmp_path, text, keys):
@@ -149,6 +149,6 @@ def test_advice_is_only_for_what_the_rules_in_force_leave_to_do(tmp_path, text, 
         in_force=[load_rules(str(file))],
     )
 
-    assert [
-        re.sub(".*“|”.*", "", a.finding) if a.kind == "next" else a.key for a in advise(evidence)
-    ] == keys
+    first, *rest = advise(evidence)
+    assert first.key == ("reprice" if priced else "unpriced")
+    assert [re.sub(".*“|”.*", "", a.finding) if a.kind == "next" else a.key for a in rest] == keys

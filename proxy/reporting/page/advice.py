@@ -149,7 +149,15 @@ def _unpriced(evidence: Evidence) -> Iterator[Advice]:
         for name, calls in unpriced.items()
         if any(ruleset.catalogue.get(name) for ruleset in evidence.in_force)
     }
-    if calls := evidence.totals.unpriced - sum(priced_since.values()):
+    if calls := sum(priced_since.values()):
+        yield Advice(
+            "reprice",
+            "setup",
+            f"{counted(calls, 'call')} went to a model before it had a price",
+            "They are in no dollar figure here. `tokenthrift database reprice --rules FILE`"
+            " prices them.",
+        )
+    if calls := evidence.totals.unpriced - calls:
         names = [name for name in unpriced if name and name not in priced_since]
         more = " and others" if len(names) > _MODELS_NAMED else ""
         which = f" ({', '.join(names[:_MODELS_NAMED])}{more})" if names else ""
@@ -285,7 +293,7 @@ def _next_rule(evidence: Evidence) -> Iterator[Advice]:
         subject = "rule" if task_class == name else "rule for the class"
         section = "rules" if task_class == name else "classes"
         if evidence.in_force and not any(ruleset.files for ruleset in evidence.in_force):
-            remedy += " `tokenthrift rules init` starts a rules file."
+            remedy += " Start a rules file with `tokenthrift rules init`."
         yield Advice(
             "next-rule",
             "next",
