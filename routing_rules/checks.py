@@ -11,6 +11,7 @@ from routing_rules.fields import RawSettings
 from routing_rules.model_names import misspelt_models
 from routing_rules.patterns import Pattern, PatternError
 from routing_rules.price_checks import odd_prices
+from routing_rules.provider_warnings import futile_fallbacks, unserved_models
 from routing_rules.providers import CredentialError, read_credentials
 from routing_rules.schema import Rules
 from routing_rules.shadowing import glob_covers, shadowed_rules
@@ -129,6 +130,8 @@ def review(
         misspelt_models(rules, models),
         odd_prices(rules, catalogue, models),
         _unusable_providers(rules, catalogue),
+        unserved_models(rules, catalogue),
+        futile_fallbacks(rules, catalogue),
     )
     return tuple(describe(locate(path), problem, fix) for path, problem, fix in findings)
 

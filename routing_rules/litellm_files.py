@@ -12,6 +12,12 @@ from routing_rules.providers import BEDROCK, VERTEX
 
 log = logging.getLogger(__name__)
 
+# Where litellm's table differs from what Claude Code puts in the body of a request to Bedrock.
+_BEDROCK_BETAS = {
+    "claude-code-20250219": None,
+    "per-turn-control-2026-07-01": "per-turn-control-2026-07-01",
+}
+
 
 def read_table(file_name: str) -> dict[str, msgspec.Raw]:
     """One of litellm's JSON files, or an empty table if this version has none."""
@@ -35,7 +41,8 @@ def provider_names() -> tuple[str, ...]:
 def beta_names(provider_type: str) -> dict[str, str | None]:
     """What a cloud calls each beta that litellm knows of, or None if it refuses it."""
     is_cloud = provider_type in (BEDROCK, VERTEX)
-    return _section("anthropic_beta_headers_config.json", provider_type) if is_cloud else {}
+    names = _section("anthropic_beta_headers_config.json", provider_type) if is_cloud else {}
+    return names | (_BEDROCK_BETAS if provider_type == BEDROCK else {})
 
 
 def _section(file_name: str, key: str) -> dict[str, Any]:

@@ -33,21 +33,27 @@ _WORD = re.compile(r"[a-z0-9][a-z0-9.:-]*")
 _REGION = re.compile(r"[a-z][a-z0-9-]*")
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 _AWS_PAIR = {"aws_access_key_id", "aws_secret_access_key"}
+_CHAIN = "credential_chain"
 _REQUIRED = {ANTHROPIC: ("url",), BEDROCK: ("region",), VERTEX: ("region", "project")}
 _ONLY_FOR = {
     "region": (BEDROCK, VERTEX),
     "project": (VERTEX,),
     "profile": (BEDROCK,),
+    _CHAIN: (BEDROCK, VERTEX),
+    "aws_profile": (BEDROCK,),
     "access_token": (VERTEX,),
     "service_account": (VERTEX,),
     **dict.fromkeys((*_AWS_PAIR, "aws_session_token"), (BEDROCK,)),
 }
 _CREDENTIALS: dict[str, tuple[list[set[str]], str]] = {
     BEDROCK: (
-        [{"api_key"}, _AWS_PAIR, _AWS_PAIR | {"aws_session_token"}],
+        [{_CHAIN}, {"api_key"}, _AWS_PAIR, _AWS_PAIR | {"aws_session_token"}],
         "`api_key`, or else `aws_access_key_id` and `aws_secret_access_key`",
     ),
-    VERTEX: ([{"access_token"}, {"service_account"}], "`service_account` or else `access_token`"),
+    VERTEX: (
+        [{_CHAIN}, {"access_token"}, {"service_account"}],
+        "`service_account` or else `access_token`",
+    ),
 }
 
 
@@ -126,14 +132,23 @@ def _expanded(file: str) -> Path:
 
 def _check_credentials(provider: RawSettings, path: KeyPath) -> None:
     given = provider.keys() & SECRET_KEYS
+    if provider.get(_CHAIN):
+        if given:
+            problem = f"`{min(given)}` is never used beside `{_CHAIN}`"
+            raise SettingError((*path, min(given)), problem, "keep one of the two")
+        given = {_CHAIN}
+    elif "aws_profile" in provider:
+        problem = f"`aws_profile` needs `{_CHAIN}: true`"
+        raise SettingError((*path, "aws_profile"), problem, "add it")
     choices, wanted = _CREDENTIALS.get(provider["type"], ([given], ""))
     if given not in choices:
         problem = f"a provider of type {provider['type']} needs {wanted}"
-        raise SettingError(path, problem, "name each as `{env: NAME}` or `{file: PATH}`")
-    if "service_account" in given and not _has_google_auth():
-        problem = "`service_account` needs the google-auth package"
+        fix = f"name each as `{{env: NAME}}` or `{{file: PATH}}`, or set `{_CHAIN}: true`"
+        raise SettingError(path, problem, fix)
+    if provider["type"] == VERTEX and given != {"access_token"} and not _has_google_auth():
+        (key,) = given
         fix = "in a clone, uv tool install '.[vertex]'"
-        raise SettingError((*path, "service_account"), problem, fix)
+        raise SettingError((*path, key), f"`{key}` needs the google-auth package", fix)
 
 
 @functools.cache

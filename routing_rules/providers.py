@@ -48,6 +48,12 @@ def claude_model_in(name: str) -> str | None:
     return found[0] if found else None
 
 
+def claude_version_in(name: str) -> tuple[int, ...] | None:
+    """The version of the Claude model in a name: (4, 6) for `claude-opus-4-6-v1`."""
+    model = claude_model_in(name)
+    return tuple(map(int, model.split("-")[2:])) if model else None
+
+
 class Secret(Section, frozen=True):
     """Where a credential is kept. Give one of the two."""
 
@@ -76,6 +82,12 @@ class Provider(Section, frozen=True, kw_only=True):
         "global"
     )
     api_version: Annotated[Text | None, doc("For litellm providers that need one.")] = None
+    credential_chain: Annotated[
+        bool, doc("For Bedrock and Vertex: find credentials as the cloud's own tools do.")
+    ] = False
+    aws_profile: Annotated[
+        Text | None, doc("With `credential_chain`: a profile in AWS's files.")
+    ] = None
     api_key: Secret | None = None
     aws_access_key_id: Secret | None = None
     aws_secret_access_key: Secret | None = None

@@ -87,6 +87,6 @@ extends: balanced
 # providers:
 #   bedrock:
 #     region: us-east-1
-#     api_key: {env: AWS_BEARER_TOKEN_BEDROCK}
+#     api_key: {env: AWS_BEARER_TOKEN_BEDROCK}   # or credential_chain: true
 # upstreams:
 #   'claude-*': [bedrock, anthropic]

@@ -7,7 +7,7 @@ from msgspec.structs import astuple, replace
 
 from routing_rules.models import Model, Prices
 from routing_rules.patterns import Pattern
-from routing_rules.providers import ANTHROPIC, DEFAULT_PROVIDER, Provider
+from routing_rules.providers import ANTHROPIC, BEDROCK, DEFAULT_PROVIDER, Provider
 
 # What only Anthropic's own servers can do, and so does not survive translation.
 _TRANSLATED: dict[str, Any] = {
@@ -71,6 +71,8 @@ def with_provider_terms(
     native, cache = provider.speaks_messages(upstream.model), provider.cache
     if provider.type != ANTHROPIC:
         model = replace(model, **_FIRST_PARTY_ONLY, **({} if native else _TRANSLATED))
+    if provider.type == BEDROCK and "claude-haiku-5-5" in upstream.model:
+        model = replace(model, per_message_effort=False)  # InvokeModel does not list it.
     # Nothing confirms that a cloud takes `max_tokens: 0`.
     keepalive = provider.type == ANTHROPIC if cache.keepalive is None else cache.keepalive
     factor = 1.0 if own_prices or not native else provider.multiplier_for(upstream.model)

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import logging
+import re
 import struct
 from collections.abc import Collection, Mapping
 from functools import partial
@@ -15,13 +16,19 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from botocore.eventstream import EventStreamBuffer, ParserError
 
-from proxy.http import Headers, Response, TransportError, WholeResponse
+from proxy.http import Headers, NotSentError, Response, TransportError, WholeResponse
+from proxy.prompt.efforts import EFFORT_BETAS
+from proxy.upstream.counting import CANNOT_COUNT
 from proxy.upstream.errors import error_event, in_anthropic_shape, message_in, redacted
 from proxy.upstream.outgoing import FIRST_VERSION, OutgoingRequest, Target, json_headers
 from proxy.upstream.relay import ConnectionPools
+from routing_rules.providers import claude_version_in
 
 _CLOUD_VERSION = "bedrock-2023-05-31"
 _INLINE_BYTES = 2**20
+_FIRST_WITH_NEW_VERSIONS = (4, 7)
+_FIRST_ONLY_ACROSS_REGIONS = (5, 6)
+_NO_COUNTING = re.compile(r"count(ing)? ?tokens|token counting|inference profile", re.IGNORECASE)
 
 logging.getLogger("botocore.auth").setLevel(logging.INFO)  # Its debug lines hold the session token.
 
@@ -49,6 +56,10 @@ class Bedrock:
         reply = await in_anthropic_shape(reply, target.name, secrets)
         if reply.status == 200 and call.only_counts:
             return WholeResponse(200, reply.headers, _count(await reply.read()))
+        if reply.status in (400, 404) and call.only_counts:
+            reply = WholeResponse(reply.status, reply.headers, await reply.read())
+            if _cannot_count(target, message_in(reply.body)):
+                raise NotSentError(CANNOT_COUNT)
         if reply.status == 200 and call.is_streamed:
             return EventStreamAsSse(reply, secrets)
         return reply
@@ -64,9 +75,10 @@ def _path(call: OutgoingRequest, target: Target) -> str:
 
 
 def _body(call: OutgoingRequest, target: Target) -> bytes:
-    version = _CLOUD_VERSION if call.version == FIRST_VERSION else call.version
+    is_older = _version_of(target) < _FIRST_WITH_NEW_VERSIONS
+    version = _CLOUD_VERSION if is_older or call.version == FIRST_VERSION else call.version
     changes: dict[str, Any] = {"anthropic_version": version}
-    if betas := call.betas_for(target.provider):
+    if betas := _betas(call, target):
         changes["anthropic_beta"] = betas
     if call.only_counts:
         # What is counted must be a whole request, with room for its thinking budget.
@@ -77,6 +89,24 @@ def _body(call: OutgoingRequest, target: Target) -> bytes:
     if call.only_counts:
         return b'{"input":{"invokeModel":{"body":"%s"}}}' % base64.b64encode(body)
     return body
+
+
+def _version_of(target: Target) -> tuple[int, ...]:
+    """The model's version. An ARN hides it, and one that nothing shows is taken to be recent."""
+    names = (target.model, target.listed.id if target.listed else "")
+    return next(filter(None, map(claude_version_in, names)), _FIRST_ONLY_ACROSS_REGIONS)
+
+
+def _betas(call: OutgoingRequest, target: Target) -> list[str]:
+    betas = call.betas_for(target.provider)
+    if target.listed is None or target.listed.per_message_effort or call.changes_effort:
+        return betas
+    return [beta for beta in betas if beta not in EFFORT_BETAS]
+
+
+def _cannot_count(target: Target, refusal: str) -> bool:
+    """Whether the model lacks CountTokens, as those that are served only across regions do."""
+    return _version_of(target) >= _FIRST_ONLY_ACROSS_REGIONS or bool(_NO_COUNTING.search(refusal))
 
 
 def _signed(url: str, body: bytes, region: str, credentials: Mapping[str, str]) -> Headers:

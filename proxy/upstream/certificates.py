@@ -18,7 +18,7 @@ _CA_FILES = (
 _CA_FOLDERS = "SSL_CERT_DIR"
 _CERTIFICATE, _KEY = "CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY"
 _PASSPHRASE = "CLAUDE_CODE_CLIENT_KEY_PASSPHRASE"
-_VARIABLES = (*_CA_FILES, _CA_FOLDERS, _CERTIFICATE, _KEY, _PASSPHRASE)
+PATH_VARIABLES = (*_CA_FILES, _CA_FOLDERS, _CERTIFICATE, _KEY)
 _LARGEST_FILE = 2**24
 
 TRUST_IT = "If your company signs it, name the company's CA file in NODE_EXTRA_CA_CERTS"
@@ -26,7 +26,9 @@ TRUST_IT = "If your company signs it, name the company's CA file in NODE_EXTRA_C
 
 def certificate_settings() -> dict[str, str]:
     """The variables that are set, with `~` expanded in their paths."""
-    given = {name: value for name in _VARIABLES if (value := os.environ.get(name))}
+    given = {
+        name: value for name in (*PATH_VARIABLES, _PASSPHRASE) if (value := os.environ.get(name))
+    }
     return {
         name: value if name == _PASSPHRASE else os.path.expanduser(value)  # noqa: PTH111
         for name, value in given.items()
@@ -40,8 +42,14 @@ def tls_context() -> ssl.SSLContext:
 
 @lru_cache(maxsize=1)
 def _context(items: tuple[tuple[str, str], ...]) -> ssl.SSLContext:
-    settings, context = dict(items), ssl.create_default_context()
+    context = ssl.create_default_context()
     context.set_alpn_protocols(("http/1.1",))
+    configure(context, dict(items))
+    return context
+
+
+def configure(context: ssl.SSLContext, settings: dict[str, str]) -> None:
+    """Adds what `certificate_settings` names to a context."""
     # As in curl. Python 3.13's strict checks refuse many companies' authorities.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -54,7 +62,6 @@ def _context(items: tuple[tuple[str, str], ...]) -> ssl.SSLContext:
         raise _unusable(_CA_FOLDERS, folders, "is not a folder")
     if _CERTIFICATE in settings:
         _present(context, settings)
-    return context
 
 
 def _trust(context: ssl.SSLContext, name: str, path: str) -> None:

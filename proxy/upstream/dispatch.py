@@ -19,7 +19,6 @@ from proxy.delivery import (
     hides_a_reply,
 )
 from proxy.http import (
-    NotSentError,
     Request,
     Response,
     TransportError,
@@ -29,6 +28,8 @@ from proxy.http import (
 from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
 from proxy.offload import offload_if
 from proxy.prompt.spans import UnreadableError
+from proxy.upstream.counting import CANNOT_COUNT, estimated_count
+from proxy.upstream.credentials import Credentials
 from proxy.upstream.errors import in_anthropic_shape
 from proxy.upstream.outgoing import COUNT_TOKENS, MESSAGES, OutgoingRequest, Target, json_headers
 from proxy.upstream.relay import ConnectionPools, HttpUpstream
@@ -37,6 +38,7 @@ from proxy.upstream.vertex import Vertex
 from routing_rules import providers
 from routing_rules.catalogue import Catalogue
 from routing_rules.loader import RuleSet
+from routing_rules.models import Model
 from routing_rules.upstreams import Upstream
 
 _INLINE_BYTES = 2**20
@@ -85,7 +87,13 @@ class Dispatcher:
             upstreams = [usual]
         untried = [each for each in upstreams if each.provider not in skipped.split(",")]
         send = partial(self._send_to, call, catalogue)
-        return await first_to_answer(untried or [usual], usual, send, catalogue)
+        try:
+            return await first_to_answer(untried or [usual], usual, send, catalogue)
+        except UndeliveredError as error:
+            if CANNOT_COUNT not in str(error):
+                raise
+        model = catalogue.at(usual)
+        return await asyncio.to_thread(estimated_count, body, model.token_scale if model else None)
 
     async def aclose(self) -> None:
         await self._default.aclose()
@@ -95,7 +103,7 @@ class Dispatcher:
         self, call: OutgoingRequest, catalogue: Catalogue, upstream: Upstream
     ) -> Response:
         if provider := catalogue.upstreams.providers.get(upstream.provider):
-            return await self._providers.send(call, upstream, provider)
+            return await self._providers.send(call, upstream, provider, catalogue.at(upstream))
         if upstream.model == call.model:
             return await self._default.send(call.request)
         body = call.body_with({"model": upstream.model})
@@ -143,6 +151,7 @@ class _Adapter(Protocol):
 class Providers:
     def __init__(self, timeouts: Timeouts) -> None:
         self._connections = ConnectionPools(timeouts)
+        self._credentials = Credentials(self._connections)
         self._translator = Translator(self._connections)
         self._adapters: dict[str, _Adapter] = {
             providers.ANTHROPIC: AnthropicCompatible(self._connections),
@@ -150,16 +159,24 @@ class Providers:
         }
 
     async def send(
-        self, call: OutgoingRequest, upstream: Upstream, provider: providers.Provider
+        self,
+        call: OutgoingRequest,
+        upstream: Upstream,
+        provider: providers.Provider,
+        listed: Model | None,
     ) -> Response:
         if not _MODEL_NAME.fullmatch(upstream.model) or ".." in upstream.model:
             return error_response(404, "not_found_error", "`model` is not a model's name")
-        try:
-            credentials = providers.read_credentials(provider)
-        except providers.CredentialError as error:
-            raise NotSentError(str(error)) from None
-        target = Target(upstream.provider, provider, provider.name_of(upstream.model), credentials)
-        if not provider.speaks_messages(upstream.model):
+        credentials = await self._credentials.of(provider)
+        name = provider.name_of(upstream.model)
+        target = Target(upstream.provider, provider, name, credentials, listed)
+        reply = await self._send(call, target, provider.speaks_messages(upstream.model))
+        self._credentials.note_status(provider, credentials, reply.status)
+        return reply
+
+    async def _send(self, call: OutgoingRequest, target: Target, is_native: bool) -> Response:
+        provider = target.provider
+        if not is_native:
             return await self._translator.send(call, target)
         if provider.type == providers.BEDROCK and providers.BEDROCK not in self._adapters:
             # botocore takes a fifth of a second to import, which other requests must not wait for.
@@ -212,7 +229,8 @@ async def first_to_answer(
         attempts.append(attempt)
         if not attempt.failure:
             break
-        log.warning("upstream %a failed: %s", upstream.id[:200], attempt.failure)
+        if attempt.failure != CANNOT_COUNT:
+            log.warning("upstream %a failed: %s", upstream.id[:200], attempt.failure)
     else:
         attempt = next((each for each in attempts if each.reply), attempts[0])
     failures = tuple(

@@ -8,6 +8,7 @@ from typing import Any
 from proxy.http import Headers, Request
 from proxy.prompt.spans import Span, UnreadableError, readable, value_at
 from routing_rules.litellm_files import beta_names
+from routing_rules.models import Model
 from routing_rules.providers import Provider
 
 MESSAGES = "/v1/messages"
@@ -34,6 +35,12 @@ class OutgoingRequest:
             return value_at(self._readable, self._fields.get(name))
         except UnreadableError:
             return None
+
+    @property
+    def changes_effort(self) -> bool:
+        """Whether any message may carry an effort. Inside a string, these quotes are escaped."""
+        start, end = self._fields.get("messages", (0, 0))
+        return self.body.find(b'"output_config"', start, end) >= 0
 
     def betas_for(self, provider: Provider) -> list[str]:
         """The request's betas, under the provider's names. Unknown ones pass through."""
@@ -66,6 +73,8 @@ class Target:
     model: str
     """What the provider calls it."""
     credentials: Mapping[str, str]
+    listed: Model | None = None
+    """The catalogue's entry for it there."""
 
 
 def json_headers(**more: str) -> Headers:

@@ -18,7 +18,7 @@ _HOSTS = {
     "us": "aiplatform.us.rep.googleapis.com",
     "eu": "aiplatform.eu.rep.googleapis.com",
 }
-_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 _GRANT = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 _ASSERTION_SECONDS = 3600
 _RENEW_EARLY_SECONDS = 300
@@ -28,11 +28,9 @@ _TIMEOUT_SECONDS = 30
 class Vertex:
     def __init__(self, pools: ConnectionPools) -> None:
         self._connections = pools
-        self._tokens = GoogleTokens(pools)
 
     async def send(self, call: OutgoingRequest, target: Target) -> Response:
-        provider, account = target.provider, target.credentials.get("service_account")
-        token = await self._tokens.get(account) if account else target.credentials["access_token"]
+        provider, token = target.provider, target.credentials["access_token"]
         headers = json_headers(authorization=f"Bearer {token}")
         if betas := call.betas_for(provider):
             headers["anthropic-beta"] = ",".join(betas)
@@ -49,8 +47,6 @@ class Vertex:
             f"{model}:{'streamRawPredict' if call.is_streamed else 'rawPredict'}"
         )
         reply = await self._connections.post(provider.url or f"https://{host}", path, headers, body)
-        if reply.status == 401 and account:
-            self._tokens.forget(account)
         return await in_anthropic_shape(reply, target.name, [token])
 
 
@@ -72,8 +68,9 @@ class GoogleTokens:
             task.add_done_callback(lambda _: self._exchanges.pop(account))
         return await asyncio.shield(self._exchanges[account])
 
-    def forget(self, account: str) -> None:
-        self._tokens.pop(account, None)
+    def forget(self, refused: str) -> None:
+        for account in [key for key, (token, _) in self._tokens.items() if token == refused]:
+            del self._tokens[account]
 
     async def _exchange(self, account: str) -> str:
         url, assertion = await asyncio.to_thread(_assertion, account)
@@ -100,7 +97,7 @@ def _assertion(account: str) -> tuple[str, str]:
 
     try:
         key, now = json.loads(account), int(time.time())
-        claims = {"iss": key["client_email"], "scope": _SCOPE, "aud": key["token_uri"]}
+        claims = {"iss": key["client_email"], "scope": SCOPE, "aud": key["token_uri"]}
         claims |= {"iat": now, "exp": now + _ASSERTION_SECONDS}
         signer = crypt.RSASigner.from_service_account_info(key)  # type: ignore[no-untyped-call]
         return str(key["token_uri"]), jwt.encode(signer, claims).decode()  # type: ignore[no-untyped-call]

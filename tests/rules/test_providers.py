@@ -10,6 +10,8 @@ from routing_rules.summary import summarize
 from tests.support.outside import ROOT
 
 KEY = "api_key: {env: TEST_KEY}"
+CHAIN = "credential_chain: true"
+VERTEX = f"providers:\n  vertex_ai: {{project: p, {CHAIN}, region: us-east5}}\n"
 BEDROCK = f"providers:\n  bedrock: {{region: eu-west-1, {KEY}}}\n"
 LOCAL = "providers:\n  local: {type: openai, url: 'http://127.0.0.1:9/v1'}\n"
 
@@ -34,6 +36,10 @@ def rules(tmp_path, monkeypatch):
         ("providers:\n  bedrock: {region: us-east-1}", 2, "needs `api_key`, or else"),
         ("providers:\n  bedrock:\n    region: evil.example/", 3, "`region` cannot be"),
         ("providers:\n  vertex_ai: {region: us, project: p}", 2, "`service_account` or else"),
+        (f"providers:\n  bedrock: {{region: us, {KEY}, {CHAIN}}}", 2, "never used beside"),
+        (f"providers:\n  bedrock: {{region: us, {KEY}, aws_profile: a}}", 2, f"needs `{CHAIN}`"),
+        ("providers:\n  bedrock: {region: us, credential_chain: no}", 2, f"or set `{CHAIN}`"),
+        (f"providers:\n  openai:\n    {CHAIN}", 3, "is for bedrock and vertex_ai"),
         ("providers:\n  openai:\n    region: us", 3, "is for bedrock and vertex_ai"),
         ("providers:\n  openai:\n    url: localhost:8000", 3, "not an HTTP address"),
         ("providers:\n  openai:\n    api_key: {}", 3, "one of `env` and `file`"),
@@ -108,6 +114,33 @@ def test_a_models_own_prices_hold_for_long_prompts_too(rules):
     assert model.prices_at(150_000).input == 0
 
 
-def test_every_example_in_the_manual_loads(rules):
+def test_a_missing_extra_is_named(rules, monkeypatch):
+    monkeypatch.setattr("routing_rules.provider_checks._has_google_auth", lambda: False)
+    with pytest.raises(RulesError, match=r"line 2: .*needs the google-auth package.*\[vertex\]"):
+        rules(VERTEX)
+
+
+@pytest.mark.parametrize(
+    ("providers", "upstreams", "said"),
+    [
+        (VERTEX, "'claude-*': vertex_ai", "no model after 4.6"),
+        (VERTEX, "claude-opus-5: [anthropic, vertex_ai]", "no model after 4.6"),
+        (VERTEX, "'claude-*-4-6': vertex_ai", None),
+        (VERTEX.replace("us-east5", "eu"), "'claude-*': vertex_ai", None),
+        (BEDROCK.replace("}}", "}, profile: eu}"), "'claude-*': bedrock", "no 'eu' profile"),
+        (BEDROCK.replace("}}", "}, profile: eu}"), "'claude-*-5-5': bedrock", None),
+        (BEDROCK, "'claude-*': [bedrock, bedrock/claude-opus-5-5]", "shares its rate limit"),
+        (BEDROCK, "claude-opus-5-6: [anthropic, bedrock/claude-opus-5-5]", None),
+    ],
+)
+def test_an_upstream_that_cannot_help_is_warned_of(rules, providers, upstreams, said):
+    warnings = rules(f"{providers}upstreams:\n  {upstreams}").warnings
+    assert [said in warning for warning in warnings] == [True] if said else not warnings
+
+
+def test_every_example_in_the_manual_loads_and_lacks_only_its_credentials(rules):
     examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/providers.md").read_text(), re.S)
-    assert len(examples) > 2 and all(rules(text).rules.providers for text in examples)
+    assert len(examples) > 2
+    for loaded in map(rules, examples):
+        assert loaded.rules.providers
+        assert [warning for warning in loaded.warnings if "provide it" not in warning] == []

@@ -142,7 +142,8 @@ def test_a_file_that_cannot_be_used_is_refused_and_left_alone(home, text, proble
 
 def test_a_base_url_becomes_the_services_upstream_and_survives_a_second_set_up(home):
     home.stand_in("systemctl")
-    home.save(json.dumps({"env": {"ANTHROPIC_BASE_URL": f"{COMPANY}/v1", "NO_PROXY": "a b"}}))
+    network = {"NO_PROXY": "a b", "NODE_EXTRA_CA_CERTS": "/ca.pem"}
+    home.save(json.dumps({"env": {"ANTHROPIC_BASE_URL": f"{COMPANY}/v1", **network}}))
     before, unit = home.files, home.folder / ".config/systemd/user/tokenthrift.service"
 
     said = home.setup("--data-dir", "/100% $x", HTTPS_PROXY="http://me:secret@127.0.0.1:1")
@@ -154,6 +155,7 @@ def test_a_base_url_becomes_the_services_upstream_and_survives_a_second_set_up(h
     flags = f'--port {home.port} --upstream {COMPANY} --rules lossless --data-dir "/100%% $$x"'
     assert next(line for line in lines if line.startswith("ExecStart=/")).endswith(f"serve {flags}")
     assert {"Restart=always", 'Environment="NO_PROXY=a b"'} <= set(lines)
+    assert any("NODE_EXTRA_CA_CERTS=/ca.pem" in line for line in lines)
     assert not any(b"secret" in data for data in once.values())
 
     home.setup("--undo")

@@ -15,6 +15,7 @@ from yarl import URL
 
 HOST = "127.0.0.2"
 """On loopback, and unlike 127.0.0.1 reached through a proxy."""
+OTHER_HOST = "127.0.0.3"
 PEM = serialization.Encoding.PEM
 
 
@@ -27,9 +28,11 @@ class Authority:
         self.file.write_bytes(self.certificate.public_bytes(PEM))
 
     def issue(self, name, passphrase=None):
-        """The files of a certificate for `HOST`, and of its key."""
+        """The files of a certificate for both hosts, and of its key."""
         key = ec.generate_private_key(ec.SECP256R1())
-        names = x509.SubjectAlternativeName([x509.IPAddress(ip_address(HOST))])
+        names = x509.SubjectAlternativeName(
+            [x509.IPAddress(ip_address(h)) for h in (HOST, OTHER_HOST)]
+        )
         lock = serialization.BestAvailableEncryption(passphrase) if passphrase else None
         form = (PEM, serialization.PrivateFormat.PKCS8, lock or serialization.NoEncryption())
         files = self.folder / f"{name}.pem", self.folder / f"{name}.key"
@@ -55,12 +58,12 @@ class Authority:
 
 
 @asynccontextmanager
-async def behind_tls(app, context):
+async def behind_tls(app, context, host=HOST):
     runner = web.AppRunner(app, shutdown_timeout=0.1)
     await runner.setup()
-    await web.TCPSite(runner, HOST, 0, ssl_context=context).start()
+    await web.TCPSite(runner, host, 0, ssl_context=context).start()
     try:
-        yield f"https://{HOST}:{runner.addresses[0][1]}"
+        yield f"https://{host}:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()
 

@@ -75,11 +75,52 @@ async def test_betas_and_fields_that_a_provider_refuses_can_be_dropped(rig):
 @clouds
 async def test_tokens_are_counted_there(rig, cloud):
     await rig.use(only(cloud))
-    request, path = ask(OPUS), "/v1/messages/count_tokens"
+    request, path = ask(HAIKU), "/v1/messages/count_tokens"
     del request["max_tokens"]
     counted = await rig.post(request, path=path)
     assert not rig.simulator.calls
     assert counted.json == (await rig.post(request, path=path, direct=True)).json
+
+
+async def test_what_bedrock_cannot_count_goes_to_the_next_upstream_or_is_estimated(rig):
+    request, path = ask(OPUS, system=LONG), "/v1/messages/count_tokens"
+    del request["max_tokens"]
+    await rig.use("upstreams: {'claude-*': [bedrock, vertex]}")
+    counted = await rig.post(request, path=path)
+    await rig.use(only("bedrock"))
+    estimated = await rig.post(request, path=path)
+    assert len(rig.bedrock.refusals) == 2 and "x-tokenthrift-estimated" not in counted.headers
+    assert estimated.headers["x-tokenthrift-estimated"] == "1"
+    assert estimated.json["input_tokens"] == pytest.approx(counted.json["input_tokens"], rel=0.2)
+    assert (await rig.post(request | {"model": HAIKU, "odd": 1}, path=path)).status == 400
+
+
+async def test_claude_codes_opening_request_is_accepted_by_bedrock(rig):
+    await rig.use(only("bedrock"), extends="balanced")
+    betas = "claude-code-20250219,per-turn-control-2026-07-01,advanced-tool-use-2025-11-20"
+    plain, with_effort = ask(OPUS, "Say hello."), ask(OPUS, "Say goodbye.")
+    with_effort["messages"] += [
+        {"role": "system", "content": [], "output_config": {"effort": "low"}}
+    ]
+    headers = {"anthropic-beta": betas, "x-tokenthrift-tier": "haiku"}
+    answers = [await rig.post(request, headers) for request in (plain, with_effort)]
+    assert [(answer.status, answer.model) for answer in answers] == [(200, HAIKU), (200, SONNET)]
+    assert len(rig.bedrock.seen) == 2
+
+
+@pytest.mark.parametrize(
+    ("model", "version"),
+    [
+        ("claude-haiku-4-5-20251001", "bedrock-2023-05-31"),
+        ("claude-sonnet-4-6", "bedrock-2023-05-31"),
+        ("claude-opus-4-7", "2026-10-21"),
+        ("claude-opus-5", "2026-10-21"),
+    ],
+)
+async def test_bedrock_gets_an_api_version_that_the_model_takes(rig, model, version):
+    await rig.use(only("bedrock"))
+    assert (await rig.post(ask(model), {"anthropic-version": "2026-10-21"})).status == 200
+    assert rig.bedrock.seen[0].json["anthropic_version"] == version
 
 
 @clouds
@@ -130,8 +171,8 @@ async def test_the_openai_edge_needs_no_second_path(rig, cloud):
     ("model", "settings", "name", "factor"),
     [
         (OPUS, "", "global.anthropic.claude-opus-5-6", 1),
-        (OPUS, "profile: eu", "eu.anthropic.claude-opus-5-6", 1.1),
-        (OPUS, "profile: eu, price_multiplier: 0.9", "eu.anthropic.claude-opus-5-6", 0.9),
+        (OPUS, "profile: us", "us.anthropic.claude-opus-5-6", 1.1),
+        (OPUS, "profile: us, price_multiplier: 0.9", "us.anthropic.claude-opus-5-6", 0.9),
         ("claude-haiku-4-5-20251001", "", "global.anthropic.claude-haiku-4-5-20251001-v1%3A0", 1),
         (OPUS, f"model_ids: {{{OPUS}: 'arn:aws:x/{OPUS}'}}", f"arn%3Aaws%3Ax%2F{OPUS}", 1),
     ],

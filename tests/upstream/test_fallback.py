@@ -9,7 +9,7 @@ from tests.support.gateway import HAIKU, OPUS
 from tests.upstream.wires import BEARER, LONG, ask
 
 CHAIN = "upstreams: {'claude-*': [bedrock, vertex, anthropic]}"
-REGIONAL = "region: us-east5, access_token: {env: TEST_VERTEX_TOKEN}"
+REGIONAL = "region: us, access_token: {env: TEST_VERTEX_TOKEN}"
 
 
 def calls(rig):

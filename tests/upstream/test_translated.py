@@ -14,9 +14,10 @@ import anthropic
 import pytest
 from aiohttp import web
 
+from tests.support.company import OTHER_HOST, Authority, behind_tls, proxying
 from tests.support.gateway import HAIKU, HEADERS, OPUS
 from tests.support.sandbox import sandboxed
-from tests.upstream.wires import LONG, SECRETS, ask, chat_chunk, chat_stream, chat_whole
+from tests.upstream.wires import LONG, SECRETS, ChatServer, ask, chat_chunk, chat_stream, chat_whole
 
 RULES = f"""
 tiers: {{haiku: local/small}}
@@ -25,6 +26,7 @@ models:
     like: {HAIKU}
     prices: {{input: 1, output: 2, cache_read: 0.5}}
   bedrock/amazon.nova-lite-v1:0: {{}}
+  vertex/gemini-2.5-flash: {{}}
 upstreams:
   'claude-sonnet-*': bedrock
   'claude-fable-*': vertex
@@ -46,13 +48,23 @@ def call(identifier, arguments=NUMBERS):
     return {"index": 0, "id": identifier, "type": "function", "function": function}
 
 
+@pytest.fixture
+async def company(rig, monkeypatch):
+    rig.authority = Authority(rig.folder)
+    async with proxying() as rig.proxy:
+        monkeypatch.setenv("ALL_PROXY", rig.proxy.address)
+        monkeypatch.setenv("NO_PROXY", f"127.0.0.1, {OTHER_HOST}/32")
+        monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(rig.authority.file))
+        yield
+
+
 def workers():
     children = Path("/proc").glob("[0-9]*/cmdline")
     return [int(path.parent.name) for path in children if b"translated.worker" in path.read_bytes()]
 
 
 @sandboxed
-async def test_a_local_model_through_litellm(rig, monkeypatch):
+async def test_a_local_model_through_litellm(rig, monkeypatch, company):
     monkeypatch.setenv("OPENAI_API_KEY", "dummy-ambient-key")
     await rig.use(RULES, extends="balanced")
     for story in (
@@ -66,6 +78,8 @@ async def test_a_local_model_through_litellm(rig, monkeypatch):
         usage_is_never_estimated,
         a_client_that_leaves_cancels_the_call,
         other_models_on_bedrock_are_translated_too,
+        vertex_gets_the_gateways_token_for_other_models,
+        a_companys_proxy_and_authority_apply,
         a_dead_process_is_replaced,
     ):
         await story(rig)
@@ -218,6 +232,35 @@ async def other_models_on_bedrock_are_translated_too(rig):
     seen = rig.bedrock.seen[-1]
     assert seen.path.endswith("/converse") and "dummy-bedrock-key" in seen.headers["authorization"]
     assert rig.records[-1].actual_usd > 0
+
+
+async def vertex_gets_the_gateways_token_for_other_models(rig):
+    async def generate(request, seen):
+        content = {"role": "model", "parts": [{"text": "From Gemini."}]}
+        usage = {"promptTokenCount": 9, "candidatesTokenCount": 3, "totalTokenCount": 12}
+        candidates = [{"content": content, "finishReason": "STOP"}]
+        return web.json_response({"candidates": candidates, "usageMetadata": usage})
+
+    rig.vertex.answer = generate
+    answer = await rig.post(ask("vertex/gemini-2.5-flash"))
+    assert answer.json.get("content") == [{"type": "text", "text": "From Gemini."}], answer.raw
+    assert rig.vertex.seen[-1].headers["authorization"] == "Bearer dummy-vertex-token"
+
+
+async def a_companys_proxy_and_authority_apply(rig):
+    remote, rules = ChatServer(), rig.rules_file.read_text()
+    remote.respond = chat_whole({"content": "Hello."}, usage=USAGE)
+    async with behind_tls(remote.app, rig.authority.server()) as url:
+        await rig.edit_rules(rules.replace(rig.local.url, url))
+        assert (await rig.post(ask(SMALL))).status == 200
+        assert len(remote.seen) == len(rig.proxy.openings) == 1
+
+    # litellm cannot read the network that NO_PROXY gives for this one.
+    async with behind_tls(remote.app, rig.authority.server(), OTHER_HOST) as url:
+        await rig.edit_rules(rules.replace(rig.local.url, url))
+        assert (await rig.post(ask(SMALL))).status == 200
+        assert (len(remote.seen), len(rig.proxy.openings)) == (2, 1)
+    await rig.edit_rules(rules)
 
 
 async def a_dead_process_is_replaced(rig):

@@ -21,7 +21,7 @@ async def test_anthropics_cloud_clients_work_against_them(rig):
         project_id="acme",
         access_token=SECRETS["TEST_VERTEX_TOKEN"],
     )
-    for client, model in ((bedrock, f"anthropic.{OPUS}"), (vertex, OPUS)):
+    for client, model in ((bedrock, "anthropic.claude-opus-5-5"), (vertex, OPUS)):
         async with client, client.messages.stream(**ask(model)) as stream:
             streamed = await stream.get_final_message()
             whole = await client.messages.create(**ask(model))

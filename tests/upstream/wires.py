@@ -15,6 +15,7 @@ from aiohttp import web
 
 from proxy.http import Headers, Request, TransportError
 from proxy.simulator import Simulator
+from proxy.simulator.betas import PER_MESSAGE_EFFORT
 from tests.support.gateway import listening, running
 
 SECRETS = {
@@ -30,6 +31,7 @@ SIGV4 = (
     "aws_access_key_id: {env: TEST_AWS_ID}, aws_secret_access_key: {env: TEST_AWS_SECRET}, "
     "aws_session_token: {env: TEST_AWS_TOKEN}"
 )
+NO_METADATA = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
 LONG = "The ledger balances when each entry has its counterpart. " * 400
 
 
@@ -39,6 +41,14 @@ def ask(model, text="Design a sharded queue and weigh the trade-offs.", **more):
         "max_tokens": 2000,
         "messages": [{"role": "user", "content": text}],
     } | more
+
+
+def aws_keys(profile):
+    """A section of AWS's shared credentials file."""
+    return (
+        f"[{profile}]\naws_access_key_id = {SECRETS['TEST_AWS_ID']}\n"
+        f"aws_secret_access_key = {SECRETS['TEST_AWS_SECRET']}\n"
+    )
 
 
 def frame(payload, **headers):
@@ -77,7 +87,7 @@ class Wire:
     url = ""
 
     def __init__(self):
-        self.seen = []
+        self.seen, self.refusals = [], []
         self.app = web.Application(client_max_size=2**25)
         self.app.router.add_route("*", "/{path:.*}", self._handle)
 
@@ -91,7 +101,8 @@ class Cloud(Wire):
 
     def __init__(self, clock):
         super().__init__()
-        self.simulator = Simulator(clock, extra_betas=["new-2027-01-01"], extra_fields=["novel"])
+        betas = ["new-2027-01-01", "tool-search-tool-2025-10-19"]
+        self.simulator = Simulator(clock, extra_betas=betas, extra_fields=["novel"])
 
     async def simulate(self, body, model, betas, path="/v1/messages"):
         version = body.pop("anthropic_version")
@@ -129,6 +140,9 @@ class Bedrock(Cloud):
             path += "/count_tokens"
             assert body.pop("max_tokens") and model.startswith("anthropic.")
         assert not {"model", "stream"} & body.keys()
+        if problem := _bedrock_refuses(model, action, body):
+            self.refusals.append(problem)
+            return web.json_response({"message": problem}, status=400)
         body |= {"stream": True} if action == "invoke-with-response-stream" else {}
         reply = await self.simulate(body, model, ",".join(body.pop("anthropic_beta", ())), path)
         if reply.is_event_stream:
@@ -140,6 +154,22 @@ class Bedrock(Cloud):
         elif action == "count-tokens":
             answer = {"inputTokens": answer["input_tokens"]}
         return web.json_response(answer, status=reply.status, headers=headers)
+
+
+def _bedrock_refuses(model, action, body):
+    """Bedrock's own rules, beyond those of the API."""
+    betas = set(body.get("anthropic_beta", ()))
+    if betas & {"claude-code-20250219", "advanced-tool-use-2025-11-20"}:
+        return "invalid beta flag"
+    if "haiku" in model and betas & PER_MESSAGE_EFFORT:
+        return "invalid beta flag"
+    if "haiku" in model and any("output_config" in message for message in body["messages"]):
+        return "messages.output_config: Extra inputs are not permitted"
+    if re.search("-4-[56]", model) and body["anthropic_version"] != Bedrock.version:
+        return "Invalid API version"
+    if "-5-6" in model and action == "count-tokens":
+        return "The provided model doesn't support counting tokens."
+    return None
 
 
 def _frames(events):
@@ -192,6 +222,11 @@ class Vertex(Cloud):
         body, path = seen.json, "/v1/messages"
         if model == "count-tokens":
             model, path = body.pop("model"), f"{path}/count_tokens"
+        if not re.search("/locations/(global|us|eu)/", seen.path) and not re.search(
+            "-4-[56]", model
+        ):
+            error = {"code": 404, "message": "Publisher Model was not found", "status": "NOT_FOUND"}
+            return web.json_response({"error": error}, status=404)
         assert "model" not in body and bool(body.get("stream")) == (action == "streamRawPredict")
         reply = await self.simulate(body, model, seen.headers.get("anthropic-beta"), path)
         if reply.is_event_stream:

@@ -193,7 +193,7 @@ async def check_base_url(variables: Variables, gateway_url: str, upstream: str) 
     for name in OTHER_PROVIDERS:
         if (other := variables[name]).is_on:
             text = f"{name}{other.place} sends Claude Code past the gateway"
-            return Finding("warning", text, "unset it")
+            return Finding("warning", text, "unset it, and name that provider in the rules")
     base = variables[BASE_URL]
     point_it = f"set {BASE_URL}={gateway_url}{base.place}"
     if not base.value:

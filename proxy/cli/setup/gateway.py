@@ -16,9 +16,10 @@ from proxy.cli.launch.addresses import endpoint, free_port, is_gateway, shown, u
 from proxy.cli.setup import SetupError
 from proxy.statusline import BASE_URL
 from proxy.upstream import DEFAULT_UPSTREAM
+from proxy.upstream.certificates import PATH_VARIABLES
 from routing_rules.loader import load_rules
 
-NETWORK_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR")
+NETWORK_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", *PATH_VARIABLES)
 
 _START_SECONDS = 10
 _POLL_SECONDS = 0.1

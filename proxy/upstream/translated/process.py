@@ -155,10 +155,8 @@ def _options(target: Target) -> dict[str, Any]:
     if provider.type == BEDROCK:
         options |= {"aws_region_name": provider.region, **credentials}
     elif provider.type == VERTEX:
-        if "service_account" not in credentials:
-            raise NotSentError("on Vertex, models other than Claude need `service_account`")
         options |= {"vertex_project": provider.project, "vertex_location": provider.region}
-        options["vertex_credentials"] = credentials["service_account"]
+        options["vertex_credentials"] = credentials["access_token"]
     else:
         options["api_key"] = credentials.get("api_key", "no-key-is-needed")
     return {name: value for name, value in options.items() if value is not None}

@@ -4,20 +4,22 @@ import asyncio
 import hmac
 import json
 import os
+import ssl
 import sys
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-import certifi
 import litellm
 import msgspec
 from aiohttp import web
 from litellm.llms.anthropic.messages.adapters.transformation import LiteLLMAnthropicMessagesAdapter
+from litellm.llms.custom_httpx.http_handler import get_ssl_configuration
+from litellm.llms.vertex_ai.vertex_llm_base import VertexBase
 
 from proxy import exact
 from proxy.limits import DEFAULT_TIMEOUTS
-from proxy.upstream.certificates import tls_context
+from proxy.upstream.certificates import certificate_settings, configure
 from proxy.upstream.errors import error_event, error_json, redacted
 from proxy.upstream.outgoing import MESSAGES
 from proxy.upstream.translated.process import DIRECT_HOST, OPTIONS_HEADER
@@ -34,7 +36,10 @@ _PASSWORD = web.AppKey("password", str)
 _MAX_BODY_BYTES = 256 * 2**20
 _MAX_HEADER_BYTES = 2**20
 _RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry", "x-request-id")
-_SECRET_OPTIONS = ("api_key", "aws_access_key_id", "aws_secret_access_key", "aws_session_token")
+_SECRET_OPTIONS = (
+    *("api_key", "vertex_credentials"),
+    *("aws_access_key_id", "aws_secret_access_key", "aws_session_token"),
+)
 _EVERY_CALL = {
     "num_retries": 0,
     "max_retries": 0,
@@ -127,6 +132,13 @@ async def _events(chat: ChatRequest, options: dict[str, Any]) -> AsyncGenerator[
     yield writer.finish()
 
 
+def _given_token(_: VertexBase, credentials: str, project_id: str) -> tuple[Any, str]:
+    """Takes the place of litellm's own login to Google, since the gateway has the token."""
+    from google.oauth2.credentials import Credentials  # An extra.
+
+    return Credentials(credentials), project_id  # type: ignore[no-untyped-call]
+
+
 async def _serve() -> None:
     app = web.Application(client_max_size=_MAX_BODY_BYTES)
     app[_PASSWORD] = (await asyncio.to_thread(sys.stdin.readline)).strip()
@@ -146,8 +158,9 @@ if __name__ == "__main__":
     litellm.suppress_debug_info = True
     litellm.disable_hf_tokenizer_download = True
     litellm.disable_token_counter = True  # Or it would pass an estimate off as reported usage.
-    trusted = tls_context()
-    if "SSL_CERT_FILE" not in os.environ:
-        trusted.load_verify_locations(certifi.where())  # What litellm trusts by default.
-    litellm.ssl_verify = trusted  # type: ignore[assignment]
+    VertexBase.load_auth = _given_token  # type: ignore[assignment, method-assign]
+    trusted = get_ssl_configuration()  # The context that litellm's clients share.
+    assert isinstance(trusted, ssl.SSLContext)
+    trusted.load_default_certs()
+    configure(trusted, certificate_settings())
     asyncio.run(_serve())

@@ -1,0 +1,1 @@
+"""The clouds' standard credential chains, for providers that set `credential_chain`."""
