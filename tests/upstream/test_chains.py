@@ -17,15 +17,16 @@ from proxy.upstream.chains import aws, renewal
 from tests.support.company import Authority, behind_tls, proxying
 from tests.support.gateway import OPUS, SONNET, until
 from tests.support.sandbox import sandboxed
-from tests.upstream.wires import NO_METADATA, SECRETS, Wire, ask, aws_keys
+from tests.upstream.wires import NO_METADATA, SECRETS, Wire, ask, aws_keys, is_authorized
 
 CHAIN = "credential_chain: true"
 RULES = f"upstreams: {{{OPUS}: bedrock, {SONNET}: vertex}}"
 IDENTITY = "dummy-identity-token"
-ROLE = """<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>
+ARN = "arn:aws:iam::123456789012:role/gateway"
+ROLE = """<{action}Response><{action}Result><Credentials>
 <AccessKeyId>{TEST_AWS_ID}</AccessKeyId><SecretAccessKey>{TEST_AWS_SECRET}</SecretAccessKey>
 <SessionToken>{token}</SessionToken><Expiration>{end}</Expiration>
-</Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>"""
+</Credentials></{action}Result></{action}Response>"""
 
 
 class TokenService(Wire):
@@ -39,7 +40,11 @@ class TokenService(Wire):
     async def answer(self, request, seen):
         await self.open.wait()
         form, token = parse_qs(seen.body.decode()), f"dummy-issued-{len(self.seen)}"
-        assert form.get("WebIdentityToken", form.get("subject_token")) == [IDENTITY]
+        (action,) = form.get("Action", [""])
+        if action == "AssumeRole":
+            assert is_authorized(seen, "sts")
+        else:
+            assert form.get("WebIdentityToken", form.get("subject_token")) == [IDENTITY]
         if self.refuses and seen.path == "/google":
             return web.json_response({"error": "no", "error_description": IDENTITY}, status=400)
         if self.refuses:
@@ -49,7 +54,8 @@ class TokenService(Wire):
             self.vertex.token = token
             return web.json_response({"access_token": token, "expires_in": self.seconds})
         end = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=self.seconds)
-        return web.Response(text=ROLE.format(token=token, end=end.isoformat(), **SECRETS))
+        role = ROLE.format(action=action, token=token, end=end.isoformat(), **SECRETS)
+        return web.Response(text=role)
 
 
 @sandboxed
@@ -69,6 +75,7 @@ async def test_the_chains(rig, monkeypatch, caplog):
             with_nothing_to_find_the_error_says_so,
             a_profiles_keys_can_be_replaced,
             a_credential_process_is_never_quoted_and_holds_up_nobody_else,
+            a_profile_can_assume_a_role,
             an_aws_role_is_renewed,
             a_google_identity_is_renewed,
         ):
@@ -137,8 +144,15 @@ async def a_credential_process_is_never_quoted_and_holds_up_nobody_else(rig):
     assert "CredentialRetrievalError" in await waiting
 
 
+async def a_profile_can_assume_a_role(rig):
+    (rig.home / ".aws/credentials").write_text(aws_keys("me"))
+    (rig.home / ".aws/config").write_text(f"[default]\nrole_arn = {ARN}\nsource_profile = me\n")
+    assert await outcome(rig) == 200
+    assert rig.bedrock.seen[-1].headers["x-amz-security-token"] == "dummy-issued-1"
+
+
 async def an_aws_role_is_renewed(rig):
-    os.environ["AWS_ROLE_ARN"] = "arn:aws:iam::123456789012:role/gateway"
+    os.environ["AWS_ROLE_ARN"] = ARN
     os.environ["AWS_WEB_IDENTITY_TOKEN_FILE"] = str(rig.folder / "identity")
     await is_renewed(rig, OPUS, rig.bedrock, "x-amz-security-token", 200, "refused (AccessDenied)")
 

@@ -130,7 +130,7 @@ class Bedrock(Cloud):
     version = "bedrock-2023-05-31"
 
     async def answer(self, request, seen):
-        if not _is_authorized(seen):
+        if not is_authorized(seen, "bedrock"):
             quoted = f"x-amz-security-token:{seen.headers.get('x-amz-security-token')}"
             return web.json_response({"message": f"Bad signature over {quoted}"}, status=403)
         model, action = re.fullmatch(r"/model/([^/]+)/([a-z-]+)", seen.path).groups()
@@ -181,7 +181,7 @@ def _frames(events):
     )
 
 
-def _is_authorized(seen):
+def is_authorized(seen, service):
     """SigV4 is worked out here from its specification, without botocore."""
     given = seen.headers.get("authorization", "")
     parts = re.fullmatch(
@@ -198,7 +198,9 @@ def _is_authorized(seen):
     key = f"AWS4{SECRETS['TEST_AWS_SECRET']}".encode()
     for part in (*scope.split("/"), text):
         key = hmac.digest(key, part.encode(), "sha256")
-    is_ours = key_id == SECRETS["TEST_AWS_ID"] and scope.endswith("/us-east-1/bedrock/aws4_request")
+    is_ours = key_id == SECRETS["TEST_AWS_ID"] and scope.endswith(
+        f"/us-east-1/{service}/aws4_request"
+    )
     return is_ours and "host" in names and key.hex() == signature
 
 
