@@ -50,9 +50,10 @@ def _headlines() -> list[Panel]:
         .time_from(_THIS_MONTH)
         .hide_time_override(True),
         figure(
-            "Unpriced calls",
-            "Calls to a model without a price, which the dollars leave out. Price it in the rules.",
-            count("unpriced_calls", RANGE),
+            "Unpriced or estimated calls",
+            "Calls to a model without a price. The dollars leave them out, or for a new Claude are"
+            " an estimate at its family's latest prices. Price it in the rules.",
+            f"({count('unpriced_calls', RANGE)}) + ({count('estimated_calls', RANGE)})",
             NUMBER,
             RED_FROM_ONE,
         ),

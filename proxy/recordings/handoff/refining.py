@@ -117,6 +117,8 @@ def _cost(message: Any, model: str, catalogue: Catalogue) -> str:
     receipt.read_message(message)
     priced = catalogue.get(model)
     price = dollars(receipt.usd(catalogue, priced)) if priced else "unpriced"
+    if priced and priced.priced_as:
+        price = f"an estimated {price}"
     return f"Cost: {price} ({receipt.usage.prompt:,} tokens in, {receipt.usage.output:,} out)."
 
 
