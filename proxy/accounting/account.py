@@ -204,10 +204,10 @@ class PlannedAccount(CallAccount):
             record.decisions += tuple(schedule.decisions)
             record.limited = tuple(dict.fromkeys([*record.limited, *schedule.limited]))
         self._note_stops(now)
-        if context.prompt.thread:
+        if context.prompt.thread or context.conversation.thread:
             calls = dict(zip(self.receipt.call_ids, self.receipt.client_calls, strict=True))
             saved = record.tokens_saved or context.thread.tokens_saved
-            updates.note_thread(context.conversation, calls, saved)
+            updates.note_thread(context, calls, saved)
         updates.note_completion(self.plan, wait, record.usage.output, self.receipt.thinking_tokens)
         return record
 

@@ -162,7 +162,8 @@ class ConversationStore:
         last = found.conversation.last_prompt if found else None
         if not found or not last or not (caller.session or prompt.answers > last.answers):
             return None
-        is_next = prompt.answers == last.answers + 1
+        thread = found.conversation.thread  # Its requests held only their own messages.
+        is_next = prompt.answers == (thread.answers if thread else last.answers + 1)
         return _Found(found.conversation, found.conversation.model if is_next else "")
 
     async def _find_parent(self, caller: Caller, prompt: Prompt) -> _Found | None:

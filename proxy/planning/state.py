@@ -122,6 +122,7 @@ class Thread(Struct):
     """By ID, the tool of each call in the last reply."""
     tokens_saved: dict[str, int] = {}
     """By format: the billed tokens that re-encoding has kept out of it."""
+    answers: int = 0
 
 
 class Conversation(Struct):

@@ -343,9 +343,11 @@ def note_completion(plan: Plan, wait: Wait, output_tokens: int, thinking_tokens:
 
 
 def note_thread(
-    conversation: Conversation, open_calls: Mapping[str, str], tokens_saved: Mapping[str, int]
+    context: RequestContext, open_calls: Mapping[str, str], tokens_saved: Mapping[str, int]
 ) -> None:
-    conversation.thread = Thread(dict(open_calls), dict(tokens_saved))
+    answers = context.thread.answers + context.prompt.answers + 1
+    held = Thread(dict(open_calls), dict(tokens_saved), answers)
+    context.conversation.thread = held if context.prompt.thread else None
 
 
 def note_save(conversation: Conversation) -> None:

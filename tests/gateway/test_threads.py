@@ -147,6 +147,18 @@ async def test_a_thread_is_created_on_the_tier_that_a_rule_names(start, action, 
     assert not rig.refusals
 
 
+async def test_a_thread_that_expires_in_a_tool_loop_is_created_again_on_its_tier(start):
+    rig = await start(for_billing(tier="sonnet"))
+    agent = threaded(rig)
+    agent.headers["x-tokenthrift-project"] = "billing"
+    await agent.say(DESIGN, calls="list_orders")
+    for _ in range(2):
+        await carry_on(agent, [tool_result(agent.open_calls[0], table())], calls="list_orders")
+    await rig.idle(400)
+    assert (await agent.give(table())).model == SONNET
+    assert not rig.refusals
+
+
 async def test_a_routed_thread_whose_record_is_lost_is_started_again(start):
     rig = await start(for_billing(tier="sonnet"))
     agent = threaded(rig)
