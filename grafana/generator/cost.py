@@ -18,6 +18,7 @@ from grafana.generator.panels import (
 )
 from grafana.generator.queries import RANGE, STEP, count, month_projection, net_usd, ratio, usd
 from proxy.reporting.report import ASSUMPTION
+from proxy.reporting.trials import SINGLE_STEPS
 
 _BASELINE = "What the same requests would have cost if sent directly."
 _THIS_MONTH = "now/M"
@@ -125,5 +126,31 @@ def _workloads() -> list[Panel]:
         "Recurring jobs: one system prompt and set of tools, or the x-tokenthrift-workload header."
         " The gateway's page says which client and model each ID belongs to."
     )
-    dearest = f"topk(10, {usd('workload_spend', RANGE, by='workload')})"
-    return [ranking("Spend by workload", f"The ten dearest. {about}", dearest, "workload", USD)]
+    spend = usd("workload_spend", RANGE, by="workload")
+    dearest = f"topk(10, {spend})"
+    # Every node reads these gauges from the one database, so they are never added up.
+    labels = "workload, requested_model, candidate, verdict"
+    samples = f"max by ({labels}) (tokenthrift_shadow_samples)"
+    saving = f'max by ({labels}) (tokenthrift_shadow_saving_ratio{{verdict!~"fails|promoted"}})'
+    saving += f" * on (workload) group_left () ({spend})"
+
+    def named(query: str) -> str:
+        return f'label_join({query}, "trial", " · ", "workload", "candidate", "verdict")'
+
+    return [
+        ranking("Spend by workload", f"The ten dearest. {about}", dearest, "workload", USD),
+        ranking(
+            "Shadow verdicts",
+            f"Each candidate's verdict now, with its number of samples. {SINGLE_STEPS}",
+            named(f"topk(15, {samples})"),
+            "trial",
+            NUMBER,
+        ),
+        ranking(
+            "Adopting would save",
+            "An estimate: the share saved on the samples, times the workload's spend in the range.",
+            named(f"topk(15, {saving})"),
+            "trial",
+            USD,
+        ),
+    ]

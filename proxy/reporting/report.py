@@ -1,5 +1,6 @@
 """What was spent and saved in a period, as data, JSON and CSV."""
 
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, get_args
@@ -26,6 +27,7 @@ from proxy.ledger.totals import (
 )
 from proxy.ledger.unsettled import Unsettled
 from proxy.reporting.spreadsheet import csv_header, csv_rows
+from proxy.reporting.trials import StudySummary, read_studies
 from proxy.storage.books import EVERY_CALL, SqlBooks
 from proxy.storage.context import SqlContextBooks
 from proxy.storage.scan import FilteredBooks, GroupSums, Scan
@@ -221,6 +223,8 @@ class Report(Struct, frozen=True):
     where: Filter = Filter()
     outstanding: Sequence[Unsettled] = ()
     """Batches whose results have yet to be read."""
+    studies: list[StudySummary] = []
+    """As they stand now, whatever the period."""
 
     @classmethod
     def read(
@@ -235,7 +239,8 @@ class Report(Struct, frozen=True):
         billed = Account.read(books, Selection(period), by, limit, maps)
         subscription = Account.read(books, Selection(period, subscription=True), by, limit, maps)
         report = cls(period, by, billed, subscription, books.unsettled(period))
-        return replace(report, outstanding=books.outstanding_batches(period))
+        outstanding, studies = books.outstanding_batches(period), read_studies(books, time.time())
+        return replace(report, outstanding=outstanding, studies=studies)
 
     @classmethod
     def scan(
@@ -282,6 +287,7 @@ class Report(Struct, frozen=True):
             "subscription": self.subscription.to_json(self.groupings),
             "unsettled": unsettled_as_json(self.unsettled),
             "outstanding_batches": batches_as_json(self.outstanding),
+            **({"shadow": to_builtins(self.studies)} if self.studies else {}),
         }
 
     def to_csv(self) -> str:

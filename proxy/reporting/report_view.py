@@ -23,6 +23,7 @@ from proxy.reporting.report import (
     Report,
     values_of,
 )
+from proxy.reporting.trials import SINGLE_STEPS, StudySummary
 from proxy.reporting.wording import LABELS, figure
 
 CENT = 0.01
@@ -53,6 +54,8 @@ def render(report: Report, least_usd: float = CENT, every_group: bool = True) ->
         heading = "Subscription traffic: notional dollars at API prices, not billed"
         blocks.append(Text(heading, style="bold"))
         blocks += shown(report.subscription, "Notional spend")
+    if report.studies:
+        blocks += _studies(report.studies)
     blocks += map(Text, pruned_notes(report))
     if report.unsettled:
         blocks += _unsettled(report.unsettled)
@@ -61,6 +64,22 @@ def render(report: Report, least_usd: float = CENT, every_group: bool = True) ->
     left_out = f"Lines worth under {dollars(least_usd, 2)} are left out. `report --all` has them.\n"
     blocks.append(Text((left_out if least_usd else "") + ASSUMPTION, style="dim"))
     return Group(*[part for block in blocks for part in (Text(), block)][1:])
+
+
+def _studies(studies: Sequence[StudySummary]) -> Iterator[RenderableType]:
+    shown = table("Shadow comparison", "Candidate", "Verdict", figures=("Samples", "Would save"))
+    for study in studies[:_ROWS_SHOWN]:
+        for trial in study.candidates:
+            needed = trial.samples_needed if trial.verdict == "not enough data" else None
+            shown.add_row(
+                plain(" / ".join(filter(None, (study.key, study.workload)))),
+                trial.candidate,
+                trial.standing + (", model-judged" if trial.is_model_judged else ""),
+                f"{trial.samples:,}" + (f" of {needed:,}" if needed else ""),
+                "" if trial.verdict == "fails" else f"{trial.saving_ratio:.0%}",
+            )
+    yield shown
+    yield Text(SINGLE_STEPS, style="dim")
 
 
 def pruned_notes(report: Report) -> Iterator[str]:

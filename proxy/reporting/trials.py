@@ -7,6 +7,7 @@ from proxy.evaluation.verdicts import Outcome, samples_needed
 from proxy.storage.books import SqlBooks
 
 MOST_SHOWN = 100
+SINGLE_STEPS = "Agreement on single steps does not prove a long agent loop. A holdout measures it."
 
 _MOST_TENANTS = 200
 
@@ -26,6 +27,10 @@ class TrialSummary(Struct, frozen=True):
     saving_ratio: float
     """The share of the workload's spend, as it was served, that adopting it saves."""
     is_model_judged: bool
+
+    @property
+    def standing(self) -> str:
+        return "promoted" if self.is_promoted else self.verdict
 
 
 class StudySummary(Struct, frozen=True):

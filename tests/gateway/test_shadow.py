@@ -205,3 +205,23 @@ async def test_shadow_calls_count_against_budgets_and_are_a_cost_of_their_own(st
     assert report["requests"] == len(team.rig.records) - len(shadowed(team.rig))
     assert report["actual_usd"] == pytest.approx(team.rig.simulator.total_usd)
     assert report["by_lever"]["shadow"] == pytest.approx(-cost) == report["saved_usd"]
+
+
+async def test_verdicts_are_on_the_page_in_the_report_and_in_the_metrics(start_team):
+    workload, name = job(haiku=Skill(0.0)), {"x-tokenthrift-workload": "<b>queue</b>"}
+    team = await start_team(
+        rules("lossless", shadow=EVERY), access=PASSING, responder=PlantedQuality([workload])
+    )
+    await send(team.rig, workload, range(12), name)
+    await team.restart()
+    (study,) = (await team.json("report"))["shadow"]
+    haiku, sonnet = study["candidates"]
+    assert (haiku["verdict"], sonnet["verdict"]) == ("fails", "not enough data")
+    assert sonnet["saving_ratio"] == pytest.approx(0.5)
+    assert sonnet["samples"] < sonnet["samples_needed"] < 60
+    assert "not enough data" in await team.cli("report")
+    page = (await team.rig.get("/")).raw.decode()
+    assert "<b>queue" not in page and "does not prove a long agent loop" in page
+    assert f"About {sonnet['samples_needed']} samples in all would settle it" in page
+    assert "unpriced" not in page
+    assert await team.rig.metric("shadow_samples", verdict="fails") == haiku["samples"]

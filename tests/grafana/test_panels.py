@@ -15,6 +15,7 @@ import pytest
 
 from proxy.cli.demo import DemoClock, staged, workload
 from proxy.reporting.report import Report
+from proxy.simulator import PlantedQuality, PlantedWorkload, Skill
 from proxy.storage.store import open_books
 from tests.support.agent import LOOKUP, Agent
 from tests.support.gateway import running
@@ -127,6 +128,15 @@ async def run_into_limits(folder, port, servers):
             return time.time(), rig.records[0].actual_usd
 
 
+async def run_shadow(folder, port, servers):
+    planted = PlantedWorkload("queue", {"opus": Skill(1.0), "haiku": Skill(1.0)})
+    async with running(folder, "observe", responder=PlantedQuality([planted])) as rig:
+        await rig.restart("extends: lossless\nshadow: {share: 1}\n", port=port)
+        await rig.post(planted.request(0))
+        await rig.server.gateway.shadow.finish()
+        await caught_up(servers)
+
+
 async def run_gateways(folder, port, servers):
     """One after another on one ledger: a short run, a longer one, a holdout, and `observe`."""
     end = time.time()
@@ -152,6 +162,7 @@ async def run_gateways(folder, port, servers):
     async with staged(folder / "data", clock, str(rules), port) as stage:
         await stage.play(split)
         await caught_up(servers)
+    await run_shadow(folder, port, servers)
     rules.write_text("extends: observe\nlogins: {billing: subscription}\n")
     async with staged(folder / "data", clock, str(rules), port) as stage:
         await stage.play(

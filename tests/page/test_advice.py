@@ -152,3 +152,9 @@ def test_advice_is_only_for_what_the_rules_in_force_leave_to_do(tmp_path, text, 
     first, *rest = advise(evidence)
     assert first.key == ("reprice" if priced else "unpriced")
     assert [re.sub(".*“|”.*", "", a.finding) if a.kind == "next" else a.key for a in rest] == keys
+
+
+def test_shadow_calls_are_named_while_they_cost_more_than_is_saved():
+    (advice,) = advice_on(other_levers={"shadow": -4.0}, saved_usd=-1.0)
+    assert advice.finding == "Shadow calls cost $4.00 this week"
+    assert advice_on(other_levers={"shadow": -4.0}, saved_usd=9.0) == []

@@ -43,7 +43,9 @@ class SignedDollars(NamedTuple):
     losses: Tally
 
     def add(self, usd: float, *values: str) -> None:
-        (self.gains if usd > 0 else self.losses).add(abs(usd), *values)
+        # Both series must exist, or a query for their difference finds nothing.
+        self.gains.add(max(usd, 0.0), *values)
+        self.losses.add(max(-usd, 0.0), *values)
 
 
 class Registry(CollectorRegistry):

@@ -26,10 +26,6 @@ class TrialMetrics:
         }
         for names, study in by_labels.items():
             for trial in study.candidates:
-                labels = (
-                    *names,
-                    trial.candidate,
-                    "promoted" if trial.is_promoted else trial.verdict,
-                )
+                labels = (*names, trial.candidate, trial.standing)
                 self._samples.labels(*labels).set(trial.samples)
                 self._saving.labels(*labels).set(trial.saving_ratio)

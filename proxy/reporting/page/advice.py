@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from proxy.ledger.record import SHADOW
 from proxy.ledger.totals import MissTotal, Totals
 from proxy.levers import REGISTERED
 from proxy.reporting.display import counted, dollars
@@ -119,7 +120,12 @@ class Advice:
 
 def advise(evidence: Evidence) -> list[Advice]:
     """Faults in the set-up, then sums of money from the largest, then where to look next."""
-    priced = [*_misses(evidence), *_losing_levers(evidence), *_other_presets(evidence)]
+    priced = [
+        *_misses(evidence),
+        *_losing_levers(evidence),
+        *_shadow_calls(evidence),
+        *_other_presets(evidence),
+    ]
     priced += _unsplit_text(evidence)
     return [
         *_tool_search(evidence),
@@ -228,6 +234,19 @@ def _losing_levers(evidence: Evidence) -> Iterator[Advice]:
         if evidence.matters(lost) and evidence.uses(lever.name):
             finding = f"{lever.title} lost {dollars(lost, 2)} {evidence.when}"
             yield Advice(lever.name, "loss", finding, lever.remedy, lost)
+
+
+def _shadow_calls(evidence: Evidence) -> Iterator[Advice]:
+    spent = -evidence.totals.by_lever.get(SHADOW, 0.0)
+    if evidence.matters(spent) and evidence.totals.saved_usd < 0:
+        yield Advice(
+            SHADOW,
+            "loss",
+            f"Shadow calls cost {dollars(spent, 2)} {evidence.when}",
+            "They pay back once a passing candidate is adopted, and become rare once the verdicts"
+            " are in. To spend less, lower `shadow.share` or `shadow.max_usd_a_day`.",
+            spent,
+        )
 
 
 def _other_presets(evidence: Evidence) -> Iterator[Advice]:

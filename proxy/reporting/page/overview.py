@@ -14,6 +14,7 @@ from proxy.reporting.page.advice import Advice, Evidence, advise
 from proxy.reporting.page.billing import Billing
 from proxy.reporting.page.state import GatewayState
 from proxy.reporting.page.tables import SpendTable, Table, rows_to_read
+from proxy.reporting.page.trials import StudyRow, read_study_rows
 from proxy.reporting.page.workloads import WorkloadTable
 from proxy.reporting.report import ContextReport, read_holdout
 from proxy.storage.books import SqlBooks
@@ -33,6 +34,7 @@ class Overview:
     breakdown: SpendTable
     conversations: SpendTable
     workloads: WorkloadTable
+    studies: list[StudyRow]
     first_calls: dict[str, CallRecord | None]
     """The first call of each conversation shown, which says whose it is."""
     context: ContextReport
@@ -78,6 +80,7 @@ class Overview:
             breakdown=spend("breakdown", address.by),
             conversations=costliest,
             workloads=WorkloadTable.read(ledger, address, selection, totals),
+            studies=read_study_rows(ledger, selection),
             first_calls={name: ledger.first_call(name) for name in costliest.rows},
             context=context,
             holdout=read_holdout(ledger.context, selection),
