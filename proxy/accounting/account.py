@@ -198,7 +198,7 @@ class PlannedAccount(CallAccount):
         if self._without is not None and self._requested and self._model:
             self._split_savings(self._without, self._requested)
             self._note_savings(now)
-            self._note_way_back(self._without, now)
+            self._note_way_back(self._without, wait, now)
             schedule = plan_keepalives(self.plan, self._model, wait, self._why_spent())
             updates.note_keepalive_counts(context.conversation, schedule.counts)
             record.decisions += tuple(schedule.decisions)
@@ -289,19 +289,19 @@ class PlannedAccount(CallAccount):
                     updates.note_unforeseen_loss(context, lever.name, now)
                     record.limited += (lever.name,)
 
-    def _note_way_back(self, without: dict[str, Usage], now: float) -> None:
+    def _note_way_back(self, without: dict[str, Usage], wait: Wait, now: float) -> None:
         context = self.plan.context
         if context.purpose.role not in ("main", "subagent"):
             return
         routed = self.record.usage
         unrouted = without.get(Routing.name, routed)
-        bet = way_back(self.plan, routed, unrouted)
+        bet = way_back(self.plan, routed, unrouted, wait)
         if self._has_own_way_back:
             updates.withdraw_bets(
                 context.tenant, filter(None, [context.conversation.way_back]), now
             )
         updates.place_bets(context.tenant, filter(None, [bet]), now)
-        updates.note_way_back(context.conversation, bet, shared_tokens(context, routed))
+        updates.note_way_back(context.conversation, bet, shared_tokens(context, routed, unrouted))
 
     def _note_stops(self, now: float) -> None:
         context = self.plan.context

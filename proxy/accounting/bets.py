@@ -7,6 +7,7 @@ from proxy.levers.routing import Routing, is_bet, way_back_usd
 from proxy.planning.circuit_breaker import CacheFeature
 from proxy.planning.loss_limit import Bet
 from proxy.planning.plan import Plan
+from proxy.planning.traffic_stats import Wait
 from proxy.prompt.blocks import FIVE_MINUTES, ONE_HOUR
 from routing_rules.catalogue import Model
 
@@ -34,10 +35,13 @@ def counted_savings(plan: Plan, record: CallRecord) -> dict[str, float]:
     }
 
 
-def way_back(plan: Plan, routed: Usage, unrouted: Usage) -> Bet | None:
+def way_back(plan: Plan, routed: Usage, unrouted: Usage, wait: Wait) -> Bet | None:
     """It is open for as long as the requested model's entry would have lived."""
     context, usd = plan.context, way_back_usd(plan, routed, unrouted)
-    return Bet(context.traffic, Routing.name, usd, context.now + plan.ttl) if usd else None
+    # A finished subagent is rarely resumed, and a session starts many.
+    if not usd or (context.purpose.role == "subagent" and wait == "turn"):
+        return None
+    return Bet(context.traffic, Routing.name, usd, context.now + plan.ttl)
 
 
 def feature_tested(

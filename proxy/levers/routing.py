@@ -95,15 +95,14 @@ def is_bet(plan: Plan) -> bool:
     return context.rank(plan.model) <= context.rank(requested)
 
 
-def shared_tokens(context: RequestContext, routed: Usage) -> int:
-    """The start of a prompt that other conversations cached, as far as they keep it warm.
+def shared_tokens(context: RequestContext, routed: Usage, unrouted: Usage) -> int:
+    """The start of a prompt that other conversations cached, and keep warm.
 
-    The first to take it to another model counts it all. Later ones count the time since its
-    last use, so that their number does not matter.
+    Counting it would leave a new tenant no room for a second cheaper model.
     """
-    if not context.prompt.is_opening or context.conversation.shared_tokens is not None:
-        return context.conversation.shared_tokens or 0
-    return round(routed.cache_read * context.shared_life_left)
+    is_first = context.prompt.is_opening and context.conversation.shared_tokens is None
+    found = max(routed.cache_read, unrouted.cache_read)
+    return found if is_first else context.conversation.shared_tokens or 0
 
 
 def way_back_usd(plan: Plan, routed: Usage, unrouted: Usage) -> float:
@@ -111,7 +110,7 @@ def way_back_usd(plan: Plan, routed: Usage, unrouted: Usage) -> float:
     context, requested = plan.context, plan.context.known(plan.context.requested)
     if requested is None or not (plan.is_routed and plan.ttl and _may_return(plan)):
         return 0.0
-    tokens = unrouted.cache_read + unrouted.cache_write - shared_tokens(context, routed)
+    tokens = unrouted.cache_read + unrouted.cache_write - shared_tokens(context, routed, unrouted)
     prices = requested.prices_at(unrouted.prompt)
     return max(tokens, 0) * (write_price(prices, plan.ttl) - prices.cache_read)
 

@@ -9,7 +9,7 @@ from proxy.planning.forks import shares_prefix
 from proxy.planning.loss_limit import Bet, Position
 from proxy.planning.prefixes import PrefixReuse, PrefixTracker
 from proxy.planning.projection import Projection
-from proxy.planning.shadow import NOWHERE, Cache, ShadowCache
+from proxy.planning.shadow import Cache, ShadowCache
 from proxy.planning.state import DEFAULT_SCALE, Choices, Conversation, Tenant, Thread, View
 from proxy.prompt.clients import Caller, Purpose
 from proxy.prompt.efforts import EffortChange, client_level, is_lower
@@ -156,18 +156,6 @@ class RequestContext:
         """Like messages under other tools or another system prompt have a cache of their own."""
         last = self.conversation.last_prompt
         return self.conversation.way_back if last and shares_prefix(self.prompt, last) else None
-
-    @cached_property
-    def shared_life_left(self) -> float:
-        """The share of its TTL left to the entry that the client's own request would read.
-
-        Cached, because the response renews that entry.
-        """
-        prompt, model = self.prompt, self.known(self.requested)
-        cache = self.cache("client", model.id if model else "", prompt.prefix_key)
-        hit = cache.forecast(prompt, prompt.client_markers, self.now).hit
-        entry = None if hit == NOWHERE else cache.live(prompt.prefix_key(hit), self.now)
-        return min((entry.expires - self.now) / entry.ttl, 1.0) if entry else 1.0
 
     @cached_property
     def _cold_prompt_usd(self) -> float:

@@ -109,7 +109,6 @@ LOSING = (
     easy_then_hard,
     easy_turn_that_grows,
     detour_past_expiry,
-    subagent_that_is_resumed,
     person_who_leaves,
 )
 
