@@ -11,7 +11,7 @@ from xxhash import xxh3_64_digest, xxh3_128_intdigest
 from proxy.simulator.media import check_source
 from proxy.simulator.schemas import Grammar, read_tool_schema
 from proxy.simulator.signatures import Seal, verify
-from proxy.simulator.wire import Json, Refusal, compact, field, utf8
+from proxy.simulator.wire import Json, Refusal, canonical, compact, field, utf8
 from serializers.tokens import count_tokens
 
 FIVE_MINUTES = 300
@@ -49,11 +49,11 @@ class Block(msgspec.Struct, frozen=True, gc=False):
 
 
 def digest(*parts: object) -> bytes:
-    return xxh3_64_digest(utf8(compact(parts)))
+    return xxh3_64_digest(canonical(parts))
 
 
 def _unordered_digest(*parts: object) -> bytes:
-    return xxh3_64_digest(utf8(compact(parts, sort_keys=True)))
+    return xxh3_64_digest(canonical(parts, sort_keys=True))
 
 
 def read_marker(holder: Json, path: str) -> tuple[int, ...]:
@@ -83,14 +83,14 @@ def _substance(block: Json) -> Json:
 
 class BlockReader:
     def __init__(self, tokens_per_o200k: float) -> None:
-        self._ratio = tokens_per_o200k
+        self.ratio = tokens_per_o200k
 
     def count(self, text: str) -> int:
         key = xxh3_128_intdigest(utf8(text))
         count = _o200k_counts.get(key)
         if count is None:
             count = _o200k_counts[key] = count_tokens(text)
-        return math.ceil(count * self._ratio)
+        return math.ceil(count * self.ratio)
 
     def tool(self, tool: Json, path: str) -> Block:
         markers = read_marker(tool, path)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeVar, overload
 
 import msgspec
@@ -161,9 +161,7 @@ class RequestReader:
         self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
             msgspec.defstruct("Envelope", fields, forbid_unknown_fields=True)
         )
-        self._messages: LRU[int, Message] = LRU(200_000)
-        self._systems: LRU[int, tuple[Block, ...]] = LRU(2_000)
-        self._toolsets: LRU[int, tuple[Block, ...]] = LRU(2_000)
+        self._messages, self._systems, self._toolsets = _memos(blocks.ratio)
 
     def split(self, raw: bytes) -> Body:
         try:
@@ -243,6 +241,14 @@ class RequestReader:
             blocks.insert(0, Block("effort", digest(effort), digest(effort), 0, markable=False))
         leading = others[0] if others else len(items)
         return Message(role, tuple(blocks), calls, results, leading, bool(others), effort)
+
+
+@cache
+def _memos(
+    ratio: float,
+) -> "tuple[LRU[int, Message], LRU[int, tuple[Block, ...]], LRU[int, tuple[Block, ...]]]":
+    """Messages, system prompts and sets of tools, for all simulators that count tokens alike."""
+    return LRU(200_000), LRU(2_000), LRU(2_000)
 
 
 def _memoised(memo: "LRU[int, T]", raw: RawJson, read: Callable[[Any, str], T], path: str) -> T:

@@ -4,6 +4,7 @@ import json
 from typing import Any, NoReturn
 
 import msgspec
+import orjson
 
 Json = dict[str, Any]
 
@@ -64,6 +65,14 @@ def encode(value: object) -> bytes:
 def compact(value: object, *, sort_keys: bool = False) -> str:
     """One spelling of a value, whatever layout and escapes it arrived in."""
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False, sort_keys=sort_keys)
+
+
+def canonical(value: object, *, sort_keys: bool = False) -> bytes:
+    """The same for hashing, where it does not matter how an exponent is spelled."""
+    try:
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else None)
+    except orjson.JSONEncodeError:  # A lone surrogate, a very large integer or deep nesting.
+        return utf8(compact(value, sort_keys=sort_keys))
 
 
 def utf8(text: str) -> bytes:

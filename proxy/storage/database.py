@@ -34,7 +34,7 @@ class Sql(Protocol):
 
 
 class Database(Protocol):
-    """A database whose work runs off the event loop. Any failure is a `StorageError`.
+    """A database that never makes the event loop wait for I/O. Any failure is a `StorageError`.
 
     Every wait is bounded. A write that was not answered in time may have happened all the same.
     """

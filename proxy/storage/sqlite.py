@@ -41,7 +41,8 @@ class SqliteDatabase:
     """Implements `Database` with one thread, which owns the connection.
 
     Writes that arrive together share one transaction, and a job is done even if its caller stops
-    waiting. Several processes may open the same folder.
+    waiting. Several processes may open the same folder. One in memory never waits for a disk, and
+    so does each job at once, with no thread.
     """
 
     def __init__(
@@ -63,7 +64,8 @@ class SqliteDatabase:
         self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._closing: _Job | None = None
         self._busy = threading.Lock()
-        threading.Thread(target=self._serve, name="ledger", daemon=True).start()
+        if path is not None:
+            threading.Thread(target=self._serve, name="ledger", daemon=True).start()
 
     @classmethod
     def open(cls, data_dir: Path, *, as_gateway: bool) -> Self:
@@ -120,8 +122,12 @@ class SqliteDatabase:
         if self._closing is not None:
             raise StorageError(f"the ledger at {self.place} is closed")
         job = _Job(work, writes, asyncio.get_running_loop().create_future())
-        job.timer = job.future.get_loop().call_later(TIMEOUT_SECONDS, self._give_up, job)
-        self._jobs.put(job)
+        if self._path is None:
+            self._do([job])
+            self._finish(job)
+        else:
+            job.timer = job.future.get_loop().call_later(TIMEOUT_SECONDS, self._give_up, job)
+            self._jobs.put(job)
         return job
 
     def _give_up(self, job: _Job) -> None:
@@ -133,22 +139,25 @@ class SqliteDatabase:
         while True:
             batch = [self._jobs.get()]
             batch += [self._jobs.get() for _ in range(self._jobs.qsize())]
-            with self._busy:
-                # Writes go first, so that a read sees every write handed over before it.
-                writes = [job for job in batch if job.writes]
-                if self._needs_room and (error := self._open_to_write()):
-                    for job in writes:
-                        job.error = error
-                elif writes:
-                    self._transact(writes)
-                for job in batch:
-                    if not job.writes:
-                        self._run(job)
+            self._do(batch)
             for job in batch:
                 with suppress(RuntimeError):  # its event loop has closed
                     job.future.get_loop().call_soon_threadsafe(self._finish, job)
             if batch[-1].work is sqlite3.Connection.close:
                 return
+
+    def _do(self, batch: list[_Job]) -> None:
+        with self._busy:
+            # Writes go first, so that a read sees every write handed over before it.
+            writes = [job for job in batch if job.writes]
+            if self._needs_room and (error := self._open_to_write()):
+                for job in writes:
+                    job.error = error
+            elif writes:
+                self._transact(writes)
+            for job in batch:
+                if not job.writes:
+                    self._run(job)
 
     def _open_to_write(self) -> Exception | None:
         """Returns why it still cannot."""

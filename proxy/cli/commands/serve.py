@@ -217,6 +217,7 @@ def _run(main: Coroutine[Any, Any, None]) -> None:
 async def _serve(settings: "Settings", worker: "WorkerSockets | None" = None) -> None:
     import gc
 
+    from proxy.collector import collect_rarely
     from proxy.server.app import serving
     from proxy.server.logs import log_call
 
@@ -231,7 +232,8 @@ async def _serve(settings: "Settings", worker: "WorkerSockets | None" = None) ->
             worker.start_reporting(banner, lambda: server.metrics.render()[0], stop.set)
         else:
             click.echo(banner)
-        await stop.wait()
+        with collect_rarely():
+            await stop.wait()
 
 
 def _banner(settings: "Settings", server: "Server") -> str:
