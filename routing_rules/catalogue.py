@@ -45,7 +45,7 @@ class Catalogue:
         self.upstreams = upstreams or Upstreams({}, {})
         entries = msgspec.convert(data.models, dict[str, ModelEntry]) | dict(overrides or {})
         portable = [model_id for model_id, entry in entries.items() if entry.portable_thinking]
-        self._entries = entries
+        self._overrides, self._entries = overrides, entries
         self._listed = {name: _model(name, entry, portable) for name, entry in entries.items()}
         self._new = functools.lru_cache(_NEW_MODELS)(self._new_as_served)
         self._models = {name: self._as_served(name, model) for name, model in self._listed.items()}
@@ -55,6 +55,10 @@ class Catalogue:
         self.as_of: datetime.date = data.as_of
         self.web_search_usd: float = data.web_search_usd
         self.batch_multiplier: float = data.batch_multiplier
+
+    def __reduce__(self) -> tuple[type["Catalogue"], tuple[object, ...]]:
+        """Replay pickles rules for other processes, which cannot take the cache of new models."""
+        return Catalogue, (self._overrides, self.upstreams)
 
     def get(self, model_id: str) -> Model | None:
         """A model with its first upstream's prices, or None if it is unpriced.

@@ -5,9 +5,13 @@ import importlib.util
 import re
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import tiktoken
+from lru import LRU
+from xxhash import xxh3_128_intdigest
 
 _VOCABULARY = "litellm_core_utils/tokenizers/fb374d419588a4632f3f557e76b4b70aebbca790"
 
@@ -29,6 +33,9 @@ _SAMPLES = 32
 _SAMPLE_LENGTH = 512
 _GOLDEN_RATIO = 0.6180339887
 
+_REMEMBERED_TEXTS = 50_000
+
+_counts: "ContextVar[LRU[int, int] | None]" = ContextVar("counts", default=None)
 _lock = threading.Lock()
 _encoding: tiktoken.Encoding | None = None
 
@@ -38,10 +45,25 @@ def load() -> None:
     _loaded()
 
 
+@contextmanager
+def remembered_counts() -> Iterator[None]:
+    """Counts each text only once. Not for serving, where the time saved would tell one tenant what
+    another has sent."""
+    before = _counts.set(LRU(_REMEMBERED_TEXTS))
+    try:
+        yield
+    finally:
+        _counts.reset(before)
+
+
 def count_tokens(text: str) -> int:
     """Exact, but an unbroken run of over 32,768 characters may be counted in pieces."""
-    encode = _loaded().encode_ordinary
-    return sum(len(encode(chunk)) for chunk in _chunks(text))
+    if (counts := _counts.get()) is None:
+        return _count(text)
+    key = xxh3_128_intdigest(text.encode(errors="surrogatepass"))
+    if (count := counts.get(key)) is None:
+        count = counts[key] = _count(text)
+    return count
 
 
 def estimate_tokens(text: str) -> int:
@@ -57,6 +79,11 @@ def estimate_tokens(text: str) -> int:
         start = int(index * stride + offset)
         tokens += count_tokens(text[start : start + _SAMPLE_LENGTH])
     return round(tokens * len(text) / sampled)
+
+
+def _count(text: str) -> int:
+    encode = _loaded().encode_ordinary
+    return sum(len(encode(chunk)) for chunk in _chunks(text))
 
 
 def _chunks(text: str) -> Iterator[str]:

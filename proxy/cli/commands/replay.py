@@ -79,10 +79,12 @@ def command(
     """
     from rich.console import Console
 
+    from proxy.collector import collect_rarely
     from proxy.recordings.replay.reading import read_recordings
     from proxy.recordings.replay.runner import Client
     from proxy.recordings.replay.summary import compare, progress_bars
     from proxy.recordings.replay.summary_view import render
+    from proxy.recordings.replay.workers import WorkerError
     from proxy.reporting.display import json_text
     from routing_rules.loader import load_rules
 
@@ -105,12 +107,12 @@ def command(
         rule_sets = [*at_start, *(rule_sets if rules_sources else ())] or rule_sets
     paths = paths or [_claude_code_folder()]
 
-    with progress_bars() as progress:
+    with progress_bars() as progress, collect_rarely():
         library = read_recordings(paths, period, partial(progress.track, description="reading"))
         if not model:
             library.leave_out("codex", "Codex requests, which need --model haiku, sonnet or opus")
         _require_recordings(library, paths, period)
-        with _emit_file(emit) as file:
+        with _emit_file(emit) as file, user_errors(WorkerError):
             client = Client(model, client_cache)
             comparing = compare(library, rule_sets, client, period, progress, file, maps)
             summaries = asyncio.run(comparing)

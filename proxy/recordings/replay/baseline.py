@@ -1,8 +1,8 @@
 """What recorded traffic costs with no gateway: as billed, as replayed, and with free changes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -12,7 +12,7 @@ from proxy.planning.lifetime import write_price
 from proxy.prompt.blocks import FIVE_MINUTES, ONE_HOUR
 from proxy.recordings.replay.models import CURRENT, list_prices_of
 from proxy.recordings.replay.recording import CallKind, Recording, Turn
-from proxy.recordings.replay.runner import Client, Result, replay
+from proxy.recordings.replay.runner import Client, Result, Setup, replay_together
 from routing_rules.catalogue import Catalogue, Model
 
 
@@ -72,6 +72,13 @@ class DirectCosts:
     alternatives: dict[str, float]
     """The bill with one setting of the client's changed."""
 
+    @classmethod
+    def of(cls, results: Sequence[Result], recorded: Recorded) -> Self:
+        """From the results of `direct_setups`."""
+        direct, hour, sonnet = results
+        bills = {"one_hour_ttl": hour.billed_usd, "always_sonnet": sonnet.billed_usd}
+        return cls(direct, recorded, bills)
+
     @property
     def assumed(self) -> dict[CallKind, CostTotal]:
         """The calls that were not logged, and their part of the direct bill."""
@@ -101,24 +108,16 @@ class DirectCosts:
                     played.calls[:] = [c for c in played.calls if (c.kind, c.request) != served]
 
 
-RUNS = 3
-"""How many times `measure` plays the recordings."""
+def direct_setups(client: Client) -> list[Setup]:
+    """The client with no gateway: as it is, and with each free change."""
+    changed = replace(client, cache="1h"), replace(client, at_most=CURRENT["sonnet"])
+    return [Setup(None, each) for each in (client, *changed)]
 
 
-async def measure(
-    recordings: Sequence[Recording], client: Client, on_request: Callable[[], None] = lambda: None
-) -> DirectCosts:
+async def measure(recordings: Sequence[Recording], client: Client) -> DirectCosts:
     recorded = Recorded()
-    direct = await replay(recordings, None, client, lambda *_: on_request(), recorded.add)
-    others = {
-        "one_hour_ttl": replace(client, cache="1h"),
-        "always_sonnet": replace(client, at_most=CURRENT["sonnet"]),
-    }
-    alternatives = {
-        name: (await replay(recordings, None, other, lambda *_: on_request())).billed_usd
-        for name, other in others.items()
-    }
-    return DirectCosts(direct, recorded, alternatives)
+    results = await replay_together(recordings, direct_setups(client), recorded.add)
+    return DirectCosts.of(results, recorded)
 
 
 def _usd(usage: dict[str, Any], catalogue: Catalogue, model: Model) -> float:

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from msgspec import Raw
 from proxy.jsonl import LINE_ERRORS, Skip, Skipped, parse_line, read_lines
 from proxy.ledger.period import Period
 from proxy.recordings.replay.formats import capture, codex, samples, transcript
-from proxy.recordings.replay.recording import Format, Recording
+from proxy.recordings.replay.recording import Exchange, Format, Recording
 
 _LINES_TO_DETECT = 50
 _SIGNS: tuple[tuple[Format, set[str]], ...] = (
@@ -140,5 +141,9 @@ def _by_id(
 def _during(period: Period, recording: Recording) -> Recording:
     first = 0 if period.since is None else bisect_left(recording.times, period.since)
     end = None if period.until is None else bisect_left(recording.times, period.until)
-    times, exchanges = recording.times[first:end], recording.exchanges
-    return replace(recording, times=times, exchanges=lambda: islice(exchanges(), first, end))
+    exchanges = partial(_between, recording, first, end)
+    return replace(recording, times=recording.times[first:end], exchanges=exchanges)
+
+
+def _between(recording: Recording, first: int, end: int | None) -> Iterator[Exchange]:
+    return islice(recording.exchanges(), first, end)

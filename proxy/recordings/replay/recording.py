@@ -114,7 +114,10 @@ class Exchange:
 
 @dataclass(frozen=True, slots=True)
 class Recording:
-    """One conversation. Its requests are built when they are played, and not kept."""
+    """One conversation. Its requests are built when they are played, and not kept.
+
+    It is pickled for other processes, so `exchanges` cannot be a lambda or a closure.
+    """
 
     id: str
     source: str

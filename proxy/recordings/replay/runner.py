@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
@@ -41,6 +41,7 @@ from proxy.simulator import (
 )
 from proxy.storage.store import memory_store
 from routing_rules.loader import RuleSet
+from serializers.tokens import remembered_counts
 
 Kind = Literal["request", "keepalive"]
 
@@ -134,31 +135,52 @@ class Result:
         return sources
 
 
+def _ignore_call(call: UpstreamCall, body: bytes) -> None:
+    pass
+
+
+class Setup(NamedTuple):
+    """One way to play the recordings."""
+
+    rules: RuleSet | None
+    """With none there is no gateway: the client talks to the simulator itself."""
+    client: Client
+    on_call: Callable[[UpstreamCall, bytes], None] = _ignore_call
+
+
 async def replay(
     recordings: Sequence[Recording],
     rules: RuleSet | None,
     client: Client | None = None,
-    on_call: Callable[[UpstreamCall, bytes], None] = lambda call, body: None,
+    on_call: Callable[[UpstreamCall, bytes], None] = _ignore_call,
     on_exchange: Callable[[Turn], None] = lambda turn: None,
 ) -> Result:
-    """With no rules there is no gateway: the client talks to the simulator itself."""
-    run = _Run(recordings, client or Client(), on_call)
-    if rules is None:
+    """Plays the recordings with one `Setup`."""
+    setup = Setup(rules, client or Client(), on_call)
+    return (await replay_together(recordings, [setup], on_exchange))[0]
+
+
+async def replay_together(
+    recordings: Sequence[Recording],
+    setups: Sequence[Setup],
+    on_exchange: Callable[[Turn], None] = lambda turn: None,
+) -> list[Result]:
+    """Reads each request once, and plays it with every setup. Each has a simulator of its own."""
+    runs = [_Run(recordings, setup.client, setup.on_call) for setup in setups]
+    async with AsyncExitStack() as stack:
+        stack.enter_context(remembered_counts())
+        gateways = [
+            await run.open_gateway(setup.rules, stack) if setup.rules else None
+            for run, setup in zip(runs, setups, strict=True)
+        ]
         for turn in timeline(recordings):
             on_exchange(turn)
-            await run.request(run.simulator, turn)
-        return run.result
-    async with aclosing(memory_store()) as store:
-        gateway = Gateway(
-            run.simulator, store, lambda: rules, run.clock, run.book, keeps_paths=True, witness=run
-        )
-        async with aclosing(gateway):
-            for turn in timeline(recordings):
-                on_exchange(turn)
+            for run, gateway in zip(runs, gateways, strict=True):
                 await run.idle(gateway, until=turn.at)
-                await run.request(gateway, turn)
+                await run.request(gateway or run.simulator, turn)
+        for run, gateway in zip(runs, gateways, strict=True):
             await run.idle(gateway, until=math.inf)
-    return run.result
+    return [run.result for run in runs]
 
 
 class _Latest(NamedTuple):
@@ -217,8 +239,21 @@ class _Run(CaptureHooks):
             context, caller=context.caller.billed_as(self._sending.exchange.subscription)
         )
 
-    async def idle(self, gateway: Gateway, until: float) -> None:
-        while (due := gateway.next_keepalive_at()) is not None and due <= until:
+    async def open_gateway(self, rules: RuleSet, stack: AsyncExitStack) -> Gateway:
+        store = await stack.enter_async_context(aclosing(memory_store()))
+        gateway = Gateway(
+            self.simulator,
+            store,
+            lambda: rules,
+            self.clock,
+            self.book,
+            keeps_paths=True,
+            witness=self,
+        )
+        return await stack.enter_async_context(aclosing(gateway))
+
+    async def idle(self, gateway: Gateway | None, until: float) -> None:
+        while gateway and (due := gateway.next_keepalive_at()) is not None and due <= until:
             self._now = max(self._now, due)
             await gateway.send_due_keepalives()
             self._collect("keepalive")

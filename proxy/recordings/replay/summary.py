@@ -14,22 +14,22 @@ from typing import Any, BinaryIO
 import msgspec
 from msgspec import structs
 from rich.console import Console
-from rich.progress import Progress, TaskID, TextColumn
+from rich.progress import Progress, TextColumn
 
 from proxy.jsonl import Skipped
 from proxy.ledger.period import Period
 from proxy.ledger.record import CallRecord
 from proxy.ledger.totals import Totals
-from proxy.recordings.replay.baseline import RUNS, DirectCosts, measure
+from proxy.recordings.replay.baseline import DirectCosts, Recorded, direct_setups
 from proxy.recordings.replay.changes import Changes, rule_hits
 from proxy.recordings.replay.models import replayed_as
 from proxy.recordings.replay.reading import Library
-from proxy.recordings.replay.recording import ASSUMED_GAP_SECONDS
-from proxy.recordings.replay.runner import Client, Played, Refused, Result, UpstreamCall, replay
+from proxy.recordings.replay.recording import ASSUMED_GAP_SECONDS, Recording, Turn
+from proxy.recordings.replay.runner import Client, Played, Refused, Result, Setup, UpstreamCall
+from proxy.recordings.replay.workers import replay_on_cores, usable_cores
 from proxy.reporting.display import counted
 from proxy.reporting.report import Report
 from proxy.storage.store import memory_store
-from routing_rules.errors import printable
 from routing_rules.loader import RuleSet
 
 _DRIVING_SHARE = 0.5
@@ -221,27 +221,10 @@ async def compare(
     emit: BinaryIO | None,
     maps: bool,
 ) -> list[Summary]:
-    def on_call(task: TaskID, call: UpstreamCall, body: bytes) -> None:
-        progress.advance(task, call.kind == "request")
-        if emit:
-            line = {"conversation": call.conversation, "t": call.t, "kind": call.kind}
-            emit.write(msgspec.json.encode(line | {"body": msgspec.Raw(body)}) + b"\n")
-
-    requests = sum(len(recording.times) for recording in library.recordings)
-    direct_task = progress.add_task("without the gateway", total=requests * RUNS)
-    tasks = [progress.add_task(printable(rules.name), total=requests) for rules in rule_sets]
-    baselines: dict[Client, DirectCosts] = {}
     summaries = []
     first: Result | None = None
-    for rules, task in zip(rule_sets, tasks, strict=True):
-        # Only the gateway knows the model `auto`, and its rules say what that is compared with.
-        alone = replace(client, model=client.model and rules.rules.baseline_model(client.model))
-        if alone not in baselines:
-            advance = partial(progress.advance, direct_task)
-            baselines[alone] = await measure(library.recordings, alone, advance)
-        with _only_errors_logged():
-            result = await replay(library.recordings, rules, client, partial(on_call, task))
-        baseline = baselines[alone]
+    played = await _play(library.recordings, rule_sets, client, progress, emit)
+    for rules, (result, baseline) in zip(rule_sets, played, strict=True):
         baseline.apply_to(result, rules.catalogue)
         async with aclosing(memory_store()) as store:
             await store.commit(list(_records(result)), {}, now=0)
@@ -264,6 +247,46 @@ async def compare(
         first = first or result
         summaries.append(summary)
     return summaries
+
+
+async def _play(
+    recordings: Sequence[Recording],
+    rule_sets: Sequence[RuleSet],
+    client: Client,
+    progress: Progress,
+    emit: BinaryIO | None,
+) -> list[tuple[Result, DirectCosts]]:
+    """Each set of rules' result, with the costs that it is compared with."""
+    task = progress.add_task("replaying", total=sum(len(each.times) for each in recordings))
+    recorded = Recorded()
+
+    def on_exchange(turn: Turn) -> None:
+        recorded.add(turn)
+        progress.advance(task)
+
+    setups = [Setup(rules, client) for rules in rule_sets]
+    if emit:
+        setups = [setup._replace(on_call=partial(_emit_call, emit)) for setup in setups]
+    # Only the gateway knows the model `auto`, and its rules say what that is compared with.
+    alone = [
+        replace(client, model=client.model and rules.rules.baseline_model(client.model))
+        for rules in rule_sets
+    ]
+    places: dict[Client, slice] = {}
+    for each in dict.fromkeys(alone):
+        direct = direct_setups(each)
+        places[each] = slice(len(setups), len(setups) + len(direct))
+        setups += direct
+    with _only_errors_logged():
+        cores = 1 if emit else usable_cores()  # Only this process has the file.
+        results = await replay_on_cores(recordings, setups, cores, on_exchange)
+    baselines = {each: DirectCosts.of(results[place], recorded) for each, place in places.items()}
+    return [(results[number], baselines[each]) for number, each in enumerate(alone)]
+
+
+def _emit_call(file: BinaryIO, call: UpstreamCall, body: bytes) -> None:
+    line = {"conversation": call.conversation, "t": call.t, "kind": call.kind}
+    file.write(msgspec.json.encode(line | {"body": msgspec.Raw(body)}) + b"\n")
 
 
 @contextmanager

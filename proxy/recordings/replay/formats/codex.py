@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -71,28 +72,28 @@ _decode = msgspec.json.Decoder(_Line).decode
 
 def read(paths: Iterable[Path], skip: Skip, left_out: Counter[str]) -> Iterator[Recording]:
     projects: dict[Path, str] = {}
-
-    def headers(files: Files, call: LoggedCall) -> dict[str, str]:
-        agent = {"user-agent": "codex (replay)", "session-id": call.session}
-        return agent | {PROJECT_HEADER: projects[files[0]]}
-
-    index = SessionIndex(
-        LogFormat(
-            "codex",
-            SOURCE,
-            read_again=lambda files: _Rollout(files[0], ignore).calls,
-            headers=headers,
-            # OpenAI counts in the vocabulary that the simulator starts from.
-            scale_of=lambda _: 1 / blocks.TOKENS_PER_O200K,
-            usual_cache="none",
-        )
-    )
+    headers = partial(_headers, projects)
+    index = SessionIndex(LogFormat("codex", SOURCE, _read_again, headers, _scale_of, "none"))
     for path in paths:
         rollout = _Rollout(path, skip)
         projects[path] = rollout.project
         index.add((path,), rollout.calls)
         left_out += rollout.left_out
     return index.recordings()
+
+
+def _read_again(files: Files) -> list[LoggedCall]:
+    return _Rollout(files[0], ignore).calls
+
+
+def _headers(projects: dict[Path, str], files: Files, call: LoggedCall) -> dict[str, str]:
+    agent = {"user-agent": "codex (replay)", "session-id": call.session}
+    return agent | {PROJECT_HEADER: projects[files[0]]}
+
+
+def _scale_of(model: str) -> float:
+    """OpenAI counts in the vocabulary that the simulator starts from."""
+    return 1 / blocks.TOKENS_PER_O200K
 
 
 class _Rollout:

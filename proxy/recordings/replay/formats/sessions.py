@@ -48,6 +48,10 @@ class SessionIndex:
         self._threads: list[_Thread] = []
         self._open = lru_cache(_OPEN_SESSIONS)(self._rebuilt)
 
+    def __reduce__(self) -> tuple[type["SessionIndex"], tuple[LogFormat]]:
+        """Another process only plays the recordings, and opens their sessions for itself."""
+        return SessionIndex, (self._format,)
+
     def add(self, files: Files, calls: Sequence[LoggedCall]) -> None:
         by_name: dict[str, dict[int, LoggedCall]] = defaultdict(dict)
         for number, call in enumerate(calls):

@@ -101,10 +101,14 @@ def _project_folder(path: Path, session: str) -> str:
     return next((each.parent for each in folders if each.name == session), folders[0]).name
 
 
+def _read_again(files: Files) -> list[LoggedCall]:
+    return read_session(files, ignore).calls
+
+
 _FORMAT = LogFormat(
     "transcript",
     SOURCE,
-    read_again=lambda files: read_session(files, ignore).calls,
+    read_again=_read_again,
     headers=_headers,
     scale_of=tokenizer_scale,
     usual_cache="5m",
