@@ -1,10 +1,12 @@
 """The certificates that outgoing calls trust and present, as curl and Claude Code name them."""
 
 import codecs
+import logging
 import os
 import ssl
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from proxy.http import NetworkSettingError
 
@@ -23,6 +25,14 @@ _LARGEST_FILE = 2**24
 
 TRUST_IT = "If your company signs it, name the company's CA file in NODE_EXTRA_CA_CERTS"
 
+log = logging.getLogger(__name__)
+
+
+class Tls(NamedTuple):
+    context: ssl.SSLContext
+    skipped: list[str]
+    """What is wrong with each variable that could not be used."""
+
 
 def certificate_settings() -> dict[str, str]:
     """The variables that are set, with `~` expanded in their paths."""
@@ -35,33 +45,47 @@ def certificate_settings() -> dict[str, str]:
     }
 
 
-def tls_context() -> ssl.SSLContext:
-    """Trusts the system's authorities and all that are named. Raises `NetworkSettingError`."""
-    return _context(tuple(certificate_settings().items()))
+def tls() -> Tls:
+    """Trusts the system's authorities and all that are named."""
+    return _tls(tuple(certificate_settings().items()))
 
 
 @lru_cache(maxsize=1)
-def _context(items: tuple[tuple[str, str], ...]) -> ssl.SSLContext:
+def _tls(items: tuple[tuple[str, str], ...]) -> Tls:
     context = ssl.create_default_context()
     context.set_alpn_protocols(("http/1.1",))
-    configure(context, dict(items))
-    return context
+    skipped = configure(context, dict(items))
+    for problem in skipped:
+        log.warning("%s", problem)
+    return Tls(context, skipped)
 
 
-def configure(context: ssl.SSLContext, settings: dict[str, str]) -> None:
-    """Adds what `certificate_settings` names to a context."""
+def configure(context: ssl.SSLContext, settings: dict[str, str]) -> list[str]:
+    """Adds what `certificate_settings` names to a context, and says what it had to skip.
+
+    A stale variable, perhaps meant for another program, does not stop Claude Code either.
+    """
     # As in curl. Python 3.13's strict checks refuse many companies' authorities.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    for name in _CA_FILES:
-        if name in settings:
-            _trust(context, name, settings[name])
-    # OpenSSL reads these folders itself, and ignores one that is missing.
-    folders = settings.get(_CA_FOLDERS)
-    if folders and not any(map(os.path.isdir, folders.split(os.pathsep))):
-        raise _unusable(_CA_FOLDERS, folders, "is not a folder")
+    steps = [partial(_trust, context, n, settings[n]) for n in _CA_FILES if n in settings]
+    if _CA_FOLDERS in settings:
+        steps.append(partial(_check_folders, settings[_CA_FOLDERS]))
     if _CERTIFICATE in settings:
-        _present(context, settings)
+        steps.append(partial(_present, context, settings))
+    skipped = []
+    for step in steps:
+        try:
+            step()
+        except NetworkSettingError as error:
+            skipped.append(str(error))
+    return skipped
+
+
+def _check_folders(folders: str) -> None:
+    """OpenSSL reads these folders itself, and ignores one that is missing."""
+    if not any(map(os.path.isdir, folders.split(os.pathsep))):
+        raise _unusable(_CA_FOLDERS, folders, "is not a folder")
 
 
 def _trust(context: ssl.SSLContext, name: str, path: str) -> None:

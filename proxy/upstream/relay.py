@@ -14,7 +14,7 @@ from yarl import URL
 from proxy.delivery import SKIP_HEADER
 from proxy.http import Headers, NotSentError, Request, Response, TransportError
 from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
-from proxy.upstream.certificates import TRUST_IT, tls_context
+from proxy.upstream.certificates import TRUST_IT, tls
 from proxy.upstream.proxies import SOCKS, proxy_for
 
 CONNECT_TIMEOUT_SECONDS = 30
@@ -57,11 +57,12 @@ class HttpUpstream:
         self._timeouts = timeouts
         self._base_url = base_url.rstrip("/")
         self._not_connected = _NOT_CONNECTED
+        self.skipped_settings: list[str] = []
         url = URL(base_url)
         proxy = proxy_for(url)  # aiohttp's `trust_env` would also read .netrc.
         options: dict[str, Any] = {"limit": 0, "keepalive_timeout": POOLED_SECONDS}
         if url.scheme == "https" or (proxy and proxy.scheme == "https"):
-            options["ssl"] = tls_context()
+            options["ssl"], self.skipped_settings = tls()
         if proxy and proxy.scheme in SOCKS:
             from proxy.upstream import socks  # Few need it.
 
@@ -96,14 +97,17 @@ class HttpUpstream:
                     allow_redirects=False,
                 )
         except self._not_connected as error:
-            raise NotSentError(_describe(error)) from error
+            raise NotSentError(self._explain(error)) from error
         except (aiohttp.ClientError, TimeoutError) as error:
             silence = f"no reply began within {self._timeouts.upstream:g} s"
-            raise TransportError(silence if deadline.expired() else _describe(error)) from error
+            raise TransportError(silence if deadline.expired() else self._explain(error)) from error
         return _HttpResponse(reply, self._timeouts)
 
     async def aclose(self) -> None:
         await self._session.close()
+
+    def _explain(self, error: Exception) -> str:
+        return ". ".join([_describe(error), *self.skipped_settings])
 
     def _socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
         """A socket with TCP keep-alive, which holds a NAT open and detects a dead peer."""

@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from yarl import URL
 
 from proxy.cli import main
+from proxy.cli.doctor.setup import check_upstream
 from proxy.http import Headers, NotSentError, Request, TransportError
 from proxy.upstream.certificates import certificate_settings
 from proxy.upstream.proxies import proxy_for
@@ -98,7 +99,7 @@ async def test_a_client_certificate_is_presented(authority, export):
         with pytest.raises(TransportError):
             await status_of(url)
         export(CLAUDE_CODE_CLIENT_CERT=certificate, CLAUDE_CODE_CLIENT_KEY=key)
-        with pytest.raises(NotSentError, match="PASSPHRASE if the key is encrypted"):
+        with pytest.raises(TransportError, match="PASSPHRASE if the key is encrypted"):
             await status_of(url)
         export(CLAUDE_CODE_CLIENT_KEY_PASSPHRASE="dummy-passphrase")
         assert await status_of(url) == 200
@@ -150,25 +151,36 @@ def test_no_proxy_is_read_in_all_its_forms(export, listed, target, is_direct):
 
 
 @pytest.mark.parametrize(
-    ("command", "name", "value", "said"),
+    ("name", "value", "said"),
     [
-        ("serve", "NODE_EXTRA_CA_CERTS", "gone.pem", "names gone.pem, which cannot be read"),
-        ("serve", "SSL_CERT_FILE", ".", "which cannot be read"),
-        ("serve", "SSL_CERT_DIR", "gone", "which is not a folder"),
-        ("serve", "CLAUDE_CODE_CLIENT_CERT", "-----BEGIN dummy-secret", "holds PEM text"),
-        ("serve", "HTTPS_PROXY", f"ftp://me:dummy-secret@{HOST}", "is not the address"),
-        ("doctor", "CURL_CA_BUNDLE", "asked.jsonl", "holds no certificate"),
-        ("evaluate", "AWS_CA_BUNDLE", "gone.pem", "which cannot be read"),
+        ("NODE_EXTRA_CA_CERTS", "~/gone.pem", "gone.pem, which cannot be read"),
+        ("SSL_CERT_FILE", "~", "which cannot be read"),
+        ("SSL_CERT_DIR", "~/gone", "which is not a folder"),
+        ("CURL_CA_BUNDLE", "~/server.key", "holds no certificate"),
+        ("CLAUDE_CODE_CLIENT_CERT", "-----BEGIN dummy-secret", "holds PEM text"),
     ],
 )
-def test_a_bad_setting_is_named(
-    export, closed_port, tmp_path, monkeypatch, command, name, value, said
+async def test_a_stale_certificate_variable_is_named_and_skipped(
+    url, authority, export, caplog, name, value, said
 ):
+    export(**{name: value})
+    with pytest.raises(NotSentError, match=f"certificate was refused.*{name} .*{said}") as refused:
+        await status_of(url)
+    export(AWS_CA_BUNDLE=authority.file)
+    assert await status_of(url) == 200
+    finding = await check_upstream(url, f"http://{HOST}:9")
+    assert finding.level == "warning" and said in finding.text and said in caplog.text
+    assert "dummy-secret" not in f"{refused.value}{finding}{caplog.text}"
+
+
+@pytest.mark.parametrize("command", ["serve", "doctor", "evaluate"])
+def test_a_bad_proxy_is_named(export, closed_port, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("ANTHROPIC_BASE_URL", raising=False)
     monkeypatch.setattr("proxy.server.logs.configure_logs", lambda log_format: None)
     (tmp_path / "asked.jsonl").write_text(json.dumps({"request": ask(OPUS)}))
-    export(ANTHROPIC_API_KEY="dummy", TOKENTHRIFT_DATA_DIR=tmp_path / "data", **{name: value})
+    export(ANTHROPIC_API_KEY="dummy", TOKENTHRIFT_DATA_DIR=tmp_path / "data")
+    export(HTTPS_PROXY=f"ftp://me:dummy-secret@{HOST}")
     more = (
         ["asked.jsonl", "--yes"]
         if command == "evaluate"
@@ -176,5 +188,5 @@ def test_a_bad_setting_is_named(
     )
     arguments = [command, "--upstream", f"https://{HOST}:{closed_port}", *more]
     done = CliRunner().invoke(main, arguments, catch_exceptions=False)
-    assert done.exit_code == 1 and f"{name} " in done.output and said in done.output
+    assert done.exit_code == 1 and "HTTPS_PROXY is not the address" in done.output
     assert "dummy-secret" not in done.output

@@ -142,6 +142,8 @@ async def check_upstream(upstream: str, gateway_url: str) -> Finding:
         cause = str(error) or f"no answer in {_UPSTREAM_SECONDS} seconds"
         fix = "check --upstream, your network and HTTPS_PROXY"
         return Finding("problem", f"{upstream} cannot be reached: {cause}", fix)
+    if provider.skipped_settings:
+        return Finding("warning", ". ".join([f"{upstream} answers", *provider.skipped_settings]))
     if response.status not in (200, 401):
         text = f"{upstream}/v1/models answers {response.status}, where the API would ask for a key"
         return Finding("warning", text, "check that --upstream is the API's base URL")

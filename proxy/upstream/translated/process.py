@@ -16,7 +16,7 @@ import msgspec
 from yarl import URL
 
 from proxy.http import NetworkSettingError, NotSentError, Response, error_response
-from proxy.upstream.certificates import certificate_settings, tls_context
+from proxy.upstream.certificates import certificate_settings, tls
 from proxy.upstream.errors import in_anthropic_shape
 from proxy.upstream.outgoing import MESSAGES, OutgoingRequest, Target, json_headers
 from proxy.upstream.proxies import SOCKS, direct_hosts, proxy_for, proxy_of
@@ -122,7 +122,7 @@ async def _stop(process: asyncio.subprocess.Process) -> None:
 
 def _environment() -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED}
-    tls_context()  # The process could not say what is wrong with a setting.
+    tls()  # The process could not say what is wrong with a setting.
     inherited |= certificate_settings()
     for scheme in ("http", "https"):
         if (proxy := proxy_of(scheme)) and proxy.scheme not in SOCKS:
