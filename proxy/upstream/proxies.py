@@ -35,13 +35,26 @@ def proxy_of(scheme: str) -> URL | None:
     written = proxies[kind].strip()
     with suppress(ValueError):
         proxy = URL(written if "://" in written else f"http://{written}")
+        if proxy.scheme == "socks":  # As curl reads it.
+            proxy = proxy.with_scheme("socks4")
         if proxy.host and proxy.scheme in ("http", "https", *SOCKS):
             return proxy.with_port(proxy.port or _SOCKS_PORT)
+    if kind != scheme:
+        return None
     # The value may hold a password, so it is not quoted.
     raise NetworkSettingError(
         f"{kind.upper()}_PROXY is not the address of an HTTP, HTTPS or SOCKS proxy. Fix: write it"
         " as http://HOST:PORT, or as http://USER:PASSWORD@HOST:PORT with the login percent-encoded"
     )
+
+
+def is_required(scheme: str) -> bool:
+    """Whether the scheme's own variable names its proxy.
+
+    curl ignores `HTTP_PROXY` for HTTPS and Claude Code ignores `ALL_PROXY`, so a network can
+    work although those proxies do not.
+    """
+    return bool(getproxies().get(scheme, "").strip())
 
 
 def direct_hosts() -> list[str]:

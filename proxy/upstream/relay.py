@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import logging
 import socket
 import ssl
 from contextlib import suppress
@@ -15,7 +16,7 @@ from proxy.delivery import SKIP_HEADER
 from proxy.http import Headers, NotSentError, Request, Response, TransportError
 from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
 from proxy.upstream.certificates import TRUST_IT, tls
-from proxy.upstream.proxies import SOCKS, proxy_for
+from proxy.upstream.proxies import SOCKS, is_required, proxy_for
 
 CONNECT_TIMEOUT_SECONDS = 30
 POOLED_SECONDS = 15
@@ -44,6 +45,8 @@ _HOP_BY_HOP = (
 _NOT_FORWARDED = (*_HOP_BY_HOP, "content-length", "host", "expect", "accept-encoding", SKIP_HEADER)
 _NOT_RETURNED = (*_HOP_BY_HOP, "content-length", "content-encoding")
 
+log = logging.getLogger(__name__)
+
 
 class HttpUpstream:
     """A `Transport` to one base URL. Create it inside a running event loop.
@@ -60,6 +63,12 @@ class HttpUpstream:
         self.skipped_settings: list[str] = []
         url = URL(base_url)
         proxy = proxy_for(url)  # aiohttp's `trust_env` would also read .netrc.
+        self._sessions = [self._session(url, proxy)]
+        """The ways to connect, starting with the one that last worked."""
+        if proxy and not is_required(url.scheme):
+            self._sessions.append(self._session(url, None))
+
+    def _session(self, url: URL, proxy: URL | None) -> aiohttp.ClientSession:
         options: dict[str, Any] = {"limit": 0, "keepalive_timeout": POOLED_SECONDS}
         if url.scheme == "https" or (proxy and proxy.scheme == "https"):
             options["ssl"], self.skipped_settings = tls()
@@ -70,7 +79,7 @@ class HttpUpstream:
             self._not_connected += socks.FAILURES
         else:
             connector = aiohttp.TCPConnector(socket_factory=self._socket, **options)
-        self._session = aiohttp.ClientSession(
+        return aiohttp.ClientSession(
             connector=connector,
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -79,6 +88,19 @@ class HttpUpstream:
         )
 
     async def send(self, request: Request) -> Response:
+        first, *others = self._sessions
+        try:
+            return await self._send(first, request)
+        except NotSentError as error:
+            for other in others:
+                with suppress(NotSentError):
+                    response = await self._send(other, request)
+                    log.warning("switching between the proxy and a direct connection: %s", error)
+                    self._sessions = [other, first]
+                    return response
+            raise
+
+    async def _send(self, session: aiohttp.ClientSession, request: Request) -> Response:
         headers = _without(request.headers, _NOT_FORWARDED)
         is_upload = not isinstance(request.body, bytes)
         length = request.headers.get("content-length")
@@ -89,7 +111,7 @@ class HttpUpstream:
         deadline = asyncio.timeout(self._timeouts.upstream)
         try:
             async with deadline:
-                reply = await self._session.request(
+                reply = await session.request(
                     request.method,
                     url,
                     headers=headers,
@@ -104,7 +126,8 @@ class HttpUpstream:
         return _HttpResponse(reply, self._timeouts)
 
     async def aclose(self) -> None:
-        await self._session.close()
+        for session in self._sessions:
+            await session.close()
 
     def _explain(self, error: Exception) -> str:
         return ". ".join([_describe(error), *self.skipped_settings])

@@ -115,16 +115,41 @@ async def test_a_client_certificate_is_presented(authority, export):
         ("all_proxy", "socks5h://", b"\3pat\3a@b"),
     ],
 )
-async def test_a_proxy_carries_the_call(url, authority, export, name, scheme, login):
+async def test_a_proxy_carries_the_call(url, authority, export, closed_port, name, scheme, login):
     async with proxying(authority.server() if scheme == "https://" else None) as proxy:
         export(CURL_CA_BUNDLE=authority.file, **{name: f"{scheme}pat:a%40b@{proxy.address}"})
         assert await status_of(url) == 200 and login in proxy.openings[0]
         proxy.refuses = True
+        # A port that is closed when tried directly, too.
+        target = url if name.upper() == "HTTPS_PROXY" else f"https://{HOST}:{closed_port}"
         with pytest.raises(NotSentError, match=r"proxy answered 407|authentication") as refused:
-            await status_of(url)
+            await status_of(target)
         assert "pat" not in str(refused.value)
         export(NO_PROXY="127.0.0.0/8")
         assert await status_of(url) == 200 and len(proxy.openings) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "openings"),
+    [
+        ("HTTP_PROXY", "http://{refusing}", 1),
+        ("http_proxy", "http://{closed}", 0),
+        ("all_proxy", "socks://{closed}/", 0),
+        ("ALL_PROXY", "ftp://{closed}", 0),
+    ],
+)
+async def test_a_failing_proxy_that_is_not_named_for_https_is_not_needed(
+    url, authority, export, closed_port, name, value, openings
+):
+    async with proxying() as proxy:
+        proxy.refuses = True
+        value = value.format(refusing=proxy.address, closed=f"{HOST}:{closed_port}")
+        export(CURL_CA_BUNDLE=authority.file, **{name: value})
+        async with aclosing(HttpUpstream(url)) as upstream:
+            for _ in range(2):
+                reply = await upstream.send(Request("POST", "/v1/messages", Headers(), b"{}"))
+                assert reply.status == 200 and await reply.read()
+        assert len(proxy.openings) == openings
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from proxy.http import NetworkSettingError, NotSentError, Response, error_respon
 from proxy.upstream.certificates import certificate_settings, tls
 from proxy.upstream.errors import in_anthropic_shape
 from proxy.upstream.outgoing import MESSAGES, OutgoingRequest, Target, json_headers
-from proxy.upstream.proxies import SOCKS, direct_hosts, proxy_for, proxy_of
+from proxy.upstream.proxies import SOCKS, direct_hosts, is_required, proxy_for, proxy_of
 from proxy.upstream.relay import ConnectionPools
 from routing_rules.providers import BEDROCK, VERTEX
 
@@ -136,12 +136,13 @@ def _route(target: Target) -> dict[str, str]:
     """The provider's host, if litellm must reach it without the proxy."""
     url = URL(target.provider.url or "https:")
     proxy = proxy_for(url)
-    if proxy and proxy.scheme in SOCKS:
+    is_socks = proxy is not None and proxy.scheme in SOCKS
+    if is_socks and is_required(url.scheme):
         raise NetworkSettingError(
             "litellm cannot use a SOCKS proxy. Fix: name an HTTP proxy in HTTPS_PROXY,"
             " or list the host of the provider's `url` in NO_PROXY"
         )
-    return {DIRECT_HOST: url.host} if url.host and not proxy else {}
+    return {DIRECT_HOST: url.host} if url.host and (is_socks or not proxy) else {}
 
 
 def _options(target: Target) -> dict[str, Any]:
