@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 MAX_BODY_BYTES = 128 * 2**20
 """The provider's limit on a request. It also bounds a whole reply, and one event of a stream."""
+FIRST_EVENT_SECONDS = 15
+"""How long a silent stream is held back, to see whether it opens with an outage."""
 
 
 @dataclass(frozen=True, slots=True)

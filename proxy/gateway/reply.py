@@ -12,7 +12,7 @@ from proxy.accounting.receipt import Receipt
 from proxy.exact import loads_or_none
 from proxy.http import Response, TransportError, error_body
 from proxy.ledger.record import Usage
-from proxy.limits import MAX_BODY_BYTES
+from proxy.limits import FIRST_EVENT_SECONDS, MAX_BODY_BYTES
 from proxy.prompt.spans import Splice, UnreadableError, members, readable, spliced
 
 _METERED_EVENTS = sse.pattern_for(b"message_start", b"message_delta", b"message_stop", b"error")
@@ -106,13 +106,15 @@ class MeteredStream(Response):
         return "overloaded" if is_overloaded else "served"
 
     async def _wait_for_output(self) -> None:
-        self._peeked, loop = await self._next_events(), asyncio.get_running_loop()
-        deadline = loop.time() + _HOLD_SECONDS
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + FIRST_EVENT_SECONDS
         while not (_has_output(self._peeked) or self._has_ended or self._receipt.stop_reason):
             self._pending = asyncio.create_task(self._next_events())
             await asyncio.wait([self._pending], timeout=deadline - loop.time())
             if not self._pending.done():
                 return
+            if not self._peeked:
+                deadline = loop.time() + _HOLD_SECONDS
             self._peeked, self._pending = self._peeked + self._pending.result(), None
 
     @property

@@ -25,7 +25,7 @@ from proxy.http import (
     WholeResponse,
     error_response,
 )
-from proxy.limits import DEFAULT_TIMEOUTS, Timeouts
+from proxy.limits import DEFAULT_TIMEOUTS, FIRST_EVENT_SECONDS, Timeouts
 from proxy.offload import offload_if
 from proxy.prompt.spans import UnreadableError
 from proxy.upstream.counting import CANNOT_COUNT, estimated_count
@@ -274,12 +274,15 @@ async def _first_event(upstream: Upstream, reply: Response) -> _UpstreamResult:
     """Reads a stream's first event, which can report an outage before the client sees a byte."""
     opening, buffer, event = b"", sse.EventBuffer(), None
     try:
-        while event is None and len(opening) < _LONGEST_OPENING:
-            if not (chunk := await reply.read_chunk()):
-                raise TransportError("its stream ended before the first event")
-            opening += chunk
-            events = sse.parse(buffer.feed(chunk))
-            event = next((each for each in events if each.name not in (b"", b"ping")), None)
+        async with asyncio.timeout(FIRST_EVENT_SECONDS):
+            while event is None and len(opening) < _LONGEST_OPENING:
+                if not (chunk := await reply.read_chunk()):
+                    raise TransportError("its stream ended before the first event")
+                opening += chunk
+                events = sse.parse(buffer.feed(chunk))
+                event = next((each for each in events if each.name not in (b"", b"ping")), None)
+    except TimeoutError:
+        pass  # The model may be thinking, and the client needs its pings.
     except BaseException:
         await reply.aclose()
         raise

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from tests.dialects.harness import CHAT, RESPONSES, frames, text_stream, thinking, user
-from tests.support.gateway import HEADERS, SONNET
+from tests.support.gateway import HAIKU, HEADERS, SONNET
 from tests.support.upstreams import streaming
 
 MESSAGES = "/v1/messages"
@@ -17,9 +17,11 @@ PINGS = {
     RESPONSES: b"event: response.in_progress\n",
 }
 BODY = {"model": SONNET, "stream": True, "max_tokens": 9, "messages": [user("Hi")], "input": "Hi"}
+ROUTED = "rules: [{name: small, tier: haiku}]"
+WITH_A_FALLBACK = f"{{extends: observe, upstreams: {{{SONNET}: [anthropic, anthropic/{HAIKU}]}}}}"
 
 
-async def read_with_a_pause(start, path, before, after, pings, **timeouts):
+async def read_with_a_pause(start, path, before, after, pings, rules="observe", **timeouts):
     """Upstream sends `after` only once the client has had this many pings."""
     heard = asyncio.Event()
 
@@ -28,7 +30,7 @@ async def read_with_a_pause(start, path, before, after, pings, **timeouts):
         await heard.wait()
         yield after
 
-    rig, received = await start("observe", streaming(chunks), **timeouts), b""
+    rig, received = await start(rules, streaming(chunks), **timeouts), b""
     async with (
         asyncio.timeout(20),
         rig.session.post(rig.url + path, json=BODY, headers=HEADERS) as reply,
@@ -38,6 +40,7 @@ async def read_with_a_pause(start, path, before, after, pings, **timeouts):
             # A Responses stream opens with one such event in any case.
             if received.count(PINGS[path]) >= pings + (path == RESPONSES):
                 heard.set()
+    assert rig.records[0].model == (HAIKU if rules == ROUTED else SONNET)
     assert (reply.headers["x-accel-buffering"], rig.records[0].outcome) == ("no", "ok")
     return received
 
@@ -66,3 +69,16 @@ async def test_hidden_thinking_is_heard_at_once(start, path):
     stream = frames(hidden, text_stream("Done"))
     before, after = b"".join(stream[:3]), b"".join(stream[3:])
     assert b"Done" in await read_with_a_pause(start, path, before, after, 1, ping=3600)
+
+
+@pytest.mark.parametrize("rules", [ROUTED, WITH_A_FALLBACK], ids=["routed", "fallback"])
+@pytest.mark.parametrize(("path", "events"), [(MESSAGES, 0), (MESSAGES, 1), (CHAT, 0)])
+async def test_a_stream_that_could_be_replaced_is_not_held_for_long(
+    start, monkeypatch, rules, path, events
+):
+    monkeypatch.setattr("proxy.gateway.reply._HOLD_SECONDS", 0.02)
+    for module in ("proxy.gateway.reply", "proxy.upstream.dispatch"):
+        monkeypatch.setattr(f"{module}.FIRST_EVENT_SECONDS", 0.02)
+    stream = frames(text_stream("Done"))
+    before, after = b"".join(stream[:events]), b"".join(stream[events:])
+    assert b"Done" in await read_with_a_pause(start, path, before, after, 2, rules, ping=0.02)
