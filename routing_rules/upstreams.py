@@ -9,6 +9,9 @@ from routing_rules.models import Model, Prices
 from routing_rules.patterns import Pattern
 from routing_rules.providers import ANTHROPIC, BEDROCK, DEFAULT_PROVIDER, Provider
 
+NO_EFFORT_MESSAGES_ON_BEDROCK = "claude-haiku-5-5"
+"""InvokeModel does not list the feature for this model."""
+
 # What only Anthropic's own servers can do, and so does not survive translation.
 _TRANSLATED: dict[str, Any] = {
     "tool_types": (),
@@ -71,8 +74,8 @@ def with_provider_terms(
     native, cache = provider.speaks_messages(upstream.model), provider.cache
     if provider.type != ANTHROPIC:
         model = replace(model, **_FIRST_PARTY_ONLY, **({} if native else _TRANSLATED))
-    if provider.type == BEDROCK and "claude-haiku-5-5" in upstream.model:
-        model = replace(model, per_message_effort=False)  # InvokeModel does not list it.
+    if provider.type == BEDROCK and NO_EFFORT_MESSAGES_ON_BEDROCK in upstream.model:
+        model = replace(model, per_message_effort=False)
     # Nothing confirms that a cloud takes `max_tokens: 0`.
     keepalive = provider.type == ANTHROPIC if cache.keepalive is None else cache.keepalive
     factor = 1.0 if own_prices or not native else provider.multiplier_for(upstream.model)

@@ -17,12 +17,15 @@ from botocore.credentials import Credentials
 from botocore.eventstream import EventStreamBuffer, ParserError
 
 from proxy.http import Headers, NotSentError, Response, TransportError, WholeResponse
+from proxy.offload import offload_if
 from proxy.prompt.efforts import EFFORT_BETAS
 from proxy.upstream.counting import CANNOT_COUNT
+from proxy.upstream.efforts import with_top_level_effort
 from proxy.upstream.errors import error_event, in_anthropic_shape, message_in, redacted
 from proxy.upstream.outgoing import FIRST_VERSION, OutgoingRequest, Target, json_headers
 from proxy.upstream.relay import ConnectionPools
 from routing_rules.providers import claude_version_in
+from routing_rules.upstreams import NO_EFFORT_MESSAGES_ON_BEDROCK
 
 _CLOUD_VERSION = "bedrock-2023-05-31"
 _INLINE_BYTES = 2**20
@@ -48,6 +51,9 @@ class Bedrock:
     async def send(self, call: OutgoingRequest, target: Target) -> Response:
         provider, secrets = target.provider, target.credentials.values()
         base_url = provider.url or f"https://bedrock-runtime.{provider.region}.amazonaws.com"
+        if _has_no_effort_messages(target) and call.changes_effort:
+            is_large = len(call.body) > _INLINE_BYTES
+            call = await offload_if(is_large, partial(with_top_level_effort, call))
         path, body = _path(call, target), _body(call, target)
         url = base_url.rstrip("/") + path
         sign = partial(_signed, url, body, provider.region or "", target.credentials)
@@ -95,6 +101,11 @@ def _version_of(target: Target) -> tuple[int, ...]:
     """The model's version. An ARN hides it, and one that nothing shows is taken to be recent."""
     names = (target.model, target.listed.id if target.listed else "")
     return next(filter(None, map(claude_version_in, names)), _FIRST_ONLY_ACROSS_REGIONS)
+
+
+def _has_no_effort_messages(target: Target) -> bool:
+    """Whether only Bedrock would refuse them, so that a client has no way of knowing."""
+    return NO_EFFORT_MESSAGES_ON_BEDROCK in (target.listed.id if target.listed else target.model)
 
 
 def _betas(call: OutgoingRequest, target: Target) -> list[str]:

@@ -108,6 +108,22 @@ async def test_claude_codes_opening_request_is_accepted_by_bedrock(rig):
     assert len(rig.bedrock.seen) == 2
 
 
+async def test_haiku_on_bedrock_gets_the_last_effort_at_the_top_level(rig):
+    await rig.use(only("bedrock"))
+    request = ask(HAIKU, thinking={"type": "adaptive"}, output_config={"effort": "high"}, novel="?")
+    headers, messages = {"anthropic-beta": "per-turn-control-2026-07-01"}, request["messages"]
+    for level, content in (("low", []), ("medium", [{"type": "text", "text": "Be brief."}])):
+        messages.append({"role": "system", "content": content, "output_config": {"effort": level}})
+        answer = await rig.post(json.dumps(request).replace('"?"', AWKWARD).encode(), headers)
+        seen = rig.bedrock.seen[-1]
+        assert answer.status == 200, answer.raw
+        assert seen.json["output_config"] == {"effort": level} and AWKWARD.encode() in seen.body
+        messages.append({"role": "assistant", "content": answer.json["content"]})
+        messages.append({"role": "user", "content": "Go on."})
+    assert [m["role"] for m in seen.json["messages"]] == ["user", "assistant", "user", "system"]
+    assert len(rig.bedrock.seen) == 2
+
+
 @pytest.mark.parametrize(
     ("model", "version"),
     [
