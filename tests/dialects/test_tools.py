@@ -1,3 +1,5 @@
+import json
+
 from proxy.simulator import Reply
 from tests.dialects.harness import (
     CHAT,
@@ -5,6 +7,7 @@ from tests.dialects.harness import (
     SCHEMA,
     Chat,
     answer,
+    events,
     kinds,
     post,
     sent,
@@ -138,3 +141,36 @@ async def test_the_clients_own_search_tool_keeps_its_name(edge, simulator):
         reply = await post(edge, RESPONSES, {"input": "Go", "tools": ordered})
         assert reply.headers["x-tokenthrift-adapted"] == "web_search"
         assert sent(simulator)["tools"] == [{"name": "web_search", "input_schema": SCHEMA}]
+
+
+async def test_a_loop_in_the_older_functions_form(edge, simulator):
+    history = [user("Weather?")]
+    body = {"messages": history, "functions": [{"name": "sky.now", "parameters": SCHEMA}]}
+    await answer(
+        edge, CHAT, body | {"model": "claude-haiku-5-5", "function_call": {"name": "sky.now"}}
+    )
+    name = sent(simulator)["tools"][0]["name"]
+    assert sent(simulator)["tool_choice"] == {
+        "type": "tool",
+        "name": name,
+        "disable_parallel_tool_use": True,
+    }
+
+    for city in ("Oslo", "Lima"):
+        simulator.script(Reply([thinking("Look."), tool_use(name, city=city)]))
+        (choice,) = (await answer(edge, CHAT, body))["choices"]
+        call = choice["message"]["function_call"]
+        assert (choice["finish_reason"], call["name"]) == ("function_call", "sky.now")
+        assert city in call["arguments"] and "tool_calls" not in choice["message"]
+        history += [choice["message"], {"role": "function", "name": "sky.now", "content": "Rain"}]
+
+    simulator.script(Reply([tool_use(name, city="Rome")]))
+    reply = await post(edge, CHAT, body | {"stream": True})
+    deltas = [chunk["choices"][0]["delta"] for chunk in events(await reply.read())]
+    pieces = [delta["function_call"]["arguments"] for delta in deltas if "function_call" in delta]
+    assert json.loads("".join(pieces)) == {"city": "Rome"}
+    assert reply.headers["x-tokenthrift-adapted"] == "functions, tool_name"
+    assert [kinds(m) for m in sent(simulator)["messages"][1:]] == [
+        ["thinking", "tool_use"],
+        ["tool_result"],
+    ] * 2

@@ -21,7 +21,6 @@ from proxy.server.dialects.translation import OpenAIRequest, refuse_any
 
 _REFUSED = {
     "audio": "is not supported: Claude does not produce audio",
-    "functions": "is not supported: use `tools`",
     "logit_bias": "is not supported: Claude takes no token biases",
     "logprobs": "is not supported: Claude gives no token probabilities",
     "top_logprobs": "is not supported: Claude gives no token probabilities",
@@ -45,19 +44,28 @@ def read_chat(request: Fields) -> OpenAIRequest:
         effort=effort,
         show_thinking=effort is not None,
         stop_sequences=_stop_sequences(request, "stop"),
+        uses_functions=_uses_functions(request),
     )
     for tool in request.children("tools"):
         parsed.tool_table.add(tool)
+    for function in request.children("functions"):
+        function.note_adapted("functions")
+        parsed.tool_table.add_function(function)
     if request.any("web_search_options") is not None:
         parsed.tool_table.add_web_search(request.child("web_search_options"))
-    for message in request.children("messages"):
-        _read_message(message, parsed.conversation)
+    for index, message in enumerate(request.children("messages")):
+        _read_message(message, index, parsed.conversation)
     if ANTHROPIC_FORMAT in request.adapted:
         # In any other request these are unknown parameters, which OpenAI would not act on.
         system = read_text(request, "system")
         parsed.conversation.system[:0] = [block for block in system if not is_blank(block)]
         parsed.stop_sequences += _stop_sequences(request, "stop_sequences")
     return parsed
+
+
+def _uses_functions(request: Fields) -> bool:
+    """Whether the client uses the older form of tools: one call to a reply, with no ID."""
+    return bool(request.any("functions")) and not request.any("tools")
 
 
 def _stop_sequences(request: Fields, name: str) -> list[str]:
@@ -68,7 +76,7 @@ def _stop_sequences(request: Fields, name: str) -> list[str]:
     return sequences
 
 
-def _read_message(message: Fields, conversation: TurnBuilder) -> None:
+def _read_message(message: Fields, index: int, conversation: TurnBuilder) -> None:
     match message.need("role", str):
         case "system" | "developer":
             conversation.instruct(read_text(message, "content"))
@@ -78,6 +86,12 @@ def _read_message(message: Fields, conversation: TurnBuilder) -> None:
             conversation.result(message.need("tool_call_id", str), read_content(message, "content"))
         case "assistant":
             _read_answer(message, conversation)
+            if message.any("function_call") and not message.any("tool_calls"):
+                call = message.child("function_call")
+                tool = ClientTool(call.need("name", str))
+                conversation.call(f"function_{index}", tool.upstream_name, tool.arguments(call))
+        case "function":
+            conversation.result(f"function_{index - 1}", read_content(message, "content"))
         case _:
             raise message.unsupported("role")
 
@@ -151,6 +165,7 @@ class ChatWriter(DialectWriter):
     def __init__(self, request: Fields, created: int) -> None:
         super().__init__(request, created)
         self._stream_usage = request.child("stream_options").get("include_usage", bool)
+        self._uses_functions = _uses_functions(request)
         self._text: list[str] = []
         self._thoughts: list[str] = []
         self._details: list[Json] = []
@@ -190,20 +205,21 @@ class ChatWriter(DialectWriter):
 
     def open_call(self, call_id: str, tool: ClientTool) -> None:
         self._call_id, self._tool, self._input = call_id, tool, []
-        self._delta(tool_calls=[{"index": len(self._calls), **self._call()}])
+        self._call_delta(self._call())
 
     def call_input(self, piece: str) -> None:
         self._input.append(piece)
         kind, field = self._call_shape()
-        self._delta(tool_calls=[{"index": len(self._calls), kind: {field: piece}}])
+        self._call_delta({kind: {field: piece}})
 
     def close_call(self, *, whole: bool) -> None:
         self._calls.append(self._call())
 
     def finish(self, outcome: ReplyEnd) -> None:
         called = self._calls and outcome.ending == "finished"
+        calling = "function_call" if self._uses_functions else "tool_calls"
         self._ending = {
-            "finish_reason": "tool_calls" if called else _FINISH_REASONS[outcome.ending],
+            "finish_reason": calling if called else _FINISH_REASONS[outcome.ending],
             "native_finish_reason": outcome.stop_reason,
         }
         self._usage = {
@@ -228,14 +244,22 @@ class ChatWriter(DialectWriter):
 
     def document(self) -> Json:
         text = "".join(self._text)
+        function_call = self._calls[0]["function"] if self._calls and self._uses_functions else None
         message = {"role": "assistant", "content": text or (None if self._calls else "")} | present(
-            tool_calls=self._calls or None,
+            tool_calls=None if function_call else self._calls or None,
+            function_call=function_call,
             annotations=self._annotations or None,
             reasoning_content="".join(self._thoughts) or None,
             reasoning_details=self._details or None,
         )
         choice = {"index": 0, "message": message, "logprobs": None, **self._ending}
         return self._envelope("chat.completion") | {"choices": [choice], "usage": self._usage}
+
+    def _call_delta(self, piece: Json) -> None:
+        if not self._uses_functions:
+            self._delta(tool_calls=[{"index": len(self._calls), **piece}])
+        elif not self._calls:
+            self._delta(function_call=piece["function"])
 
     def _call_shape(self) -> tuple[str, str]:
         return ("custom", "input") if self._tool.custom else ("function", "arguments")

@@ -102,6 +102,9 @@ class ToolTable:
         else:
             self.left_out.append(kind)  # One that OpenAI hosts or defines.
 
+    def add_function(self, function: Fields) -> None:
+        self._add_callable(function, "function", None)
+
     def add_web_search(self, options: Fields) -> None:
         location = options.child("user_location")
         if location.any("approximate"):

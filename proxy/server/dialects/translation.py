@@ -78,6 +78,7 @@ class OpenAIRequest:
     max_tokens: int | None
     effort: str | None
     show_thinking: bool
+    uses_functions: bool = False
     conversation: TurnBuilder = field(default_factory=TurnBuilder)
     tool_table: ToolTable = field(default_factory=ToolTable)
     stop_sequences: list[str] = field(default_factory=list)
@@ -221,11 +222,16 @@ class _Parameters:
         return kept
 
     def _tool_choice(self) -> Json | None:
-        mode, names = _read_tool_choice(self._request)
-        one_call = self._request.get("parallel_tool_calls", bool) is False
+        uses_functions = self._parsed.uses_functions
+        mode, names = (_read_function_call if uses_functions else _read_tool_choice)(self._request)
+        one_call = self._request.get("parallel_tool_calls", bool) is False or uses_functions
         if isinstance(given := self._request.any("tool_choice"), dict):
             one_call |= given.get("disable_parallel_tool_use") is True
         declared = {tool["name"] for tool in self._parsed.tool_table.definitions}
+        if uses_functions and not declared.issuperset(names):
+            raise InvalidRequestError(
+                "function_call", "names a function that is not in `functions`"
+            )
         if not declared.issuperset(names) or (mode == "required" and not declared):
             raise InvalidRequestError("tool_choice", _NO_SUCH_TOOL)
         if not declared:
@@ -241,6 +247,13 @@ class _Parameters:
         if one_call:
             return {**choice, "disable_parallel_tool_use": True}
         return None if choice["type"] == "auto" else choice
+
+
+def _read_function_call(request: Fields) -> tuple[str, list[str]]:
+    """The older form of `tool_choice`."""
+    if (choice := request.any("function_call") or "auto") in ("auto", "none"):
+        return choice, []
+    return "required", [ClientTool(request.child("function_call").need("name", str)).upstream_name]
 
 
 def _read_tool_choice(request: Fields) -> tuple[str, list[str]]:
