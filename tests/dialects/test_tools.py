@@ -1,12 +1,15 @@
 import json
 
-from proxy.simulator import Reply
+import pytest
+
+from proxy.simulator import Fault, Reply
 from tests.dialects.harness import (
     CHAT,
     RESPONSES,
     SCHEMA,
     Chat,
     answer,
+    edge_over,
     events,
     kinds,
     post,
@@ -174,3 +177,17 @@ async def test_a_loop_in_the_older_functions_form(edge, simulator):
         ["thinking", "tool_use"],
         ["tool_result"],
     ] * 2
+
+
+@pytest.mark.parametrize("forced", [False, True])
+async def test_a_search_that_upstream_lacks_is_dropped_unless_it_is_forced(simulator, forced):
+    problem = "tools.1: Input tag 'web_search_20250305' does not match any of the expected tags"
+    simulator.fail_next(Fault(status=400, message=problem))
+    body = {"input": "Go", "tools": [function("wait"), {"type": "web_search"}]}
+    body["tool_choice"] = {"type": "web_search"} if forced else "auto"
+    reply = await post(edge_over(simulator), RESPONSES, body)
+    if forced:
+        assert reply.status == 400 and problem.encode() in await reply.read()
+    else:
+        assert (reply.status, reply.headers["x-tokenthrift-adapted"]) == (200, "web_search")
+        assert [tool["name"] for tool in sent(simulator)["tools"]] == ["wait"]

@@ -53,6 +53,7 @@ _ABOUT_THE_BODY = frozenset(
 )
 _PLAIN_WORD = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _MOST_ADAPTED_NAMES = 20
+_ABOUT_SEARCH = re.compile(r"web.search", re.IGNORECASE)
 _ABOUT_A_SCHEMA = re.compile(
     r"schema|grammar|keyword|\bstrict|\btools\.\d|\.format\b", re.IGNORECASE
 )
@@ -96,31 +97,39 @@ class Edge:
             return errors.error_for(request.path, 502, "api_error", f"upstream failed: {error}")
 
     async def _call(self, request: Request, body: bytes) -> tuple[Response, _TranslatedCall]:
-        """Sends the translation, and a more cautious one while upstream refuses its schemas."""
+        """Sends the translation, and a lesser one while upstream refuses its search or schemas."""
         prepare = partial(_prepare, request, body, self._rules(), int(self._clock()))
         is_large = len(body) > _LARGE_BODY
-        first, *others = Caution
-        call = await offload_if(is_large, partial(prepare, first))
+        (caution, *others), may_search = Caution, True
+        call = await offload_if(is_large, partial(prepare, caution, may_search))
         reply = await self._inner.send(call.request)
-        for caution in others:
-            if reply.status != 400:
-                break
+        while reply.status == 400:
             reply = WholeResponse(400, reply.headers, await reply.read())
-            if not _ABOUT_A_SCHEMA.search(errors.translate_error(reply.body)["message"]):
+            problem = errors.translate_error(reply.body)["message"]
+            if may_search and _ABOUT_SEARCH.search(problem):
+                may_search = False
+            elif others and _ABOUT_A_SCHEMA.search(problem):
+                caution, *others = others
+            else:
                 break
-            again = await offload_if(is_large, partial(prepare, caution))
+            try:
+                again = await offload_if(is_large, partial(prepare, caution, may_search))
+            except errors.InvalidRequestError:
+                break  # `tool_choice` forces the search, and upstream has said why it cannot.
             if again.request.body != call.request.body:
                 call, reply = again, await self._inner.send(again.request)
         return reply, call
 
 
 def _prepare(
-    request: Request, body: bytes, rules: RuleSet, now: int, caution: Caution
+    request: Request, body: bytes, rules: RuleSet, now: int, caution: Caution, may_search: bool
 ) -> _TranslatedCall:
     read, new_writer = _DIALECTS[request.path]
     fields = _parse(body)
     try:
         parsed = read(fields)
+        if not may_search:
+            parsed.tool_table.drop_web_search()
         model = fields.need("model", str)
         translation = translate(parsed, support_for(model, rules), caution)
     except RecursionError:

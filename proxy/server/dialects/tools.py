@@ -118,6 +118,11 @@ class ToolTable:
         )
         self._define(options, _HOSTED_SEARCH, definition)
 
+    def drop_web_search(self) -> None:
+        if self._owners.get(WEB_SEARCH) == _HOSTED_SEARCH:
+            del self._owners[WEB_SEARCH], self._definitions[WEB_SEARCH]
+            self.left_out.append(WEB_SEARCH)
+
     def _add_callable(self, tool: Fields, kind: str, namespace: Fields | None) -> None:
         spec = body_of(tool, kind)
         group = namespace.need("name", str) if namespace else None
