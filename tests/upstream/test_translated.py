@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import anthropic
 import pytest
@@ -260,6 +261,13 @@ async def a_companys_proxy_and_authority_apply(rig):
         await rig.edit_rules(rules.replace(rig.local.url, url))
         assert (await rig.post(ask(SMALL))).status == 200
         assert (len(remote.seen), len(rig.proxy.openings)) == (2, 1)
+
+    # Nor can it use SOCKS, which stops a call only if the scheme's own variable asks for it.
+    async with behind_tls(remote.app, rig.authority.server()) as url:
+        await rig.edit_rules(rules.replace(rig.local.url, url))
+        for name, status in (("HTTPS_PROXY", 502), ("ALL_PROXY", 200)):
+            with patch.dict(os.environ, {name: f"socks5://{rig.proxy.address}"}):
+                assert (await rig.post(ask(SMALL))).status == status
     await rig.edit_rules(rules)
 
 
