@@ -1,7 +1,7 @@
 """Reading and writing server-sent events."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 BLANK_LINES = (b"\n\n", b"\n\r\n")
@@ -47,6 +47,12 @@ def parse(events: bytes) -> Iterator[Event]:
             if data:
                 yield Event(name, b"\n".join(data))
             name, data = b"", []
+
+
+def parse_where(is_wanted: Callable[[bytes], bool], events: bytes) -> Iterator[Event]:
+    """`parse` for the few events whose data holds something. The others are not taken apart."""
+    kept = b"\n\n".join([part for part in events.split(b"\n\n") if is_wanted(part)])
+    return (event for event in parse(kept) if is_wanted(event.data))
 
 
 def pattern_for(*names: bytes) -> re.Pattern[bytes]:

@@ -12,7 +12,6 @@ from urllib.parse import urlsplit
 import msgspec
 
 from proxy.accounting.batches import record_of_result
-from proxy.exact import loads_or_none
 from proxy.gateway import states
 from proxy.gateway.admission import Admission, NotAdmittedError
 from proxy.gateway.attempt import MeteredUpstream, unreachable
@@ -22,6 +21,7 @@ from proxy.http import Request, Response, TransportError, WholeResponse
 from proxy.ledger.record import CallRecord
 from proxy.ledger.unsettled import BATCH_PREFIX, Unsettled
 from proxy.offload import offload_if
+from proxy.plain_json import parse_or_none
 from proxy.prompt.clients import Caller
 from proxy.storage.base import State, StorageError
 from proxy.storage.store import SqlStore
@@ -172,7 +172,7 @@ class Batches:
         response = await self._pass_through(request)
         if response.status != 200:
             return response, {}
-        batch = loads_or_none(body := await response.read())
+        batch = parse_or_none(body := await response.read())
         return WholeResponse(200, response.headers, body), batch if isinstance(batch, dict) else {}
 
 

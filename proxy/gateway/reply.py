@@ -9,10 +9,10 @@ import msgspec
 
 from proxy import sse
 from proxy.accounting.receipt import Receipt
-from proxy.exact import loads_or_none
 from proxy.http import Response, TransportError, error_body
 from proxy.ledger.record import Usage
 from proxy.limits import FIRST_EVENT_SECONDS, MAX_BODY_BYTES
+from proxy.plain_json import parse_or_none
 from proxy.prompt.spans import Splice, UnreadableError, members, readable, spliced
 
 _METERED_EVENTS = sse.pattern_for(b"message_start", b"message_delta", b"message_stop", b"error")
@@ -34,14 +34,14 @@ def read_whole(body: bytes, receipt: Receipt, model_name: str | None) -> bytes:
         data, fields = readable(body)
         wanted = {name: span for name, span in fields.items() if name in _METERED_FIELDS}
         receipt.read_message(
-            {name: loads_or_none(data[slice(*span)]) for name, span in wanted.items()}
+            {name: parse_or_none(data[slice(*span)]) for name, span in wanted.items()}
         )
     except UnreadableError:
         return body
     if "content" in fields and _has_read_block(content := data[slice(*fields["content"])]):
-        receipt.read_blocks(loads_or_none(content))
+        receipt.read_blocks(parse_or_none(content))
     if receipt.wants_signature and "content" in fields:
-        match loads_or_none(data[slice(*fields["content"])]):
+        match parse_or_none(data[slice(*fields["content"])]):
             case [{"signature": str(signature)}, *_]:
                 receipt.signature = signature
     if model_name is None or "model" not in fields:
@@ -53,7 +53,7 @@ def is_empty_refusal(body: bytes, receipt: Receipt) -> bool:
     """Whether a whole reply refuses before any output."""
     if receipt.stop_reason != "refusal":
         return False
-    content = (loads_or_none(body) or {}).get("content") or []
+    content = (parse_or_none(body) or {}).get("content") or []
     return all(block == {"type": "text", "text": ""} for block in content)
 
 
@@ -179,14 +179,14 @@ class MeteredStream(Response):
     def _read(self, events: bytes) -> bytes:
         self.content_bytes += len(events) - _FRAMING_BYTES * events.count(b"\n\n")
         if _has_read_block(events):
-            starts = (loads_or_none(data) for _, data in sse.parse(events) if _has_read_block(data))
+            starts = (parse_or_none(data) for _, data in sse.parse_where(_has_read_block, events))
             blocks = [start.get("content_block") for start in starts if isinstance(start, dict)]
             self._receipt.read_blocks(blocks)
-        if self._receipt.wants_signature and b'"signature"' in events:
+        if self._receipt.wants_signature and _has_signature(events):
             self._receipt.signature += "".join(_opening_signature(events))
         splices = []
         for event in _METERED_EVENTS.finditer(events):
-            payload = loads_or_none(event[2]) if event[2] else None
+            payload = parse_or_none(event[2]) if event[2] else None
             payload = payload if isinstance(payload, dict) else {}
             if event[1] == b"message_start" and self._receipt.opening is None:
                 self._receipt.read_message(payload.get("message"))
@@ -215,10 +215,14 @@ def _has_read_block(data: bytes) -> bool:
     return b'tool_use"' in data or b'"fallback"' in data
 
 
+def _has_signature(data: bytes) -> bool:
+    return b'"signature"' in data
+
+
 def _opening_signature(events: bytes) -> Iterator[str]:
     """The parts of the first block's signature."""
-    for _, data in sse.parse(events):
-        match loads_or_none(data):
+    for _, data in sse.parse_where(_has_signature, events):
+        match parse_or_none(data):
             case {"index": 0, "delta": {"signature": str(part)}} | {
                 "index": 0,
                 "content_block": {"signature": str(part)},

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import json
 import logging
 import re
 import struct
@@ -11,6 +10,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
+import orjson
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
@@ -18,6 +18,7 @@ from botocore.eventstream import EventStreamBuffer, ParserError
 
 from proxy.http import Headers, NotSentError, Response, TransportError, WholeResponse
 from proxy.offload import offload_if
+from proxy.plain_json import parse
 from proxy.prompt.efforts import EFFORT_BETAS
 from proxy.upstream.counting import CANNOT_COUNT
 from proxy.upstream.efforts import with_top_level_effort
@@ -136,7 +137,7 @@ def _signed(url: str, body: bytes, region: str, credentials: Mapping[str, str]) 
 
 def _count(body: bytes) -> bytes:
     try:
-        return b'{"input_tokens":%d}' % json.loads(body)["inputTokens"]
+        return b'{"input_tokens":%d}' % orjson.loads(body)["inputTokens"]
     except (ValueError, KeyError, TypeError):
         raise TransportError("its reply is not a token count") from None
 
@@ -187,8 +188,8 @@ class EventStreamAsSse(Response):
             return error_event(_STATUS_OF.get(name.lower(), 500), redacted(message, self._secrets))
         if headers.get(":event-type") != "chunk":
             return b""
-        data = base64.b64decode(json.loads(frame.payload)["bytes"])
-        event = b"event: %s" % str(json.loads(data)["type"]).encode()
+        data = base64.b64decode(orjson.loads(frame.payload)["bytes"])
+        event = b"event: %s" % str(parse(data)["type"]).encode()
         # In JSON, a line break can only be layout.
         lines = (line.translate(None, b"\r\n") for line in (event, b"data: " + data))
         return b"\n".join(lines) + b"\n\n"

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable
 
 from proxy import sse
-from proxy.exact import loads_or_none
 from proxy.http import Headers, Response, WholeResponse
+from proxy.plain_json import parse_or_none
 
 _TYPES = {
     401: "authentication_error",
@@ -44,7 +44,7 @@ def redacted(text: str, secrets: Iterable[str]) -> str:
 
 def message_in(body: bytes) -> str:
     """The message of an AWS, Google or OpenAI error, or else the body itself."""
-    found = loads_or_none(body)
+    found = parse_or_none(body)
     found = found[0] if isinstance(found, list) and found else found
     for key in ("error", "message", "Message"):
         found = found.get(key, found) if isinstance(found, dict) else found
@@ -62,7 +62,7 @@ async def in_anthropic_shape(reply: Response, provider: str, secrets: Iterable[s
         reply.headers = headers
         return reply
     body = await reply.read()
-    found, message = loads_or_none(body), redacted(message_in(body), secrets)
+    found, message = parse_or_none(body), redacted(message_in(body), secrets)
     refused = f"tokenthrift: provider '{provider}' refused the gateway's own credential"
     if reply.status == 401:
         body = error_json(401, refused)  # The provider's wording may show part of the key.

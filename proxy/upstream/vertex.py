@@ -1,10 +1,10 @@
 """Claude on Google Vertex AI, through rawPredict."""
 
 import asyncio
-import json
 import time
 from urllib.parse import quote, urlencode
 
+import orjson
 from cachetools import LRUCache
 
 from proxy.http import Headers, NotSentError, Response, TransportError
@@ -79,7 +79,7 @@ class GoogleTokens:
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 reply = await self._connections.post(url, "", headers, form)
-                granted = json.loads(await reply.read())
+                granted = orjson.loads(await reply.read())
             token, seconds = str(granted["access_token"]), float(granted["expires_in"])
         except TimeoutError:
             raise NotSentError("the token endpoint did not answer") from None
@@ -96,7 +96,7 @@ def _assertion(account: str) -> tuple[str, str]:
     from google.auth import crypt, jwt  # An extra, and slow to import.
 
     try:
-        key, now = json.loads(account), int(time.time())
+        key, now = orjson.loads(account), int(time.time())
         claims = {"iss": key["client_email"], "scope": SCOPE, "aud": key["token_uri"]}
         claims |= {"iat": now, "exp": now + _ASSERTION_SECONDS}
         signer = crypt.RSASigner.from_service_account_info(key)  # type: ignore[no-untyped-call]

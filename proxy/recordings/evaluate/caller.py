@@ -13,8 +13,8 @@ from aiohttp import ClientConnectorError
 from proxy.evaluation.answers import UNAVAILABLE, Answer, read_answer
 from proxy.evaluation.judge import verdict_in
 from proxy.evaluation.worst_case import most_usd
-from proxy.exact import loads_or_none
 from proxy.http import Headers, Request, Transport, TransportError
+from proxy.plain_json import parse_or_none
 from proxy.recordings.capture.credentials import Blanker
 from proxy.recordings.evaluate import EvaluationError
 from proxy.recordings.evaluate.journal import Journal
@@ -187,7 +187,7 @@ class Caller:
 
 
 def _message(reply: bytes) -> str:
-    match loads_or_none(reply):
+    match parse_or_none(reply):
         case {"error": {"message": str(message)}}:
             # Without the numbers of blocks and tokens, like errors are counted together.
             return re.sub(r"(?<=\.)\d+\b|\b\d{4,}\b", "N", message[:_LONGEST_MESSAGE])

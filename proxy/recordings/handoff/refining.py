@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from proxy.accounting.receipt import Receipt
-from proxy.exact import loads_or_none
 from proxy.http import Headers, Request, TransportError
+from proxy.plain_json import parse_or_none
 from proxy.recordings.handoff.document import Handoff, clipped, line
 from proxy.recordings.handoff.history import Event, Said, blocks_of, text_of
 from proxy.recordings.handoff.steps import describe
@@ -68,7 +68,7 @@ async def refine(
         return kept(f"{upstream} did not answer ({error or 'it timed out'})")
     if status != 200:
         return kept(f"{upstream} answered {status}: {reply.decode(errors='replace')}")
-    message = loads_or_none(reply)
+    message = parse_or_none(reply)
     cost = _cost(message, model, ruleset.catalogue)
     text = clipped("".join(map(text_of, blocks_of(message))), len(reply))
     try:
