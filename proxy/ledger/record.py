@@ -45,7 +45,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
 
     @property
     def prompt(self) -> int:
-        return self.input + self.cache_read + self.cache_write
+        return self.input + self.cache_read + self.cache_write_5m + self.cache_write_1h
 
 
 class Charge(Struct, frozen=True, omit_defaults=True):

@@ -253,6 +253,11 @@ class _Router:
     def _for_task(self) -> _Route:
         """Of the models at or above the floor, the cheapest over the rest of the conversation."""
         rank, is_new_turn = self._context.rank, self._may_move_down
+        if self._current is self._requested and not (is_new_turn or self._search.demand.escalation):
+            # Most requests: a tool loop that stays, so no other model has to be checked.
+            floor = self._floor(own := rank(self._current), own)
+            if floor.rank in (own, AS_REQUESTED):
+                return _Route(self._context.requested, floor.rule, floor.reason)
         usable, ruled_out = self._candidates
         floor = self._floor(rank(self._current), rank(usable[-1]))
         allowed = [model for model in usable if rank(model) >= floor.rank] or usable[-1:]

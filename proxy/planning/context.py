@@ -93,7 +93,7 @@ class RequestContext:
     """Levers to do without, on a retry."""
     is_answered: bool = False
 
-    @property
+    @cached_property
     def rules(self) -> Rules:
         return self.ruleset.rules
 
@@ -222,7 +222,13 @@ class RequestContext:
 
     def rank(self, model: Model) -> int:
         """The highest tier that the rules give a model, or else its own."""
-        tiers = [rank for rank, tier in enumerate(TIERS) if self.rules.tiers[tier] == model.id]
-        if model.rank is not None and (not tiers or model is self.known(self.requested)):
+        given = self._tier_ranks.get(model.id)
+        if model.rank is not None and (
+            given in (None, model.rank) or model is self.known(self.requested)
+        ):
             return model.rank
-        return max(tiers, default=AS_REQUESTED)
+        return AS_REQUESTED if given is None else given
+
+    @cached_property
+    def _tier_ranks(self) -> dict[str, int]:
+        return {self.rules.tiers[tier]: rank for rank, tier in enumerate(TIERS)}

@@ -13,6 +13,7 @@ WAITS: tuple[Wait, ...] = ("tool", "turn")
 _TENANT_WEIGHT: dict[Wait, float] = {"tool": 300, "turn": 25}
 """How many of a conversation's own gaps it takes to count as much as the tenant's."""
 _MIN_END_CHANCE = 1 / 500
+_LAST_POINT = len(GAP_EDGES)
 
 
 class Curve(NamedTuple):
@@ -22,10 +23,10 @@ class Curve(NamedTuple):
 
     def at(self, seconds: float) -> float:
         bucket = bisect_right(GAP_EDGES, seconds)
-        if bucket == len(GAP_EDGES):
+        if bucket == _LAST_POINT:
             return self.points[-1]
         lower = GAP_EDGES[bucket - 1] if bucket else 0
-        fraction = max(seconds - lower, 0) / (GAP_EDGES[bucket] - lower)
+        fraction = (seconds - lower if seconds > lower else 0) / (GAP_EDGES[bucket] - lower)
         return self.points[bucket] + (self.points[bucket + 1] - self.points[bucket]) * fraction
 
 
@@ -76,9 +77,10 @@ class Projection:
     def requests_left(self) -> float:
         """The expected number after this one."""
         left, alive = 0.0, 1.0
+        tool, turn = self.stats.waits["tool"], self.stats.waits["turn"]
         for bucket in range(age_bucket(self._age), AGE_BUCKETS):
-            opened = sum(self.stats.waits[wait].opened[bucket] for wait in WAITS)
-            resumed = sum(self.stats.waits[wait].resumed[bucket] for wait in WAITS)
+            opened = tool.opened[bucket] + turn.opened[bucket]
+            resumed = tool.resumed[bucket] + turn.resumed[bucket]
             ending = max(1 - resumed / opened, _MIN_END_CHANCE)
             is_last = bucket == AGE_BUCKETS - 1
             span = 2 ** (bucket + 1) - max(self._age, 2**bucket)

@@ -31,8 +31,12 @@ class CacheForecast(NamedTuple):
     @property
     def shape(self) -> tuple[str, int, int, int]:
         """The model, the hit, the end of the 1-hour write and the end of all writes."""
-        long_end = max([self.hit, *(m.block for m in self.markers if m.ttl == ONE_HOUR)])
-        end = max([self.hit, *(marker.block for marker in self.markers)])
+        long_end = end = self.hit
+        for block, ttl in self.markers:
+            if block > end:
+                end = block
+            if block > long_end and ttl == ONE_HOUR:
+                long_end = block
         return self.model, self.hit, long_end, end
 
 
@@ -115,22 +119,23 @@ class Cache(NamedTuple):
     lookups: Lookups | None
 
     def live(self, key: bytes, at: float) -> Entry | None:
-        entry = self._find((self.tenant, self.view, self.model, key))
+        name = (self.tenant, self.view, self.model, key)
+        entry = self.entries.get(name) if self.lookups is None else self._find(name)
         return entry if entry and entry.readable_at <= at < entry.expires else None
 
     def forecast(
         self, prompt: Prompt, markers: Sequence[Marker], at: float, raising_rewrites: bool = False
     ) -> CacheForecast:
         """With `raising_rewrites`, a 1-hour marker is assumed not to read a 5-minute entry."""
-        best = CacheForecast(self.model, markers)
+        hit, hit_tokens = NOWHERE, 0
         for marker in reversed(markers):
-            for block in prompt.lookback(marker.block):
-                if block <= best.hit:
+            for block in prompt.lookback(marker.block) if marker.block > hit else ():
+                if block <= hit:
                     break
                 entry = self.live(self.key_at(block), at)
                 if entry and not (raising_rewrites and entry.ttl < marker.ttl):
-                    best = CacheForecast(self.model, markers, block, entry.tokens)
-        return best
+                    hit, hit_tokens = block, entry.tokens
+        return CacheForecast(self.model, markers, hit, hit_tokens)
 
     def record(
         self, forecast: CacheForecast, sizes: dict[int, int], started: float, now: float

@@ -72,8 +72,10 @@ class Prompt:
         self.media = layout.media
 
     def setting(self, name: str) -> Any:
+        if name not in self.fields:
+            return None
         try:
-            return value_at(self._readable, self.fields.get(name))
+            return value_at(self._readable, self.fields[name])
         except UnreadableError:
             return None
 

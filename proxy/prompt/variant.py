@@ -39,7 +39,8 @@ class Content:
 
     def size_at(self, block: int) -> int:
         """Estimated tokens up to and including a block."""
-        return self.prompt.sizes[block] - self.removed.through(block)
+        size = self.prompt.sizes[block]
+        return size - self.removed.through(block) if self.edits else size
 
     @property
     def tokens(self) -> int:
@@ -88,7 +89,8 @@ class Variant(NamedTuple):
 
         Rewrites and effort messages do not count, since they are the same every time.
         """
-        prompt, key = self.content.prompt, self.content.trimmed.prefix_key(block)
+        prompt, trimmed = self.content.prompt, self.content.trimmed
+        key = trimmed.prefix_key(block) if trimmed.cuts else prompt.prefix_key(block)
         if not self.parameters or block < prompt.starts[SYSTEM]:
             return key
         level = block >= prompt.starts[FIRST_MESSAGE]

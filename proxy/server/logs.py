@@ -20,6 +20,7 @@ def configure_logs(log_format: str) -> None:
     handler.setFormatter(_JsonFormatter() if log_format == "json" else text)
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # Never shown.
+    logging._srcfile = None  # Nor is the caller. The logging manual gives this way to skip it.
     for name in ("tokenthrift", "proxy"):
         logging.getLogger(name).setLevel(logging.INFO)
 

@@ -3,12 +3,14 @@
 Tags and a few canonical wordings are matched exactly. Small linear models judge the rest.
 """
 
-import json
 import re
+from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 from math import inf, log, sqrt
 from typing import Literal, NamedTuple, cast
+
+import orjson
 
 from routing_rules.classifier.overrides_features import (
     Words,
@@ -67,12 +69,13 @@ def overrides_in(typed: str) -> Overrides:
         holds = _tag_holds(own, choice)
     else:
         choice, holds = _choice_in(sentences)
+    features = cache(span_features)  # Both questions are asked of mostly the same spans.
     return Overrides(
         choice,
         holds,
         is_tag=bool(tags),
-        corrects=_says("correction", sentences[:_CORRECTING_SENTENCES]),
-        wants_thought=_says("thought", sentences),
+        corrects=_says("correction", sentences[:_CORRECTING_SENTENCES], features),
+        wants_thought=_says("thought", sentences, features),
     )
 
 
@@ -110,14 +113,14 @@ def _tag_holds(own: str, tag: Choice | None) -> bool:
     return len(sentences) <= _SENTENCES_OF_A_TAGGED_HOLD and _choice_in(sentences) == (tag, True)
 
 
-def _says(kind: str, sentences: list[Words]) -> bool:
+def _says(kind: str, sentences: list[Words], features: Callable[[Words], set[str]]) -> bool:
     spans = spans_of(sentences)
     if any(_is_exactly(kind, span) for span in spans):
         return True
     # Each further span is another chance of a false alarm.
     needed = _NEEDED[kind] + _NEEDED_FOR_LENGTH * log(len(spans) or 1)
     ends = spans[:_SPANS_AT_EACH_END] + spans[_SPANS_AT_EACH_END:][-_SPANS_AT_EACH_END:]
-    return any(_score(kind, span_features(span)) > needed for span in ends)
+    return any(_score(kind, features(span)) > needed for span in ends)
 
 
 def _is_exactly(kind: str, words: Words) -> bool:
@@ -131,10 +134,10 @@ def _exact(kind: str) -> re.Pattern[str]:
 
 def _score(kind: str, features: set[str]) -> float:
     bias, weights = _models()[kind]
-    return bias + sum(weights[each] for each in weights.keys() & features) / sqrt(len(features))
+    return bias + sum(filter(None, map(weights.get, features))) / sqrt(len(features))
 
 
 @cache
 def _models() -> dict[str, tuple[float, dict[str, float]]]:
-    stored = json.loads(files(__package__).joinpath("data/overrides_weights.json").read_bytes())
+    stored = orjson.loads(files(__package__).joinpath("data/overrides_weights.json").read_bytes())
     return {kind: (model["bias"], model["weights"]) for kind, model in stored["models"].items()}

@@ -44,7 +44,7 @@ def name_features(sentences: list[Words], number: int, place: int) -> set[str]:
     start, end = next((start, end) for start, end in _clauses(words) if place < end)
     before, after = words[start:place], words[place + 1 : end]
     opening, closing = " ".join(words[:start][-1:]), " ".join(words[end : end + 1])
-    found = {f"~{piece}" for piece in _pieces(before[-3:] + after[:2])}
+    found = set(_pieces(before[-3:] + after[:2]))
     for left, right in ((before, after), (_as_cues(before), _as_cues(after))):
         found.add(" ".join((opening, "|", *left, "@", *right, "|", closing)))
         left, right = ("^", *left), (*right, "$")
@@ -81,8 +81,8 @@ def span_features(span: Words) -> set[str]:
     return {
         *_grams(("^", *words, "$"), 2),
         *_grams(("^", *cues, "$"), 3),
-        *(f"{one} & {other}" for at, one in enumerate(cues) for other in cues[at + 1 : at + 5]),
-        *(f"~{piece}" for piece in _pieces(words)),
+        *[f"{one} & {other}" for at, one in enumerate(cues) for other in cues[at + 1 : at + 5]],
+        *_pieces(words),
     }
 
 
@@ -96,25 +96,24 @@ def _clauses(words: Words) -> Iterator[tuple[int, int]]:
     return ((last + 1, end) for last, end in pairwise(ends))
 
 
-def _grams(words: Words, longest: int) -> Iterator[str]:
-    for size in range(1, longest + 1):
-        for start in range(len(words) - size + 1):
-            yield " ".join(words[start : start + size])
+def _grams(words: Words, longest: int) -> list[str]:
+    grams = list(words)
+    for size in range(2, longest + 1):
+        grams += map(" ".join, zip(*[words[start:] for start in range(size)], strict=False))
+    return grams
 
 
-def _pieces(words: Words) -> Iterator[str]:
+def _pieces(words: Words) -> list[str]:
     """Parts of words, which survive a typo or another ending."""
-    for word in words:
-        if len(word) > 4:
-            yield from (word[:4], word[-4:])
+    return [f"~{piece}" for word in words if len(word) > 4 for piece in (word[:4], word[-4:])]
 
 
 def _as_cues(words: Words) -> Words:
     """The words, with each known phrase replaced by the name of its list."""
-    found, at = [], 0
+    found, at, phrases = [], 0, _cues()
     while at < len(words):
         size, word = 1, words[at]
-        for phrase, cue in _cues().get(word, ()):
+        for phrase, cue in phrases.get(word, ()):
             if words[at : at + len(phrase)] == phrase:
                 size, word = len(phrase), cue
                 break
