@@ -25,6 +25,8 @@ class Grade(NamedTuple):
 
 UNGRADED = Grade("ungraded")
 """Both models answered, and nothing could tell which did better."""
+UNSETTLED = Grade("ungraded", 1, 0)
+"""The answers differ, and the call that would have settled it could not be made."""
 
 
 class Calls(Protocol):
@@ -74,8 +76,10 @@ async def grade(
     again = await calls.second_answer()
     if verdict := by_agreement(reference, candidate, again):
         return verdict
-    # Samples that agreed have been counted, so one that did not must not vanish, even on an error.
-    return (None if is_free_text else await judged()) or UNGRADED
+    if not is_free_text and (verdict := await judged()):
+        return verdict
+    # Samples that agreed have been counted, so one that did not must not vanish on an error.
+    return UNSETTLED if again.status == "unavailable" else UNGRADED
 
 
 def by_agreement(reference: Answer, candidate: Answer, again: Answer) -> Grade | None:

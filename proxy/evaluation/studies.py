@@ -73,6 +73,13 @@ class Study(Struct, omit_defaults=True):
     """With `margin`: as of the last sample, for display. Requests go by the rules in force."""
     trials: dict[str, Trial] = {}
 
+    @property
+    def needs_judge(self) -> bool:
+        """Whether agreement has often failed to grade its answers."""
+        tally = sum((trial.tally for trial in self.trials.values()), Tally())
+        open_questions = tally.methods.get("model-judged", 0) + tally.ungraded
+        return open_questions > 2 + tally.samples / 4
+
     def evidence(self, candidates: Candidates, margin: float, now: float) -> Evidence:
         if self.workload == NO_SYSTEM_PROMPT:
             return Evidence()  # It can be any mix of jobs.

@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from proxy.evaluation.grading import Grade
+from proxy.evaluation.grading import UNSETTLED, Grade
 
 DIFFERENCES = (-1.0, -0.5, 0.0, 0.5, 1.0)
 """What the candidate's score, less the requested model's, can be."""
@@ -23,6 +23,8 @@ class Tally(Struct, frozen=True, omit_defaults=True):
     half_better: int = 0
     better: int = 0
     ungraded: int = 0
+    unsettled: int = 0
+    """Those of `ungraded` whose answers differed, and that an error or a limit left at that."""
     reference_score: float = 0.0
     reference_usd: float = 0.0
     candidate_usd: float = 0.0
@@ -42,7 +44,8 @@ class Tally(Struct, frozen=True, omit_defaults=True):
         return cls(
             *(worse, half_worse, same, half_better, better),
             ungraded=int(not is_graded),
-            reference_score=float(grade.reference),
+            unsettled=int(grade == UNSETTLED),
+            reference_score=float(grade.reference) if is_graded else 0.0,
             reference_usd=reference_usd,
             candidate_usd=candidate_usd,
             reference_usd_squared=reference_usd**2,
@@ -59,6 +62,11 @@ class Tally(Struct, frozen=True, omit_defaults=True):
     def counts(self) -> tuple[int, ...]:
         """In the order of `DIFFERENCES`."""
         return self.worse, self.half_worse, self.same, self.half_better, self.better
+
+    @property
+    def worst_counts(self) -> tuple[int, ...]:
+        """As `counts`, if the candidate had lost every unsettled sample."""
+        return self.worse + self.unsettled, *self.counts[1:]
 
     @property
     def graded(self) -> int:

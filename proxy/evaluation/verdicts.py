@@ -59,13 +59,12 @@ def samples_needed(tally: Tally, margin: float = DEFAULT_MARGIN) -> int | None:
 
 def interval(tally: Tally) -> tuple[float, float]:
     """Bounds on the mean difference. Each is ever wrong with a chance of at most `ERROR_RATE`."""
-    return _lower_bound(tally.counts), -_lower_bound(tally.counts[::-1])
+    return _lower_bound(tally.worst_counts), -_lower_bound(tally.counts[::-1])
 
 
 def _verdict(tally: Tally, margin: float, scale: float) -> Verdict:
     """The verdict if there were `scale` times as many samples of each kind."""
-    counts = [count * scale for count in tally.counts]
-    if _is_above(counts[::-1], margin):
+    if _is_above([count * scale for count in reversed(tally.counts)], margin):
         return Verdict("fails", "its answers are worse by more than the margin")
     if tally.samples * scale < _FEWEST_SAMPLES:
         return Verdict("not enough data", "there are too few samples")
@@ -75,7 +74,7 @@ def _verdict(tally: Tally, margin: float, scale: float) -> Verdict:
     if doubt := _doubt_about_grading(tally):
         is_stuck = tally.samples * scale >= 3 * _FEWEST_SAMPLES
         return Verdict("not enough data", doubt, is_stuck)
-    if not _is_above(counts, -margin):
+    if not _is_above([count * scale for count in tally.worst_counts], -margin):
         return Verdict("not enough data", "it may be worse by more than the margin")
     if saving - radius <= 0:
         return Verdict("not enough data", "it may not be cheaper")

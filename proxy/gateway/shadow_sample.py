@@ -9,9 +9,9 @@ from proxy.evaluation import judge
 from proxy.evaluation.answers import UNAVAILABLE, Answer, read_answer
 from proxy.evaluation.candidates import Candidate, Unfit, request_for
 from proxy.evaluation.costs import CacheShares, usd_in_service
-from proxy.evaluation.grading import UNGRADED, Grade, grade
+from proxy.evaluation.grading import grade
 from proxy.evaluation.sampling import as_requested, candidates_of
-from proxy.evaluation.studies import Result
+from proxy.evaluation.studies import Result, Study
 from proxy.evaluation.worst_case import most_usd
 from proxy.gateway.admission import Admission
 from proxy.gateway.attempt import Attempt, AttemptCallbacks, MeteredUpstream
@@ -44,7 +44,9 @@ class ShadowSample:
         self._metered, self._studies, self._admission = metered, studies, admission
         self._context = context = self._plan.context
         self._max_tokens: int = context.prompt.setting("max_tokens")
-        self._is_over_limit = False
+        self._started_at = metered.clock()
+        self._held_usd = 0.0
+        """The part of the daily cap that is set aside for this sample, and not yet spent."""
         self._judge: Model | None = None
 
     async def run(self, reply: bytes, is_streamed: bool) -> None:
@@ -57,21 +59,33 @@ class ShadowSample:
         if served.status == "unavailable" or not (request := as_requested(plan, requested)):
             return
         self._requested, self._request, self._judge = requested, request, self._judge_for(requested)
-        if (chosen := await self._choose()) is None:
+        study = await self._studies.study(context, requested)
+        if (chosen := self._choose(study)) is None:
             return
         candidate, model, variant = chosen
 
         # Whichever of the two the client was given is not asked for again.
         form = (plan.model.id, plan.lowered_effort)
-        spare_usd = self._most_usd(plan.context.prompt.body, requested)
-        answer = reference = served
-        if form != (model.id, candidate.effort):
-            answer = await self._ask(variant, model, f"the candidate {candidate.name}", spare_usd)
-        if form != (requested.id, None) and answer.status != "unavailable":
-            reference = await self._ask(request, requested, "the requested model")
-        if reference.status == "failed" and not reference.usage:
+        asks_candidate = form != (model.id, candidate.effort)
+        asks_requested = form != (requested.id, None)
+        body, usd = context.prompt.body, self._grading_usd(study, served)
+        usd += self._most_usd(body, model) if asks_candidate else 0.0
+        usd += self._most_usd(body, requested, record.usage.output) if asks_requested else 0.0
+        # Only answers that differ need further calls, so those are provided for from the start.
+        if not await self._hold(usd):
             return
-        if found := await self._grade(reference, answer):
+        answer = reference = served
+        try:
+            if asks_candidate:
+                answer = await self._ask(variant, model, f"the candidate {candidate.name}")
+            if asks_requested and answer.status != "unavailable":
+                reference = await self._ask(request, requested, "the requested model")
+            if reference.status == "failed" and not reference.usage:
+                return
+            found = await grade(context.prompt, reference, answer, self, self._judge)
+        finally:
+            await self._studies.refund(self._held_usd, self._started_at)
+        if found:
             shares, catalogue = CacheShares.reported(record.usage), context.ruleset.catalogue
             pairs = ((reference, requested), (answer, model), (served, plan.model))
             costs = (usd_in_service(each, on, shares, catalogue) for each, on in pairs)
@@ -95,9 +109,8 @@ class ShadowSample:
             return None
         return requested if name == "requested" else self._context.known(rules.tiers[name])
 
-    async def _choose(self) -> tuple[Candidate, Model, Variant] | None:
+    def _choose(self, study: Study) -> tuple[Candidate, Model, Variant] | None:
         context, requested, shadow = self._context, self._requested, self._context.rules.shadow
-        study = await self._studies.study(context, requested)
         candidates = candidates_of(context, requested)
         is_recheck, tokens = random.random() < shadow.recheck, self._record.usage.prompt
         for candidate in study.to_sample(candidates, shadow.margin, context.now, is_recheck):
@@ -107,53 +120,54 @@ class ShadowSample:
                     return candidate, model, request_for(candidate, model, *asked)
         return None
 
-    async def _grade(self, reference: Answer, answer: Answer) -> Grade | None:
-        found = await grade(self._context.prompt, reference, answer, self, self._judge)
-        # Answers that agree need no further call, so a limit must not hide those that do not.
-        return Grade("agreement", 1, 0) if found == UNGRADED and self._is_over_limit else found
+    def _grading_usd(self, study: Study, served: Answer) -> float:
+        """The most that a second answer costs, or the judge's verdicts where those are usual."""
+        context = self._context
+        usd = self._most_usd(context.prompt.body, self._requested)
+        if not (self._judge and study.needs_judge):
+            return usd
+        body, _ = judge.judge_requests(context.prompt, served, served, self._judge)
+        verdict_usd = most_usd(body, judge.MAX_TOKENS, self._judge, context.ruleset.catalogue)
+        return max(usd, 2 * verdict_usd)
 
-    def _most_usd(self, body: bytes, model: Model) -> float:
+    def _most_usd(self, body: bytes, model: Model, output_tokens: int = 0) -> float:
         tokens = round(self._record.usage.prompt * _TOKENIZER_MARGIN)
-        return most_usd(body, self._max_tokens, model, self._context.ruleset.catalogue, tokens)
+        max_tokens = output_tokens or self._max_tokens
+        return most_usd(body, max_tokens, model, self._context.ruleset.catalogue, tokens)
 
-    async def _ask(
-        self, variant: Variant, model: Model, purpose: str, spare_usd: float = 0.0
-    ) -> Answer:
+    async def _hold(self, usd: float) -> bool:
+        """Sees that at least `usd` of the daily cap is set aside for this sample."""
+        if usd > self._held_usd:
+            cap_usd = self._context.rules.shadow.max_usd_a_day
+            if not await self._studies.reserve(usd - self._held_usd, cap_usd, self._started_at):
+                return False
+            self._held_usd = usd
+        return True
+
+    async def _ask(self, variant: Variant, model: Model, purpose: str) -> Answer:
         body = await offload_if(self._context.prompt.is_large, variant.body)
         headers = with_betas(self._served.request.headers.copy(), variant.betas)
         usd = self._most_usd(body, model)
-        return await self._call(
-            headers, body, variant.model, purpose, self._max_tokens, usd, spare_usd
-        )
+        return await self._call(headers, body, variant.model, purpose, self._max_tokens, usd)
 
     async def _call(
-        self,
-        headers: Headers,
-        body: bytes,
-        model: str,
-        purpose: str,
-        max_tokens: int,
-        usd: float,
-        spare_usd: float = 0.0,
+        self, headers: Headers, body: bytes, model: str, purpose: str, max_tokens: int, usd: float
     ) -> Answer:
         """Makes a call that costs at most `usd`, if the daily cap and every budget allow it."""
-        context, now = self._context, self._metered.clock()
-        if not await self._studies.reserve(usd, spare_usd, context.rules.shadow.max_usd_a_day, now):
-            self._is_over_limit = True
+        if not await self._hold(usd):
             return UNAVAILABLE
+        context, now = self._context, self._metered.clock()
         account = ShadowAccount(context, self._record, model, purpose, max_tokens, now)
         reservation = self._admission.reservation(context.caller)
         try:
             if not await reservation.admit_own_call(self._record.conversation, usd):
-                self._is_over_limit = True
                 return UNAVAILABLE
             request = Request("POST", self._served.request.target, headers, body)
             attempt = Attempt(self._metered, AttemptCallbacks(), request, account, reservation)
             return await _answer_to(attempt)
         finally:
             reservation.release()
-            spent = account.record.actual_usd + account.record.unreported_usd
-            await self._studies.refund(usd - spent, now)
+            self._held_usd -= account.record.actual_usd + account.record.unreported_usd
 
 
 async def _answer_to(attempt: Attempt[ShadowAccount]) -> Answer:

@@ -67,14 +67,14 @@ class StudyStore:
                 "shadow: %s %s on the workload %r: %s", name, outcome, context.workload, reason
             )
 
-    async def reserve(self, usd: float, spare_usd: float, cap_usd: float, now: float) -> bool:
-        """Counts `usd` against the day's cap, if that leaves `spare_usd`. Raises `StorageError`."""
+    async def reserve(self, usd: float, cap_usd: float, now: float) -> bool:
+        """Counts `usd` against the day's cap, if it fits. Raises `StorageError`."""
         fits = False
 
         def merge(stored: bytes | None) -> bytes:
             nonlocal fits
             spent = states.decode(stored, float) or 0.0
-            fits = spent + usd + spare_usd <= cap_usd
+            fits = spent + usd <= cap_usd
             return states.encode(spent + usd if fits else spent)
 
         await self._store.merge_states({_day_key(now): merge}, now)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from proxy.evaluation.answers import UNAVAILABLE, Answer, ToolCall, read_answer
-from proxy.evaluation.grading import UNGRADED, Grade, grade
+from proxy.evaluation.grading import UNGRADED, UNSETTLED, Grade, grade
 from proxy.evaluation.judge import judge_requests
 from proxy.evaluation.matching import agree, matches
 from proxy.evaluation.tally import Tally
@@ -122,7 +122,8 @@ MONDAY, TUESDAY, FRIDAY = (said(PROSE.format(day)) for day in ("Monday", "Tuesda
         (said("a"), said("A."), Scripted(), None, Grade("agreement", 1, 1)),
         (said("a"), said("b"), Scripted(said("a")), None, Grade("agreement", 1, 0)),
         (said("a"), said("b"), Scripted(said("b")), None, Grade("agreement", 0, 1)),
-        (said("a"), said("b"), Scripted(), None, UNGRADED),
+        (said("a"), said("b"), Scripted(), None, UNSETTLED),
+        (said("a"), said("b"), Scripted(said("c")), None, UNGRADED),
         (said("a"), said("b"), Scripted(said("c"), "12"), None, Grade("model-judged", 1, 0)),
         (MONDAY, FRIDAY, Scripted(verdicts="21"), None, Grade("model-judged", 0, 1)),
         (MONDAY, FRIDAY, Scripted(verdicts=["tie", 2]), None, Grade("model-judged", 1, 0.5)),

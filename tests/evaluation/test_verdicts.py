@@ -5,7 +5,7 @@ import msgspec
 import pytest
 
 from proxy.evaluation.drift import Drift
-from proxy.evaluation.grading import UNGRADED, Grade
+from proxy.evaluation.grading import UNGRADED, UNSETTLED, Grade
 from proxy.evaluation.tally import Tally
 from proxy.evaluation.verdicts import interval, samples_needed, verdict_of
 
@@ -55,6 +55,13 @@ def test_a_clear_case_is_settled_early(worse, better, outcome, within):
 def test_a_candidate_that_is_as_good_but_saves_nothing_fails(candidate_usd):
     verdict = verdict_of(tally_of([SAME] * 200, 1.0, candidate_usd))
     assert verdict[:2] == ("fails", "it is not cheaper")
+
+
+def test_differences_that_an_outage_left_unsettled_neither_pass_nor_fail_a_candidate():
+    tally = tally_of([SAME] * 850 + [UNSETTLED] * 150)
+    assert verdict_of(tally)[:2] == ("not enough data", "it may be worse by more than the margin")
+    assert interval(tally)[0] < -0.15
+    assert verdict_of(tally_of([SAME] * 990 + [UNSETTLED] * 10)).outcome == "passes"
 
 
 def test_a_saving_within_the_noise_is_not_enough():

@@ -191,6 +191,21 @@ async def test_the_daily_cap_holds_across_nodes_and_restarts(start_team):
     assert len(shadowed(rig)) > today
 
 
+async def test_a_cap_that_leaves_no_room_for_the_judge_counts_against_no_candidate(start_team):
+    workload, settings = job(form="prose"), EVERY | {"max_usd_a_day": 0.12}
+    team = await start_team(
+        rules("lossless", shadow=settings), access=PASSING, responder=PlantedQuality([workload])
+    )
+    team.rig.clock.now -= team.rig.clock.now % 86_400
+    for item in range(20):
+        await send(team.rig, workload, [item])
+    (study,) = (await team.json("report"))["shadow"]
+    (haiku,) = study["candidates"]
+    assert (haiku["verdict"], haiku["quality_difference"]) == ("not enough data", 0)
+    # Each sample had its answer and both verdicts.
+    assert len(shadowed(team.rig)) == 3 * haiku["samples"] < 3 * 20
+
+
 async def test_shadow_calls_count_against_budgets_and_are_a_cost_of_their_own(start_team):
     workload = job(sonnet=Skill(1.0, output_tokens=1000))
     sections = {"shadow": EVERY | {"candidates": ["sonnet"]}, "budgets": {"b": {"stop_usd": 0.05}}}
