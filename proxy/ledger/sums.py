@@ -144,6 +144,11 @@ class ToolStats(Struct):
     last_used_at: float | None = None
 
 
+def unused_first(tools: Sequence[ToolStats]) -> list[ToolStats]:
+    """Those that were never called, then servers with such a tool, then the rest."""
+    return sorted(tools, key=lambda tool: (tool.never_called < tool.tools, not tool.never_called))
+
+
 class FileStats(Struct, frozen=True):
     id: str
     path: str | None

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from proxy.ledger.holdout import Comparison
 from proxy.ledger.period import Period, timestamp
-from proxy.ledger.sums import FileStats, ProjectMap, ToolStats
+from proxy.ledger.sums import FileStats, ProjectMap, ToolStats, unused_first
 from proxy.ledger.totals import TIME_GROUPINGS, CorrectionTotal, Grouping, MissTotal, Totals
 from proxy.ledger.unsettled import Unsettled
 from proxy.reporting import wording
@@ -326,12 +326,13 @@ def _project(project: ProjectMap) -> Iterator[RenderableType]:
 
 def _tools(title: str, tools: Sequence[ToolStats]) -> Table:
     shown = table(title, figures=("Calls", "Errors", "Use", "Schemas", "Last used"))
-    for tool in tools[:_ROWS_SHOWN]:
+    tools, rows = unused_first(tools), _ROWS_SHOWN + sum(tool.never_called > 0 for tool in tools)
+    for tool in tools[:rows]:
         last = Text("never", "yellow") if tool.last_used_at is None else _day(tool.last_used_at)
         costs = dollars(tool.use_usd), dollars(tool.schema_usd)
         name = plain(tool.name or "(not seen)")
         shown.add_row(name, f"{tool.calls:,}", f"{tool.errors:,}", *costs, last)
-    if rest := tools[_ROWS_SHOWN:]:
+    if rest := tools[rows:]:
         shown.add_row(
             Text(f"({len(rest):,} others)", "dim"),
             f"{sum(tool.calls for tool in rest):,}",

@@ -160,6 +160,15 @@ async def test_untagged_traffic_is_grouped_by_its_working_folder(rig, report):
     assert not any("shop" in each["project"] for each in projects)
 
 
+async def test_the_report_lists_every_unused_tool_before_the_others(rig, report):
+    unused = [{"name": f"spare_{n:02}", "input_schema": {"type": "object"}} for n in range(12)]
+    agent = Agent(rig, headers={"x-tokenthrift-project": "shop"}, tools=TOOLS + unused)
+    await agent.say(CODE, calls="Read")
+    await agent.give("text")
+    shown = report(rig.data_dir, "--context")
+    assert max(shown.index(tool["name"]) for tool in unused) < shown.index(" Read 1 ")
+
+
 async def test_the_map_prices_schemas_that_are_never_called(rig, report):
     for _ in range(2):
         agent = Agent(rig, headers={"x-tokenthrift-project": "shop"}, tools=TOOLS + MCP)

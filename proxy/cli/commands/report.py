@@ -41,7 +41,8 @@ def _read_filter(
 @click.option(
     "--since",
     metavar="WHEN",
-    help="Start at 12h, 7d or 4w ago, today, yesterday, a month (2026-12), a date or a time.",
+    help="Start at 12h, 7d or 4w ago, now, today, yesterday, month (this one), a month such as"
+    " 2026-12, a date or a time.",
 )
 @until_option
 @click.option(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from proxy.ledger.period import Period
-from proxy.ledger.sums import FileStats, ProjectMap, ToolStats
+from proxy.ledger.sums import FileStats, ProjectMap, ToolStats, unused_first
 from proxy.reporting.page.address import Address
 from proxy.reporting.page.billing import Billing
 from proxy.reporting.page.tables import FIRST_ROWS, MOST_ROWS, Table, rows_to_read
@@ -32,9 +32,8 @@ class ProjectTables:
 
 def _unused_first(address: Address, name: str, tools: Sequence[ToolStats]) -> Table[ToolStats]:
     """Even closed, the table has every row with a tool that was never called."""
-    rows = sorted(tools, key=lambda tool: (tool.never_called < tool.tools, not tool.never_called))
     unused = sum(tool.never_called > 0 for tool in tools)
-    return Table.of(address, name, rows, min(unused + FIRST_ROWS, MOST_ROWS))
+    return Table.of(address, name, unused_first(tools), min(unused + FIRST_ROWS, MOST_ROWS))
 
 
 @dataclass(frozen=True, slots=True)
