@@ -5,7 +5,7 @@ import secrets
 from msgspec.structs import replace
 
 from proxy.accounting.baseline import Baseline
-from proxy.accounting.bets import Stop, counted_savings, feature_tested, outlived_expiry, way_back
+from proxy.accounting.bets import BetSettlement, Stop
 from proxy.accounting.bills import estimated_as, savings_of
 from proxy.accounting.context.observer import ContextObserver
 from proxy.accounting.misses import OUR_BETA, find_miss
@@ -16,9 +16,8 @@ from proxy.delivery import Delivery
 from proxy.ledger.observation import Reason
 from proxy.ledger.record import CallRecord, Decision, Option, Outcome, Usage
 from proxy.levers import REGISTERED
-from proxy.levers.cache_lifetime import CacheLifetime
 from proxy.levers.effort import LATE_BETA, LowerEffort, estimated_saving
-from proxy.levers.routing import Routing, shared_tokens
+from proxy.levers.routing import Routing
 from proxy.levers.trimming import Trimming
 from proxy.planning import updates
 from proxy.planning.keepalive import plan_keepalives
@@ -118,10 +117,6 @@ class CallAccount:
             record.bill = self.receipt.bill
         return record
 
-    def _note_upstream_fault(self, fault: str) -> None:
-        self.record.upstream_fault = fault
-        self.stops.append(Stop(CacheLifetime.name, "upstream", fault))
-
 
 class PlannedAccount(CallAccount):
     """The account of a planned call. It hands what each phase shows to `updates`."""
@@ -137,8 +132,6 @@ class PlannedAccount(CallAccount):
         self.changes_choices = plan.demand.choices not in (None, context.choices)
         self._has_started = False
         self._without: dict[str, Usage] | None = None
-        self._is_first = conversation.last_prompt is None or context.prompt.is_opening
-        self._has_own_way_back = context.own_way_back is not None
         self.record = replace(
             self.record,
             conversation=conversation.id,
@@ -159,6 +152,7 @@ class PlannedAccount(CallAccount):
             limited=tuple(change.lever for change in plan.changes if change.is_limited),
             added_seconds=context.now - context.arrived,
         )
+        self._bets = BetSettlement(plan, self.record, self.stops)
 
     def expected(self, body_bytes: int) -> Expected:
         return Expected.of_plan(self.plan)
@@ -184,9 +178,9 @@ class PlannedAccount(CallAccount):
         record, context = super().on_completion(outcome, status, now), self.plan.context
         if self.is_declined:
             record.baseline_usd, record.savings = 0.0, {Routing.name: -record.actual_usd}
-            self._note_savings(now)
+            self._bets.count_savings(now, is_declined=True)
         if not self._has_started:
-            self._note_stops(now)
+            self._bets.report_stops(now)
             return record
         if self._observer and record.context:
             self._observer.note_calls(self.receipt.client_calls, self.receipt.server_calls)
@@ -197,13 +191,13 @@ class PlannedAccount(CallAccount):
         wait: Wait = "tool" if self.receipt.stop_reason in _WAITS_FOR_TOOL else "turn"
         if self._without is not None and self._requested and self._model:
             self._split_savings(self._without, self._requested)
-            self._note_savings(now)
-            self._note_way_back(self._without, wait, now)
+            self._bets.count_savings(now)
+            self._bets.count_way_back(self._without, wait, now)
             schedule = plan_keepalives(self.plan, self._model, wait, self._why_spent())
             updates.note_keepalive_counts(context.conversation, schedule.counts)
             record.decisions += tuple(schedule.decisions)
             record.limited = tuple(dict.fromkeys([*record.limited, *schedule.limited]))
-        self._note_stops(now)
+        self._bets.report_stops(now)
         if context.prompt.thread or context.conversation.thread:
             calls = dict(zip(self.receipt.call_ids, self.receipt.client_calls, strict=True))
             saved = record.tokens_saved or context.thread.tokens_saved
@@ -221,7 +215,7 @@ class PlannedAccount(CallAccount):
             # The client would have read its cache, so this miss is not in the baseline.
             plan = plan._replace(forecast=CacheForecast(model.id, plan.forecast.markers))
             updates.start_cooldown(context.tenant, LATE_BETA, now + _LATE_BETA_COOLDOWN_SECONDS)
-        self._note_cache_behaviour(model, opening, now)
+        self._bets.check_cache(model, opening, now)
         baseline = Baseline(plan, REGISTERED, model, requested, opening)
         sizes, self._without = baseline.sizes, baseline.without
         record.tokens_saved, record.tokens_trimmed = dict(sizes.saved_by_format), sizes.trimmed
@@ -261,54 +255,6 @@ class PlannedAccount(CallAccount):
         if self.receipt.has_compacted:
             return "the server has compacted this prompt"
         return "the model refused this prompt" if self.receipt.stop_reason == "refusal" else None
-
-    def _note_cache_behaviour(self, model: Model, opening: Usage, now: float) -> None:
-        tenant, miss = self.plan.context.tenant, self.record.miss
-        has_expired = miss is not None and miss.cause == "expired"
-        if has_expired or outlived_expiry(self.plan, model, opening):
-            updates.note_expiry(tenant, was_on_time=has_expired)
-        match feature_tested(self.plan, model, self.record):
-            case feature, True:
-                updates.note_feature_worked(tenant, feature, model.id)
-            case feature, False if updates.note_feature_failed(tenant, feature, model.id, now):
-                what = "a keep-alive" if feature == "keepalive" else "the 1-hour TTL"
-                self._note_upstream_fault(f"{what} on {model.id} did not keep its entry")
-
-    def _note_savings(self, now: float) -> None:
-        plan, context, record = self.plan, self.plan.context, self.record
-        savings, is_first = counted_savings(plan, record), self._is_first and not self.is_declined
-        updates.note_savings(
-            context.tenant, context.traffic, savings, record.baseline_usd, is_first
-        )
-        # A change that seems to risk nothing passes the limit, so a wrong forecast must stop it.
-        for lever in REGISTERED:
-            change = plan.new_changes.get(lever.name)
-            if change and change.stake_usd <= 0 and savings.get(lever.name, 0.0) < 0:
-                position = context.position(lever.name, lever.credited_with)
-                if position.lost_usd > position.allowed_usd:
-                    updates.note_unforeseen_loss(context, lever.name, now)
-                    record.limited += (lever.name,)
-
-    def _note_way_back(self, without: dict[str, Usage], wait: Wait, now: float) -> None:
-        context = self.plan.context
-        if context.purpose.role not in ("main", "subagent"):
-            return
-        routed = self.record.usage
-        unrouted = without.get(Routing.name, routed)
-        bet = way_back(self.plan, routed, unrouted, wait)
-        if self._has_own_way_back:
-            updates.withdraw_bets(
-                context.tenant, filter(None, [context.conversation.way_back]), now
-            )
-        updates.place_bets(context.tenant, filter(None, [bet]), now)
-        updates.note_way_back(context.conversation, bet, shared_tokens(context, routed, unrouted))
-
-    def _note_stops(self, now: float) -> None:
-        context = self.plan.context
-        for lever in self.record.limited:
-            if updates.note_stop(context.tenant, context.traffic, lever, now):
-                reason = f"it has reached its loss limit for {context.traffic}"
-                self.stops.append(Stop(lever, "loss", reason))
 
 
 def _tier_of(model: Model | None, ruleset: RuleSet) -> str:

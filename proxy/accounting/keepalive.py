@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from proxy.accounting.account import CallAccount
-from proxy.accounting.bets import COUNTS_AS_HIT
+from proxy.accounting.bets import COUNTS_AS_HIT, Stop
 from proxy.accounting.unreported import Expected
 from proxy.ledger.record import CallRecord, Decision, Outcome, Usage
 from proxy.levers.cache_lifetime import CacheLifetime
@@ -126,4 +126,5 @@ class KeepaliveAccount(CallAccount):
         self.record.decisions += (Decision("keepalive", "stop", f"this one {fault}"),)
         is_billed = usage.prompt or usage.output
         if is_billed and updates.note_feature_failed(tenant, "keepalive", model, now, has_answered):
-            self._note_upstream_fault(f"a keep-alive on {model} {fault}")
+            self.record.upstream_fault = f"a keep-alive on {model} {fault}"
+            self.stops.append(Stop(CacheLifetime.name, "upstream", self.record.upstream_fault))

@@ -10,11 +10,11 @@ from proxy.planning.candidates import Candidates, candidates, tier_models
 from proxy.planning.context import AS_REQUESTED, Ceiling, RequestContext, Restrictions
 from proxy.planning.demand import Escalation
 from proxy.planning.horizon import Prospect, compaction_models, expected_terms
-from proxy.planning.lifetime import write_price
 from proxy.planning.person import KEEPING_RULES
 from proxy.planning.plan import Change, Plan
 from proxy.planning.planner import Lever, Search
 from proxy.planning.prices import usage_usd
+from proxy.planning.switches import is_bet, is_for_whole_job, way_back_usd
 from proxy.prompt.turn import in_tool_loop
 from proxy.prompt.variant import Edit, Variant
 from routing_rules.catalogue import Model
@@ -76,7 +76,7 @@ class Routing(Lever):
         if changed.model is context.known(context.answered_by) or not is_bet(changed):
             return False
         was_misled = context.tenant.breaker.has_cooled_down(self.name, context.requested)
-        return was_misled or not _is_for_whole_job(changed)
+        return was_misled or not is_for_whole_job(changed)
 
     def most_at_stake(self, plan: Plan) -> float:
         return _usd(plan) + way_back_usd(plan, Usage(), Usage(cache_write_5m=plan.usage.prompt))
@@ -84,50 +84,6 @@ class Routing(Lever):
 
 def _usd(plan: Plan) -> float:
     return usage_usd(plan.model, plan.usage) if plan.model else 0.0
-
-
-def is_bet(plan: Plan) -> bool:
-    """Whether the gateway chose the plan's model in order to save money."""
-    context, requested = plan.context, plan.context.known(plan.context.requested)
-    is_chosen = plan.demand.task.choice or context.caller.pin or context.prompt.thread == "continue"
-    if is_chosen or plan.model is None or requested is None:
-        return False
-    return context.rank(plan.model) <= context.rank(requested)
-
-
-def shared_tokens(context: RequestContext, routed: Usage, unrouted: Usage) -> int:
-    """The start of a prompt that other conversations cached, and keep warm.
-
-    Counting it would leave a new tenant no room for a second cheaper model.
-    """
-    is_first = context.prompt.is_opening and context.conversation.shared_tokens is None
-    found = max(routed.cache_read, unrouted.cache_read)
-    return found if is_first else context.conversation.shared_tokens or 0
-
-
-def way_back_usd(plan: Plan, routed: Usage, unrouted: Usage) -> float:
-    """What it costs at most to return to the requested model, whose entry may have expired."""
-    context, requested = plan.context, plan.context.known(plan.context.requested)
-    if requested is None or not (plan.is_routed and plan.ttl and _may_return(plan)):
-        return 0.0
-    tokens = unrouted.cache_read + unrouted.cache_write - shared_tokens(context, routed, unrouted)
-    prices = requested.prices_at(unrouted.prompt)
-    return max(tokens, 0) * (write_price(prices, plan.ttl) - prices.cache_read)
-
-
-def _may_return(plan: Plan) -> bool:
-    """Whether a later request may take the conversation back to the requested model."""
-    goes_on = plan.context.purpose.role in ("main", "subagent")
-    is_for_good = plan.context.prompt.thread or _is_for_whole_job(plan)
-    return is_bet(plan) and goes_on and not is_for_good
-
-
-def _is_for_whole_job(plan: Plan) -> bool:
-    name = plan.demand.task.rule
-    return name == PROMOTED or any(
-        rule.name == name and rule.tier and not rule.when.varies_by_turn
-        for rule in plan.context.rules.rules
-    )
 
 
 class _Route(NamedTuple):
