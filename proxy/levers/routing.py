@@ -267,10 +267,10 @@ class _Router:
             for model in self._candidates.usable
             for plan in [self._plan_on(model)]
         ]
+        expected = expected_terms(self._context, prospects, tokens)
         return {
             each.model.id: Option(each.model.id, sum(terms.values()), terms)
-            for each in prospects
-            for terms in [expected_terms(self._context, each, prospects, tokens)]
+            for each, terms in zip(prospects, expected, strict=True)
         }
 
     def _for_fork(self) -> _Route:

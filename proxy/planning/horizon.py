@@ -25,19 +25,26 @@ class Prospect(NamedTuple):
 
 
 def expected_terms(
-    context: RequestContext, chosen: Prospect, prospects: Sequence[Prospect], prompt_tokens: int
-) -> dict[str, float]:
-    """`prospects` are all the models that a later turn might use, weakest first."""
-    terms = {"this request": usage_usd(chosen.model, chosen.usage)}
-    terms["rest of the turn"] = _turn_usd(context, chosen)
+    context: RequestContext, prospects: Sequence[Prospect], prompt_tokens: int
+) -> list[dict[str, float]]:
+    """The terms of each choice. `prospects` are all that a later turn might use, weakest first."""
+    turns = [_turn_usd(context, prospect) for prospect in prospects]
+    terms = [
+        {"this request": usage_usd(each.model, each.usage), "rest of the turn": turn}
+        for each, turn in zip(prospects, turns, strict=True)
+    ]
     if _turns_left(context):
-        strongest = prospects[-1]
-        terms["catching up other models later"] = sum(
-            _catch_up_usd(context, other, strongest) for other in prospects if other is not chosen
-        )
+        catching_up = [
+            _catch_up_usd(context, each, None if each is prospects[-1] else turns[-1] - turn)
+            for each, turn in zip(prospects, turns, strict=True)
+        ]
+        for chosen, own in enumerate(terms):
+            others = catching_up[:chosen] + catching_up[chosen + 1 :]
+            own["catching up other models later"] = sum(others)
     if context.purpose.role == "main":
-        terms["forks"] = _forks_usd(context, chosen)
-        terms["compaction"] = _compaction_usd(context, chosen, prospects, prompt_tokens)
+        compactions = _compactions_usd(context, prospects, prompt_tokens)
+        for each, own, usd in zip(prospects, terms, compactions, strict=True):
+            own["forks"], own["compaction"] = _forks_usd(context, each), usd
     return terms
 
 
@@ -123,33 +130,38 @@ def _forks_usd(context: RequestContext, chosen: Prospect) -> float:
     return context.projection.stats.forks.value * _read_after_turn_usd(context, chosen)
 
 
-def _compaction_usd(
-    context: RequestContext, chosen: Prospect, prospects: Sequence[Prospect], prompt_tokens: int
-) -> float:
-    """The cost of a compaction that comes before any turn has warmed a model that may write it."""
+def _compactions_usd(
+    context: RequestContext, prospects: Sequence[Prospect], prompt_tokens: int
+) -> list[float]:
+    """For each choice, the cost of a compaction before any model that may write it is warm."""
     allowed = compaction_models(context, [prospect.model for prospect in prospects])
-    usd = min(
-        _read_after_turn_usd(context, prospect)
-        + (_behind_usd(context, prospect) if prospect is not chosen and prospect.ttl else 0.0)
-        for prospect in prospects
-        if prospect.model in allowed
-    )
+    writers = [
+        (each, _read_after_turn_usd(context, each), _behind_usd(context, each) if each.ttl else 0.0)
+        for each in prospects
+        if each.model in allowed
+    ]
+    cheapest = [
+        min(read + (0.0 if writer is chosen else behind) for writer, read, behind in writers)
+        for chosen in prospects
+    ]
     room = compaction_window(context.caller, prospects[-1].model) - prompt_tokens
     fills = _added_in_turn(context) / max(room, 1)
     per_turn = min(max(context.projection.stats.compactions.value, fills), 1.0)
     warmed = sum(_floor_share(context, model) for model in allowed)
     ends = 1 / (1 + _turns_left(context))
-    return usd * per_turn / (per_turn + (1 - per_turn) * (warmed + ends))
+    return [usd * per_turn / (per_turn + (1 - per_turn) * (warmed + ends)) for usd in cheapest]
 
 
-def _catch_up_usd(context: RequestContext, other: Prospect, strongest: Prospect) -> float:
-    """What it costs later that this turn is not in another model's cache."""
+def _catch_up_usd(context: RequestContext, other: Prospect, saving: float | None) -> float:
+    """What it costs later that this turn is not in another model's cache.
+
+    `saving` is what a turn on it saves against the strongest, and None for that one.
+    """
     if not other.ttl:
         return 0.0
     catching_up = chance_of_needing(context, other.model) * _behind_usd(context, other)
-    if other is strongest:
+    if saving is None:
         return catching_up
     # A weaker model is never required, so at worst its savings are forgone.
     turns = _turns_left(context) * _floor_share(context, other.model)
-    forgone = turns * (_turn_usd(context, strongest) - _turn_usd(context, other))
-    return min(catching_up, max(forgone, 0.0))
+    return min(catching_up, max(turns * saving, 0.0))
