@@ -2,19 +2,23 @@
 
 import json
 import re
+from typing import TYPE_CHECKING
 
 import msgspec
-from rich import box
-from rich.table import Table
-from rich.text import Text
 
 from routing_rules.errors import printable
+
+if TYPE_CHECKING:  # The server uses only the plain strings, and rich would cost it 2 MiB.
+    from rich.table import Table
+    from rich.text import Text
 
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7e]+")
 
 
-def plain(text: str, style: str = "") -> Text:
+def plain(text: str, style: str = "") -> "Text":
     """Text in which neither markup nor control characters have any effect."""
+    from rich.text import Text
+
     return Text(printable(text), style=style)
 
 
@@ -25,9 +29,9 @@ def dollars(usd: float, places: int | None = None) -> str:
     return f"{'-' if round(usd, places) < 0 else ''}${abs(usd):,.{places}f}"
 
 
-def saving(usd: float, places: int | None = None) -> Text:
+def saving(usd: float, places: int | None = None) -> "Text":
     shown = dollars(usd, places)
-    return Text(shown, style="red" if shown.startswith("-") else "green" if usd > 0 else "")
+    return plain(shown, style="red" if shown.startswith("-") else "green" if usd > 0 else "")
 
 
 def share(part: float, whole: float) -> str:
@@ -38,8 +42,11 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def table(*names: str, figures: tuple[str, ...]) -> Table:
+def table(*names: str, figures: tuple[str, ...]) -> "Table":
     """A table with columns of names, which wrap, and then columns of figures, which do not."""
+    from rich import box
+    from rich.table import Table
+
     made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in names:
         made.add_column(name, overflow="fold")

@@ -120,9 +120,10 @@ async def serving(
         if settings.capture or captures.is_dir():
             days = settings.capture_days if settings.capture else MAX_DAYS
             await stack.enter_async_context(_in_background(keep_sweeping(captures, clock, days)))
-        await asyncio.to_thread(tokens.load)
-        await asyncio.to_thread(rules().catalogue.warm)
-        await asyncio.to_thread(shipped_weights)
+        # Not in a thread, whose own heap would keep the memory that loading frees.
+        tokens.load()
+        rules().catalogue.warm()
+        shipped_weights()
 
         def state() -> GatewayState:
             statuses = (rules.status, *protection.key_rules())

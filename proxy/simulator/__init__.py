@@ -3,7 +3,8 @@
 It is what the gateway is tested against, so it shares no model table, price or cache logic with it.
 """
 
-from proxy.simulator.app import create_app
+from typing import TYPE_CHECKING
+
 from proxy.simulator.assumptions import Assumptions
 from proxy.simulator.books import Call
 from proxy.simulator.calibration import Adjustment, TokenCounter, hidden_thinking
@@ -12,6 +13,9 @@ from proxy.simulator.provider import Simulator
 from proxy.simulator.quality import PlantedQuality, PlantedWorkload, Skill
 from proxy.simulator.replies import Reply, default_responder
 from proxy.simulator.request import ParsedRequest
+
+if TYPE_CHECKING:
+    from aiohttp import web
 
 __all__ = [
     "Adjustment",
@@ -29,3 +33,10 @@ __all__ = [
     "default_responder",
     "hidden_thinking",
 ]
+
+
+def create_app(simulator: Simulator) -> "web.Application":
+    """Serves a simulator over HTTP."""
+    from proxy.simulator import app  # A replay has no use for aiohttp, which is slow to import.
+
+    return app.create_app(simulator)

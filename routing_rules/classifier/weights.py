@@ -169,7 +169,10 @@ def _decode(content: bytes) -> Weights:
         raise ValueError("it needs two or more distinct labels, and a number for each in every row")
     if max(map(max, rows)) > UNIT**3 or min(map(min, rows)) < -(UNIT**3):
         raise ValueError("a weight is out of range")
-    return weights
+    # Most rows recur, and keeping each only once saves half of their memory.
+    distinct = {row: row for row in rows}
+    compact = {key: distinct[row] for key, row in weights.rows.items()}
+    return Weights(weights.labels, weights.bias, compact)
 
 
 @cache
