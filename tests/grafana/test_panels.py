@@ -45,6 +45,8 @@ class Watched:
     limited_at: float
     """When the gateway with limits was last seen. Its gauges end with it."""
     limited_usd: float
+    last_seen_at: float
+    """The same for the last gateway."""
 
     @property
     def billed(self):
@@ -68,6 +70,8 @@ class Watched:
         }
         query = Template(target["expr"]).substitute(variables)
         is_gauge = title in ("Awaiting approval", "Budget used", "Spend against budgets")
+        if title in ("Shadow verdicts", "Adopting would save"):
+            return self.prometheus.instant(query, self.last_seen_at)
         if target["instant"]:
             return self.prometheus.instant(query, self.limited_at if is_gauge else self.end)
         if is_gauge:  # That gateway may have lived for less than a step.
@@ -170,7 +174,7 @@ async def run_gateways(folder, port, servers):
         )
         await caught_up(servers)
         async with aiohttp.request("GET", f"{stage.server.url}/metrics") as response:
-            return await response.read()
+            return await response.read(), time.time()
 
 
 @pytest.fixture(scope="module")
@@ -182,7 +186,7 @@ def watched(tmp_path_factory):
     ):
         servers = prometheus, without_rules
         limited_at, limited_usd = asyncio.run(run_into_limits(folder, port, servers))
-        exposition = asyncio.run(run_gateways(folder, port, servers))
+        exposition, seen_at = asyncio.run(run_gateways(folder, port, servers))
         end = time.time()
         # Prometheus 2 counts a sample on the edge of two steps in both, so step between samples.
         spend = 'tokenthrift:counter:growth{counter="tokenthrift_spend_usd_total"}[1h]'
@@ -191,7 +195,7 @@ def watched(tmp_path_factory):
         with open_books(folder / "data") as books:
             groupings = ("model", "class", "client", "project", "team", "tier", "rule")
             reports = {by: Report.read(books, by=by, maps=True) for by in groupings}
-        yield Watched(*servers, start, end, exposition, reports, limited_at, limited_usd)
+        yield Watched(*servers, start, end, exposition, reports, limited_at, limited_usd, seen_at)
 
 
 def same(expected):
