@@ -7,6 +7,7 @@ from benchmarks.speed.systems import HEADROOM, LITELLM, RELAY, TOKENTHRIFT
 from benchmarks.speed.timing import CONVERSATIONS, PACED, SMALL, TENFOLD, Timings
 
 _LONG_PAUSE_MS = 50
+_IDLE_MIB = 100
 
 
 class Target(NamedTuple):
@@ -25,7 +26,7 @@ def targets(timings: Timings) -> Iterator[Target]:
     peers = [peer.name for peer in (LITELLM, HEADROOM) if peer.name in timings.names]
     for manner, workload in (("burst", CONVERSATIONS), ("paced", PACED)):
         cpu = cells[workload].cpu_ms
-        yield Target(f"CPU over the relay's, {manner}", cpu[ours] / cpu[RELAY.name], 2)
+        yield Target(f"CPU over the relay's, {manner}", cpu[ours] / cpu[RELAY.name], 1.7)
         for peer in peers:
             yield Target(f"{peer}'s CPU over ours, {manner}", cpu[peer] / cpu[ours], 7, True)
     small, large = cells[SMALL], cells[TENFOLD]
@@ -34,6 +35,9 @@ def targets(timings: Timings) -> Iterator[Target]:
     added = [cells[CONVERSATIONS].added_ms(name, 99) for name in (ours, RELAY.name)]
     yield Target("Added p99 over the relay's", added[0] / max(added[1], 0.001), 3)
     yield Target("Longest collector pause, ms", timings.longest_pause_ms[ours], _LONG_PAUSE_MS)
+    served = [timings.throughput["1 KB"][name].per_second for name in (ours, RELAY.name)]
+    yield Target("Small requests a second over the relay's", served[0] / served[1], 1 / 3, True)
+    yield Target("Memory when idle, MiB", timings.idle_mib[ours], _IDLE_MIB)
     if LITELLM.name in peers:
         for measure, figures, limit in (
             ("Idle memory", timings.idle_mib, 1 / 3),
