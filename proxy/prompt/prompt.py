@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
 from proxy.prompt.blocks import (
     DIGEST_SIZE,
     ONE_HOUR,
+    THINKING,
     UNKNOWN_TTL,
     Block,
     Section,
@@ -154,6 +155,15 @@ class Prompt:
     @property
     def markers_understood(self) -> bool:
         return all(marker.ttl != UNKNOWN_TTL for marker in self.client_markers)
+
+    @property
+    def notable(self) -> list[int]:
+        """The blocks with a marker, a payload, media or thinking. Released code reads it."""
+        return [
+            number
+            for number, b in enumerate(self.blocks)
+            if b.ttl or b.nested_ttls or b.payloads or b.media or b.kind in THINKING
+        ]
 
     @property
     def has_nested_markers(self) -> bool:

@@ -17,9 +17,9 @@ from proxy.storage import sqlite_file
 from proxy.storage.base import StorageError
 from proxy.storage.database import Sql, T
 from proxy.storage.sqlite_errors import explained, has_no_room, storage_errors
-from proxy.storage.sqlite_file import FILE_NAME, MEMORY, snapshot
+from proxy.storage.sqlite_file import BUSY_SECONDS, FILE_NAME, MEMORY, snapshot
 
-__all__ = ["FILE_NAME", "SqliteDatabase", "is_served", "snapshot"]
+__all__ = ["BUSY_SECONDS", "FILE_NAME", "SqliteDatabase", "is_served", "snapshot"]
 
 log = logging.getLogger(__name__)
 

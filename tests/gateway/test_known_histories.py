@@ -39,7 +39,7 @@ def described(prompt: Prompt):
     spans = [prompt.in_body(number, block.span) for number, block in enumerate(prompt.blocks)]
     keys = prompt.prefix_key(len(spans) - 1), prompt.history_key(len(prompt.sections))
     columns = prompt.starts, prompt.sizes, prompt.with_payloads, prompt.answer_sections
-    rest = prompt.unusual_messages, prompt.client_markers, prompt.media
+    rest = prompt.unusual_messages, prompt.client_markers, prompt.media, prompt.notable
     return prompt.fields, prompt.sections, spans, keys, columns, rest
 
 
