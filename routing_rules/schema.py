@@ -261,17 +261,22 @@ class Trim(Section, frozen=True):
 
     enabled: Annotated[bool, doc("Whether new trims are made.")]
     repeats: Annotated[bool, doc("Replace a result that is already in context by a reference.")]
-    min_tokens: Annotated[PositiveCount, doc("Smaller results are left alone.")]
+    min_tokens: Annotated[PositiveCount, doc("Smaller results and inputs are left alone.")]
     budget_tokens: Annotated[
-        Count, doc("Clear at 75% of this size, whatever it costs; 0 is the model's window.")
+        Count,
+        doc("From 75% of this size, clear large batches at any cost; 0 is the model's window."),
     ]
     keep_messages: Annotated[
         int, Meta(ge=4, le=10**9), doc("The latest messages, which always stay.")
     ]
     keep_hot_files: Annotated[
-        Count, doc("Keep the last read of a file that was read or edited this often; 0 is off.")
+        Count, doc("Keep the last read of a file in use, if read or edited this often; 0 is off.")
     ]
-    keep_tools: Annotated[tuple[Text, ...], doc("Globs for tools whose results always stay.")]
+    keep_tools: Annotated[tuple[Text, ...], doc("Globs for tools whose calls and results stay.")]
+    # False in the rules of a bundle that is older than this key.
+    inputs: Annotated[bool, doc("Clear the inputs of old calls too, such as written files.")] = (
+        False
+    )
     when: Annotated[When, doc("Trim only the requests that match, as in a rule.")] = field(
         default_factory=When
     )

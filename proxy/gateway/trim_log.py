@@ -14,7 +14,7 @@ from proxy.gateway.edit_records import TRUSTED_SECONDS, EditRecords
 from proxy.planning.context import RequestContext
 from proxy.prompt.prompt import Prompt
 from proxy.prompt.trim_points import histories_at, log_key, moved, points_in, surroundings_of
-from proxy.prompt.trims import ENCODER, Trim, applies_to, results_in, trims_bytes
+from proxy.prompt.trims import ENCODERS, Trim, applies_to, results_in, trims_bytes
 from proxy.sized_cache import SizedCache
 from proxy.storage.base import UNCHANGED, RewriteRecord
 
@@ -150,8 +150,8 @@ class TrimLog:
 
 
 def _encoded(trim: Trim | None) -> RewriteRecord:
-    return RewriteRecord(ENCODER, detail=msgspec.msgpack.encode(trim)) if trim else UNCHANGED
+    return RewriteRecord(trim.encoder, detail=msgspec.msgpack.encode(trim)) if trim else UNCHANGED
 
 
 def _decoded(record: RewriteRecord) -> Trim | None:
-    return msgspec.msgpack.decode(record.detail, type=Trim) if record.encoder == ENCODER else None
+    return msgspec.msgpack.decode(record.detail, type=Trim) if record.encoder in ENCODERS else None

@@ -1,4 +1,4 @@
-"""The lever that trims tool results: repeats at once, and stale ones in batches that pay."""
+"""The lever that trims tool results and inputs: repeats at once, and stale ones in batches."""
 
 from typing import Literal, NamedTuple
 
@@ -13,8 +13,9 @@ from proxy.planning.lifetime import write_price
 from proxy.planning.plan import Change, Plan
 from proxy.planning.planner import Lever, Search
 from proxy.planning.prices import usage_usd
-from proxy.planning.stale import repeats, stale_results, with_thinking_removed
-from proxy.prompt.trims import Result, Trim, Trimmed, anchor_of, results_in
+from proxy.planning.stale import Stale, find_stale, repeats, with_thinking_removed
+from proxy.prompt.prompt import Prompt
+from proxy.prompt.trims import Trim, Trimmed, anchor_of, results_in
 from proxy.prompt.turn import typed_now
 from proxy.prompt.variant import NO_EDIT, Edit, Variant
 from routing_rules.catalogue import Model
@@ -27,9 +28,15 @@ MUST_COMPACT = 0.95
 
 _SMALLEST_BATCH = 0.1
 """Of the prompt. Every batch costs the model its earlier thinking."""
+_SMALLEST_FORCED_BATCH = 0.3
+"""What stays is written again, so smaller batches at every crossing of a budget lose money."""
 _SMALLEST_OPTIONAL_BATCH_TOKENS = 4000
-_HORIZON_REQUESTS = 40
+_HORIZON_REQUESTS = 20
 """Gains further off are left out, since a later and larger batch would win them too."""
+_LONG_TOKENS = 100_000
+"""From this size, a batch does not wait for the current task or its tool loop to end."""
+_ROUNDS_BETWEEN_LOOKS = 4
+"""In a tool loop. Looking for a batch takes a pass over the whole history."""
 _REREAD_SHARE = 0.1
 
 _Strategy = Literal["reference", "restore", "cold_cache", "payback", "budget"]
@@ -47,7 +54,10 @@ class Trimming(Lever):
         if anchor is None:
             return self.when_restricted(context, request, search, ())
         trim, best = Trim(prompt.answers, anchor), _standing(context, search)
-        wants_batch = search.demand.is_new_turn or best.plan.is_cold or _is_full(best.plan)
+        is_full = _is_full(best.plan)
+        is_long = is_full or best.plan.usage.prompt >= _LONG_TOKENS
+        is_due = is_long and prompt.answers % _ROUNDS_BETWEEN_LOOKS == 0
+        wants_batch = search.demand.is_new_turn or best.plan.is_cold or is_full or is_due
         has_large_result = any(
             block.content and block.tokens * context.scale >= context.rules.trim.min_tokens
             for block in prompt.blocks_of_turn()
@@ -55,14 +65,21 @@ class Trimming(Lever):
         results = results_in(prompt) if wants_batch or has_large_result else ()
         if context.rules.trim.repeats and (pairs := repeats(context, results)):
             trim = replace(trim, references=tuple(pairs))
-            best = _with_trim(search, best, trim, "reference", len(pairs))
-        trimmed, task = best.plan.variant.trimmed, search.demand.task
-        stale = stale_results(context, trimmed, task, results) if wants_batch else []
-        if not (batch := _batch(best.plan, trim, stale)):
+            best = _with_edit(search, best, _edit_with(context, trim), "reference", len(pairs))
+        if not wants_batch:
+            return best.change
+        stale = find_stale(context, best.plan.variant.trimmed, search.demand.task, results, is_long)
+        if not (batch := _batch(prompt, trim, stale)):
+            return best.change
+        size, edit = best.plan.usage.prompt, _edit_with(context, batch)
+        removed = size - context.billed_tokens(edit.apply(request).content)
+        if removed < max(size * _SMALLEST_BATCH, 0 if is_full else _SMALLEST_OPTIONAL_BATCH_TOKENS):
             return best.change
         strategy: _Strategy = "cold_cache" if best.plan.is_cold else "payback"
-        strategy = "budget" if _is_full(best.plan) else strategy
-        return _better(search, best, _with_trim(search, best, batch, strategy, len(stale)))
+        if is_full and removed >= size * _SMALLEST_FORCED_BATCH:
+            strategy = "budget"
+        count = len({*batch.cleared, *batch.inputs})
+        return _better(search, best, _with_edit(search, best, edit, strategy, count))
 
     def when_restricted(
         self, context: RequestContext, request: Variant, search: Search, why: Restrictions
@@ -74,8 +91,9 @@ class Trimming(Lever):
         if anchor is None:
             return standing.change
         trim = Trim(prompt.answers, anchor, restored=tuple(result.name for result in orphans))
-        trim = with_thinking_removed(prompt, trim, orphans[0]) or trim
-        return _with_trim(search, standing, trim, "restore", len(orphans)).change
+        trim = with_thinking_removed(prompt, trim, orphans[0].answer + 1) or trim
+        edit = _edit_with(context, trim)
+        return _with_edit(search, standing, edit, "restore", len(orphans)).change
 
     def is_suspect(self, status: int, error: bytes) -> bool:
         return b"thinking" in error
@@ -111,11 +129,13 @@ def _standing(context: RequestContext, search: Search) -> _Candidate:
     return _Candidate(change, search.plan_with(edit))
 
 
-def _with_trim(
-    search: Search, before: _Candidate, trim: Trim, strategy: _Strategy, results: int
+def _edit_with(context: RequestContext, trim: Trim) -> Edit:
+    return Edit(trimmed=Trimmed(context.prompt, (*context.trims, trim)))
+
+
+def _with_edit(
+    search: Search, before: _Candidate, edit: Edit, strategy: _Strategy, results: int
 ) -> _Candidate:
-    context = before.plan.context
-    edit = Edit(trimmed=Trimmed(context.prompt, (*context.trims, trim)))
     after = search.plan_with(edit)
     tokens = before.plan.usage.prompt - after.usage.prompt
     events = (
@@ -148,24 +168,20 @@ def _is_full(plan: Plan) -> bool:
     return plan.usage.prompt >= budget * FULL
 
 
-def _batch(plan: Plan, trim: Trim, stale: list[Result]) -> Trim | None:
-    """The trim with the stale results cleared too, unless they are too few to be worth it."""
-    context = plan.context
-    in_full = (r for r in stale if r.name not in plan.variant.trimmed.references)
-    tokens = sum(result.block.tokens for result in in_full) * context.scale
-    if not stale or tokens < plan.usage.prompt * _SMALLEST_BATCH:
+def _batch(prompt: Prompt, trim: Trim, stale: Stale) -> Trim | None:
+    """The trim with all that is stale cleared too, if that is anything and can be done now."""
+    cleared, inputs = (tuple(result.name for result in part) for part in stale)
+    if not (cleared or inputs):
         return None
-    if tokens < _SMALLEST_OPTIONAL_BATCH_TOKENS and not _is_full(plan):
-        return None
-    cleared = replace(trim, cleared=tuple(result.name for result in stale))
-    return with_thinking_removed(context.prompt, cleared, stale[0])
+    batch = replace(trim, cleared=cleared, inputs=inputs)
+    return with_thinking_removed(prompt, batch, stale.first_unbound_answer)
 
 
 def _better(search: Search, kept: _Candidate, cleared: _Candidate) -> Change:
     options = tuple(
         Option(name, sum(terms.values()), terms)
         for name, each in (("keep", kept), ("clear", cleared))
-        for terms in [_expected_terms(search, each.plan, kept.plan)]
+        for terms in [_expected_terms(search, each.plan, kept.plan, cleared.plan)]
     )
     if cleared.change.trims[-1].strategy == "budget":
         chosen, choice, reason = cleared, "clear", f"the context is {FULL:.0%} full"
@@ -176,17 +192,19 @@ def _better(search: Search, kept: _Candidate, cleared: _Candidate) -> Change:
     return chosen.change._replace(reasons=(Decision(Trimming.name, choice, reason, options),))
 
 
-def _expected_terms(search: Search, plan: Plan, untrimmed: Plan) -> dict[str, float]:
+def _expected_terms(search: Search, plan: Plan, kept: Plan, cleared: Plan) -> dict[str, float]:
     context, model, tokens = plan.context, plan.model, plan.usage.prompt
     assert model is not None
     others = [other for other in _models_in_play(context) if other is not model]
     requests = min(context.projection.requests_left, _HORIZON_REQUESTS)
-    removed = untrimmed.usage.prompt - tokens
+    removed = kept.usage.prompt - tokens
     return {
         "this request": _usd(plan),
         "later reads": requests * tokens * _usual_read_price(plan),
+        # What is kept now can still be cleared at the switch, when the cache is written anyway.
         "catching up other models later": sum(
-            chance_of_needing(context, other) * _usd(search.on_model(plan, other.id))
+            chance_of_needing(context, other)
+            * min(_usd(search.on_model(each, other.id)) for each in (plan, cleared))
             for other in others
         ),
         "re-reads": _REREAD_SHARE * removed * write_price(model.prices_at(tokens), plan.ttl),

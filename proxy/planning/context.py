@@ -11,6 +11,7 @@ from proxy.planning.prefixes import PrefixReuse, PrefixTracker
 from proxy.planning.projection import Projection
 from proxy.planning.shadow import Cache, ShadowCache
 from proxy.planning.state import DEFAULT_SCALE, Choices, Conversation, Tenant, Thread, View
+from proxy.planning.trimmed_size import Thought, size_after_trim
 from proxy.prompt.clients import Caller, Purpose
 from proxy.prompt.efforts import EffortChange, client_level, is_lower
 from proxy.prompt.prompt import Prompt
@@ -190,11 +191,29 @@ class RequestContext:
 
     def billed_tokens(self, content: Content) -> int:
         """The size to expect on the bill."""
+        if self._has_new_trim(content):
+            return size_after_trim(self.recorded, self.prompt_tokens, content, self._thinking)
         last = self.conversation.last_prompt
         if last and self.extends_last:
             added = content.tokens - last.estimated_tokens
             return max(0, last.billed_tokens + round(added * self.scale))
         return round(content.tokens * self.scale)
+
+    def _has_new_trim(self, content: Content) -> bool:
+        trims = content.trimmed.trims
+        return bool(trims) and len(trims) > len(self.recorded.trimmed.trims)
+
+    @cached_property
+    def _thinking(self) -> list[Thought]:
+        """That which the conversation's model reads, and whose size upstream has reported."""
+        model = self.known(self.conversation.model or self.requested)
+        return [
+            Thought(self.prompt.starts[section] + thought[0], thought[1], billed)
+            for section in self.prompt.answer_sections
+            for producer, billed in [self.conversation.thinking.get(section, ("", 0))]
+            if billed and (thought := self.prompt.sections[section].thought)
+            if model and model.reads_thinking_of((self.known(producer) or model).id)
+        ]
 
     def effort_on(self, model: Model | None) -> Effort:
         """The level that the client's own request would run at."""

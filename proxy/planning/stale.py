@@ -1,20 +1,39 @@
-"""Which results a trim may touch, and what that does to the thinking after them."""
+"""Which results and inputs a trim may touch, and what that does to the thinking after them."""
 
 from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from proxy.planning.context import RequestContext
 from proxy.planning.state import Task
-from proxy.prompt.blocks import EDIT_TOOLS, THINKING
+from proxy.prompt.blocks import EDIT_TOOLS, THINKING, Block
 from proxy.prompt.prompt import FIRST_MESSAGE, Prompt
 from proxy.prompt.render import drops_unbound_thinking
 from proxy.prompt.trims import Result, Trim, Trimmed
 from proxy.prompt.turn import in_tool_loop
 
 _CLEARING_EDITS = ("clear_tool_uses", "compact_")
+_WORKING_ANSWERS = 5
+"""The latest, whose calls and results stay when the rest of the current task's may go."""
+_HOT_ANSWERS = 40
+"""A file that has gone unused for longer is no longer being worked on."""
+
+
+class Stale(NamedTuple):
+    """What nothing still needs, oldest first."""
+
+    results: list[Result]
+    inputs: list[Result]
+    """Those whose call's input it is."""
+
+    @property
+    def first_unbound_answer(self) -> int:
+        """The first whose thinking would no longer match. Thinking may follow a call directly."""
+        after_results = (result.answer + 1 for result in self.results[:1])
+        return min((*after_results, *(result.answer for result in self.inputs[:1])))
 
 
 def repeats(context: RequestContext, results: Sequence[Result]) -> list[tuple[bytes, bytes]]:
@@ -37,27 +56,43 @@ def repeats(context: RequestContext, results: Sequence[Result]) -> list[tuple[by
             continue
         # After a failed edit the model is looking again on purpose.
         looks_again = bisect(failed_edits, target.number) < bisect(failed_edits, result.number - 1)
-        if not looks_again and _may_go(context, result):
+        if not looks_again and _may_go(context, result, result.block):
             pairs.append((result.name, target.name))
     return pairs
 
 
-def stale_results(
-    context: RequestContext, trimmed: Trimmed, task: Task, results: Sequence[Result]
-) -> list[Result]:
-    """Results from before the current task that nothing still needs."""
+def find_stale(
+    context: RequestContext, trimmed: Trimmed, task: Task, results: Sequence[Result], is_long: bool
+) -> Stale:
+    """What is from before the current task or, in a long prompt, from early in it."""
     prompt, policy = context.prompt, context.rules.trim
     spoken = [i for i, section in enumerate(prompt.sections) if section.role != "system"]
     recent = prompt.starts[max(spoken[-policy.keep_messages :][0], FIRST_MESSAGE)]
-    hot = _last_reads_of_hot_files(results, policy.keep_hot_files)
+    last = max(task.started, prompt.answers - _WORKING_ANSWERS) if is_long else task.started
+    old = [r for r in results if r.number < recent and r.answer <= min(last, prompt.answers - 1)]
+    cleared = _stale_results(context, trimmed, old, _last_reads_of_hot_files(context, results))
+    if not policy.inputs:
+        return Stale(cleared, [])
+    needed = _edits_since_kept_reads(results, {*trimmed.cleared, *(r.name for r in cleared)})
+    inputs = [
+        result
+        for result in old
+        if result.name not in trimmed.inputs
+        and result.name not in needed
+        and _may_go(context, result, result.call)
+    ]
+    return Stale(cleared, inputs)
+
+
+def _stale_results(
+    context: RequestContext, trimmed: Trimmed, old: Sequence[Result], hot: set[bytes]
+) -> list[Result]:
     stale = {
         result.name: result
-        for result in results
-        if result.number < recent
-        and result.answer <= min(task.started, prompt.answers - 1)
-        and result.name not in trimmed.cleared
+        for result in old
+        if result.name not in trimmed.cleared
         and result.name not in hot
-        and _may_go(context, result)
+        and _may_go(context, result, result.block)
     }
     needed = {target for name, target in trimmed.references.items() if name not in stale}
     unneeded = stale.keys() - needed
@@ -69,9 +104,21 @@ def stale_results(
     ]
 
 
-def with_thinking_removed(prompt: Prompt, trim: Trim, first: Result) -> Trim | None:
-    """The trim, removing the thinking after `first` too. None if that cannot be done now."""
-    begin, end = first.answer + 1, prompt.answers + 1
+def _edits_since_kept_reads(results: Sequence[Result], cleared: set[bytes]) -> set[bytes]:
+    """Without these, the model would take an outdated read for the file as it is."""
+    since: dict[bytes, list[bytes]] = {}
+    for result in results:
+        call = result.call
+        if call.access == "read" and not result.block.failed and result.name not in cleared:
+            since[call.file] = []
+        elif call.access == "edit" and call.file in since:
+            since[call.file].append(result.name)
+    return {name for names in since.values() for name in names}
+
+
+def with_thinking_removed(prompt: Prompt, trim: Trim, begin: int) -> Trim | None:
+    """The trim, removing the thinking from answer `begin` on. None if that cannot be done now."""
+    end = prompt.answers + 1
     open_turn = max(_start_of_open_turn(prompt), begin)
     is_open = any(map(any, _thinking_by_answer(prompt, open_turn, end)))
     if is_open:
@@ -83,22 +130,25 @@ def with_thinking_removed(prompt: Prompt, trim: Trim, first: Result) -> Trim | N
     return replace(trim, without_thinking=(begin, end), drop_block=is_open)
 
 
-def _may_go(context: RequestContext, result: Result) -> bool:
-    policy, block = context.rules.trim, result.block
+def _may_go(context: RequestContext, result: Result, part: Block) -> bool:
+    """`part` is the result's own block, or its call."""
+    policy = context.rules.trim
     return (
-        block.tokens * context.scale >= policy.min_tokens
-        and not block.nested_ttls
-        and not block.from_user
+        part.tokens * context.scale >= policy.min_tokens
+        and not result.block.nested_ttls
+        and not result.block.from_user
         and not policy.keeps(result.call.name)
     )
 
 
-def _last_reads_of_hot_files(results: Sequence[Result], threshold: int) -> set[bytes]:
+def _last_reads_of_hot_files(context: RequestContext, results: Sequence[Result]) -> set[bytes]:
+    threshold, since = context.rules.trim.keep_hot_files, context.prompt.answers - _HOT_ANSWERS
     uses = Counter(result.call.file for result in results if result.call.file)
+    in_use = {result.call.file for result in results if result.answer > since}
     last_reads = {
         result.call.file: result.name
         for result in results
-        if result.call.access == "read" and not result.block.failed
+        if result.call.access == "read" and not result.block.failed and result.call.file in in_use
     }
     return {name for file, name in last_reads.items() if 0 < threshold <= uses[file]}
 
@@ -113,13 +163,17 @@ def _failed_edits(prompt: Prompt) -> list[int]:
 
 
 def _start_of_open_turn(prompt: Prompt) -> int:
-    """The first answer of the tool loop that is under way, or the one still to come."""
+    """The first answer that must keep its thinking, which outside a tool loop is still to come."""
     answer = prompt.answers + 1
-    if in_tool_loop(prompt):
-        for section in reversed(prompt.answer_sections):
-            if not any(block.kind == "tool_use" for block in prompt.sections[section].blocks):
-                break
-            answer -= 1
+    if not in_tool_loop(prompt):
+        return answer
+    if prompt.option("thinking", "type") != "enabled":
+        return prompt.answers
+    # With manual thinking, the whole loop is one turn that has to begin with its thinking.
+    for section in reversed(prompt.answer_sections):
+        if not any(block.kind == "tool_use" for block in prompt.sections[section].blocks):
+            break
+        answer -= 1
     return answer
 
 

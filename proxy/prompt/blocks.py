@@ -55,9 +55,14 @@ class Block(Struct, gc=False):
     file: bytes = b""
     """A salted hash of the path that a call names."""
     file_span: Span | None = None
+    file_key: str = ""
+    """The member of the input that holds the path."""
+    input_span: Span | None = None
     content: bytes = b""
     """Equal for results with the same text. Empty for one that holds anything but text."""
     content_span: Span | None = None
+    text_start: int = 0
+    """Where the first character of a result's text is."""
     characters: int = 0
     from_user: bool = False
     """A result that holds the person's words, as when they decline a call."""

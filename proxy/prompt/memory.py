@@ -5,7 +5,7 @@ from sys import getsizeof
 from proxy.prompt.blocks import Block, Section
 
 _SECTION_BYTES = 400
-_BLOCK_BYTES = 430
+_BLOCK_BYTES = 455
 _SPAN_BYTES = 100
 _DIGEST_BYTES = 64
 _REFERENCE_BYTES = 8
@@ -25,7 +25,13 @@ def bytes_in_layout(section: Section) -> int:
 
 
 def _block_bytes(block: Block) -> int:
-    spans = (block.text_span, block.marker_span, block.file_span, block.content_span)
+    spans = (
+        block.text_span,
+        block.marker_span,
+        block.file_span,
+        block.input_span,
+        block.content_span,
+    )
     digests = (block.call, block.file, block.content)
     return (
         _BLOCK_BYTES

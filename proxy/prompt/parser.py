@@ -112,7 +112,8 @@ class SectionParser:
             call = block.name + _source(data, fields.get("input"))
             block.call = xxh3_128_digest(call.encode())
             self._measure(block, block.tool_id, call)
-            self._read_file_access(block, data, fields.get("input"))
+            block.input_span = fields.get("input")
+            self._read_file_access(block, data, block.input_span)
         elif kind in THINKING:
             signature = _source(data, fields.get("signature") or fields.get("data"))
             self._measure(block, signature, _string(data, fields.get("thinking")))
@@ -153,6 +154,7 @@ class SectionParser:
         block.payloads = self._payloads(block.tool_id, texts)
         if texts and not others:
             block.content, block.content_span = xxh3_128_digest(text.encode()), fields["content"]
+            block.text_start = texts[0][1][0] + 1
 
     def _read_file_access(self, block: Block, data: bytes, arguments: Span | None) -> None:
         name = block.name.lower()
@@ -163,11 +165,12 @@ class SectionParser:
             fields = members(data, arguments)
         except UnreadableError:
             return
-        span = next((fields[key] for key in _PATH_KEYS if key in fields), None)
-        if span and is_string(data, span):
+        key = next((key for key in _PATH_KEYS if key in fields), "")
+        if key and is_string(data, span := fields[key]):
             only_views = not edits or _source(data, fields.get("command")) == '"view"'
             block.access = "read" if only_views else "edit"
             block.file, block.file_span = salted_hash(self._salt, _string(data, span)), span
+            block.file_key = key
 
     def _measure(self, block: Block, context: str, text: str) -> None:
         block.digest = xxh3_128_digest(f"{block.kind}\0{context}\0{text}".encode())

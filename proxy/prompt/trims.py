@@ -20,7 +20,8 @@ from proxy.prompt.prompt import Prompt
 from proxy.prompt.render import Rewrite, drops_unbound_thinking
 from proxy.prompt.spans import Span
 
-ENCODER = "trim/1"
+ENCODERS = ("trim/1", "trim/2")
+"""The second adds `Trim.inputs`."""
 
 _CLEARED = (
     "[tokenthrift: the output of this {tool} call, {characters:,} characters, was removed from "
@@ -31,7 +32,17 @@ _REFERENCE = (
     "[tokenthrift: this output is identical to that of your earlier {tool} call {target}, which "
     "is above in full, so it is not repeated here.]"
 )
-_PLACEHOLDER_TOKENS = 50
+# A model copies the form of its own calls, so nothing of ours goes in one. The result explains.
+_INPUT_CLEARED = (
+    "[tokenthrift: this {tool} call was made with its full input, which was later removed from "
+    "the context to save space. New calls need all their arguments. The output follows.]\n"
+)
+_BOTH_CLEARED = (
+    "[tokenthrift: this {tool} call was made with its full input. That input and the output, "
+    "{characters:,} characters, were later removed from the context to save space. Only this "
+    "copy is affected. New calls need all their arguments.]"
+)
+_PLACEHOLDER_TOKENS, _NOTE_TOKENS, _EMPTIED_CALL_TOKENS = 50, 40, 20
 _TRIM_BYTES, _NAME_BYTES = 400, 56
 
 
@@ -48,11 +59,18 @@ class Trim(msgspec.Struct, frozen=True, omit_defaults=True):
     """The answers, from the first up to but not including the second, that lose their thinking."""
     drop_block: bool = False
     """An open tool loop kept its thinking, which the provider must drop from now on."""
+    inputs: tuple[bytes, ...] = ()
+    """The results whose calls lose their input."""
+
+    @property
+    def encoder(self) -> str:
+        return ENCODERS[bool(self.inputs)]
 
     @property
     def results(self) -> set[bytes]:
         """Those whose form it changes."""
-        return {*self.cleared, *self.restored, *(repeat for repeat, _ in self.references)}
+        repeats = (repeat for repeat, _ in self.references)
+        return {*self.cleared, *self.inputs, *self.restored, *repeats}
 
 
 class Result(msgspec.Struct, frozen=True, gc=False):
@@ -63,10 +81,11 @@ class Result(msgspec.Struct, frozen=True, gc=False):
     call: Block
     answer: int
     name: bytes
+    call_number: int
 
 
 class Cut(msgspec.Struct, frozen=True, gc=False):
-    kind: Literal["cleared", "reference", "thinking"]
+    kind: Literal["cleared", "reference", "thinking", "input", "note"]
     rewrite: Rewrite
 
 
@@ -84,7 +103,7 @@ def applies_to(prompt: Prompt, trim: Trim) -> bool:
 
 def trims_bytes(trims: Iterable[Trim]) -> int:
     """About what they keep in memory."""
-    names = (len(t.cleared) + len(t.restored) + 3 * len(t.references) for t in trims)
+    names = (len(t.cleared + t.inputs + t.restored) + 3 * len(t.references) for t in trims)
     return sum(_TRIM_BYTES + _NAME_BYTES * count for count in names)
 
 
@@ -105,18 +124,18 @@ def results_in(prompt: Prompt) -> Sequence[Result]:
 
 def _find_results(prompt: Prompt) -> list[Result]:
     results, answer = [], 0
-    calls: dict[str, Block] = {}
+    calls: dict[str, int] = {}
     twins: dict[bytes, int] = {}
     for start, section in zip(prompt.starts, prompt.sections, strict=False):
         answer += section.role == "assistant"
         for number, block in enumerate(section.blocks, start):
             if block.kind == "tool_use":
-                calls[block.tool_id] = block
-            elif block.content and (call := calls.get(block.tool_id)):
+                calls[block.tool_id] = number
+            elif block.content and (call := calls.get(block.tool_id)) is not None:
                 first = name_of(block, 0)
                 earlier = twins[first] = twins.get(first, -1) + 1
                 name = name_of(block, earlier) if earlier else first
-                results.append(Result(number, block, call, answer, name))
+                results.append(Result(number, block, prompt.blocks[call], answer, name, call))
     return results
 
 
@@ -128,6 +147,8 @@ class Trimmed:
         self.drop_block = any(trim.drop_block for trim in self.trims)
         self.cleared: dict[bytes, int] = {}
         """By name, the answer at which each was cleared."""
+        self.inputs: dict[bytes, int] = {}
+        """The same for calls' inputs, by the name of the result."""
         self.references: dict[bytes, bytes] = {}
         self.orphans: list[Result] = []
         """References whose target has gone. They go in full, which needs a trim of its own."""
@@ -152,20 +173,31 @@ class Trimmed:
         for trim in self.trims:
             self.references.update(trim.references)
             self.cleared.update(dict.fromkeys(trim.cleared, trim.answers))
+            self.inputs.update(dict.fromkeys(trim.inputs, trim.answers))
             for name in (*trim.restored, *trim.cleared):
                 self.references.pop(name, None)
 
     def _cut_results(self) -> Iterator[Cut]:
         whole: dict[bytes, Result] = {}
+        emptied: set[int] = set()
         for result in results_in(self._prompt):
+            tool, note = result.call.name, ""
+            if result.name in self.inputs and result.call.input_span:
+                note = _INPUT_CLEARED.format(tool=tool)
+                if result.call_number not in emptied:  # A client may answer one call twice.
+                    emptied.add(result.call_number)
+                    yield Cut("input", _emptied_call(self._prompt, result))
             if result.name in self.cleared:
-                text = _CLEARED.format(tool=result.call.name, characters=result.block.characters)
+                words = _BOTH_CLEARED if note else _CLEARED
+                text = words.format(tool=tool, characters=result.block.characters)
                 yield Cut("cleared", _replaced(result, text))
             elif target := whole.get(self.references.get(result.name, b"")):
                 text = _REFERENCE.format(tool=target.call.name, target=target.call.tool_id)
-                yield Cut("reference", _replaced(result, text))
+                yield Cut("reference", _replaced(result, note + text))
             else:
                 whole[result.name] = result
+                if note:
+                    yield Cut("note", _prefixed(result, note))
                 if result.name in self.references:
                     self.orphans.append(result)
 
@@ -190,6 +222,24 @@ def _replaced(result: Result, text: str) -> Rewrite:
     assert span is not None
     saved = result.block.tokens - _PLACEHOLDER_TOKENS
     return Rewrite(result.number, span, msgspec.json.encode(text), "trim", saved)
+
+
+def _emptied_call(prompt: Prompt, result: Result) -> Rewrite:
+    """All but the path goes. With only its long members gone, a copy could be a harmful call."""
+    call, members = result.call, b""
+    assert call.input_span is not None
+    if call.file_span:
+        start, end = prompt.in_body(result.call_number, call.file_span)
+        members = b'"%s":%s' % (call.file_key.encode(), prompt.body[start:end])
+    saved = call.tokens - _EMPTIED_CALL_TOKENS
+    return Rewrite(result.call_number, call.input_span, b"{%s}" % members, "trim", saved)
+
+
+def _prefixed(result: Result, note: str) -> Rewrite:
+    """Inside the first text, so that a string and a list of one text still mean the same."""
+    start = result.block.text_start
+    literal = msgspec.json.encode(note)[1:-1]
+    return Rewrite(result.number, (start, start), literal, "trim", -_NOTE_TOKENS)
 
 
 def _with_its_comma(blocks: Sequence[Block], position: int) -> Span | None:

@@ -1,4 +1,4 @@
-# Bolder routing, where more work is misjudged; and repeated or stale tool results are trimmed.
+# Bolder routing, where more work is misjudged; and stale tool results and inputs are trimmed.
 version: 1
 extends: balanced
 
@@ -9,3 +9,4 @@ routing:
 
 trim:
   enabled: true
+  min_tokens: 200   # over twice the note that takes its place

@@ -68,6 +68,7 @@ formats:
 trim:
   enabled: false
   repeats: true
+  inputs: true
   min_tokens: 300
   budget_tokens: 0        # 0 is the model's window
   keep_messages: 4

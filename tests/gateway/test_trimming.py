@@ -159,8 +159,8 @@ async def test_a_warm_cache_is_rewritten_when_that_pays_back(start):
 async def test_inside_a_tool_loop_a_full_budget_trims_only_with_drop_block(start):
     rig = await start(trimming(budget_tokens=40_000))
     agent = Agent(rig, marker=MARKER)
-    await task(agent, output("a"), output("b"), "done")
-    await agent.say(f"yes, go on\n<system-reminder>{words(15_000)}</system-reminder>")
+    await task(agent, output("a", 6000), output("b", 6000), "done")
+    await agent.say(f"yes, go on\n<system-reminder>{words(12_000)}</system-reminder>")
     await agent.say(DESIGN, calls="Bash")
     await agent.give(output("c", 9000), calls="Bash")
     assert forms(agent) == ["cleared", "cleared", "whole", "whole"]
@@ -393,9 +393,11 @@ async def test_two_hundred_requests_with_trims_and_restarts_draw_no_refusal(star
     rig, draw = await start(text), random.Random(1)
     agent = Agent(rig, size=1500)
     for number in range(200):
-        calls = draw.choice(["Bash", "Read", "list_orders", None])
+        calls = draw.choice(["Bash", "Read", "Write", "list_orders", None])
         if agent.open_calls:
-            await agent.give(output(draw.randrange(25), 600), calls=calls)
+            written = {"file_path": f"{number % 9}.py", "content": output(number, 600)}
+            arguments = written if calls == "Write" else None
+            await agent.give(output(draw.randrange(25), 600), calls=calls, arguments=arguments)
         else:
             await rig.idle(draw.choice([10, 10, 400, 9000]))
             await agent.say(draw.choice([CODE, DESIGN, LOOKUP, "yes, go on"]), calls=calls)
@@ -404,6 +406,7 @@ async def test_two_hundred_requests_with_trims_and_restarts_draw_no_refusal(star
     strategies = [event.strategy for record in rig.records for event in record.trims]
     assert len(strategies) - strategies.count("reference") >= 3
     assert "reference" in strategies
+    assert b"with its full input" in agent.call.body
     assert_never_refused(rig)
     assert rig.total("actual_usd") == pytest.approx(rig.simulator.total_usd)
 

@@ -13,8 +13,8 @@ from tests.support.simulated_api import SHORT, words
 
 async def trimmed_inside_a_loop(start):
     agent = Agent(await start(trimming(budget_tokens=40_000)), marker=SHORT)
-    await task(agent, output("a"), output("b"), "done")
-    await agent.say(f"yes, go on\n<system-reminder>{words(15_000)}</system-reminder>")
+    await task(agent, output("a", 6000), output("b", 6000), "done")
+    await agent.say(f"yes, go on\n<system-reminder>{words(12_000)}</system-reminder>")
     await agent.say(DESIGN, calls="Bash")
     await agent.give(output("c", 9000))
     assert "block_binding" in agent.sent["thinking"]
