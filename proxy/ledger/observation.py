@@ -73,7 +73,7 @@ class Debt(Struct, array_like=True, gc=False):
 
 class Observation(Struct, omit_defaults=True, gc=False):
     window: int
-    """Of the requested model, or 0 if that is not known."""
+    """The client's for the requested model, or 0 if that is not known."""
     parts: Parts
     """Adding up to the prompt's untrimmed size."""
     stand_in: str = ""
@@ -99,6 +99,8 @@ class Observation(Struct, omit_defaults=True, gc=False):
     advice: tuple[Reason, ...] = ()
     unsplit_usd: float = 0.0
     """An estimate of the saving, had text shared with recent requests been a block of its own."""
+    budget_usd: tuple[tuple[int, float], ...] = ()
+    """Context budgets in tokens, each with the estimated saving had the client compacted at it."""
 
     @property
     def size(self) -> int:

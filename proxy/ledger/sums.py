@@ -81,6 +81,8 @@ def figures_of(record: CallRecord) -> Iterator[tuple[str, float]]:
     if seen.unsplit_usd:
         yield "count.unsplit", 1
         yield "count.unsplit_usd", seen.unsplit_usd
+    for budget, usd in seen.budget_usd:
+        yield f"budget_usd.{budget}", usd
     for trim in record.trims:
         yield f"trims.{trim.strategy}", 1
         yield f"trim_tokens.{trim.strategy}", trim.tokens

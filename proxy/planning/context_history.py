@@ -31,6 +31,15 @@ class Streak(Struct, array_like=True, frozen=True, gc=False):
     requests_ago: int = 0
 
 
+class BudgetedSizes(Struct, array_like=True, frozen=True, gc=False):
+    """A conversation's last prompt in billed tokens, and its size had the client compacted."""
+
+    sent: int
+    fixed: int
+    sizes: dict[int, int] = {}
+    """By context budget, for those that would have made it smaller."""
+
+
 class ContextHistory(Struct, omit_defaults=True):
     """Fields are replaced and never changed in place, so a shallow copy is a full one."""
 
@@ -42,6 +51,7 @@ class ContextHistory(Struct, omit_defaults=True):
     window: int = 0
     size: int = 0
     """The last prompt's untrimmed size, as billed. All other sizes here are estimates."""
+    budgeted: BudgetedSizes | None = None
 
     blocks: int = 0
     tokens: int = 0

@@ -12,7 +12,7 @@ from proxy.prompt.user_agents import CLAUDE_CODE_CLIENTS, client_of
 from proxy.prompt.user_agents import CLIENTS as CLIENTS
 from routing_rules.catalogue import Model
 from routing_rules.loader import RuleSet
-from routing_rules.vocabulary import TaskClass
+from routing_rules.vocabulary import AUTO, TaskClass
 
 CONTROL_PREFIX = "x-tokenthrift-"
 
@@ -176,8 +176,15 @@ def request_class(caller: Caller) -> str:
 
 
 def compaction_window(caller: Caller, model: Model) -> int:
-    """The prompt size by which the client will have compacted."""
+    """The prompt size by which the client will usually have compacted."""
     return min(model.window, _CLIENT_WINDOWS.get(caller.client, model.window))
+
+
+def client_window(caller: Caller, model: Model, prompt: Prompt) -> int:
+    """The window that the client budgets. For a name that it does not know, that is the whole."""
+    betas = caller.headers.get("anthropic-beta", "")
+    is_whole = prompt.model.lower() == AUTO or "context-1m" in betas
+    return model.window if is_whole else compaction_window(caller, model)
 
 
 def is_headless(caller: Caller) -> bool:

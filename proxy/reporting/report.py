@@ -78,6 +78,8 @@ class ContextReport(Struct, frozen=True):
     reread_usd: float
     unsplit_requests: int
     unsplit_usd: float
+    budget_usd: dict[int, float]
+    """By context budget, the estimated saving. One that no conversation reached is left out."""
     projects: list[ProjectMap] | None = None
     """None unless they were asked for."""
 
@@ -106,8 +108,15 @@ class ContextReport(Struct, frozen=True):
             reread_usd=count["reread_usd"],
             unsplit_requests=count["unsplit"],
             unsplit_usd=count["unsplit_usd"],
+            budget_usd=dict(sorted((int(n), usd) for n, usd in groups["budget_usd"].items())),
             projects=_maps(books, selection) if with_maps else None,
         )
+
+    @property
+    def cheapest_budget(self) -> tuple[int, float] | None:
+        """Its tokens and its saving, or None if having no budget was cheapest."""
+        gains = ((tokens, usd) for tokens, usd in self.budget_usd.items() if usd > 0)
+        return max(gains, key=lambda pair: pair[1], default=None)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -128,6 +137,10 @@ class ContextReport(Struct, frozen=True):
             "tokens_trimmed": self.tokens_trimmed,
             "reread_usd": self.reread_usd,
             "unsplit_text": {"requests": self.unsplit_requests, "estimate_usd": self.unsplit_usd},
+            "budgets": {
+                "cheapest_tokens": self.cheapest_budget and self.cheapest_budget[0],
+                "estimate_usd": {str(tokens): usd for tokens, usd in self.budget_usd.items()},
+            },
         } | ({} if self.projects is None else {"projects": msgspec.to_builtins(self.projects)})
 
 

@@ -12,6 +12,8 @@ from proxy.planning.context_history import COMPARED_ROUNDS
 from proxy.reporting.display import counted, dollars, share
 from proxy.reporting.report import ContextReport
 
+COMPACT_WINDOW = "CLAUDE_CODE_AUTO_COMPACT_WINDOW"
+
 LABELS = {
     "system": "System prompt",
     "schemas": "Tool schemas",
@@ -148,3 +150,17 @@ def findings(context: ContextReport, least_usd: float = 0.0) -> Iterator[str]:
             f"{events} kept out {context.tokens_trimmed:,} prompt tokens. Fetching cleared"
             f" results again cost {dollars(context.reread_usd)}."
         )
+    if context.budget_usd:
+        yield _budgets(context)
+
+
+def _budgets(context: ContextReport) -> str:
+    each = ", ".join(f"{dollars(usd, 2)} at {n:,}" for n, usd in context.budget_usd.items())
+    estimates = f"Compacting earlier would have saved an estimated {each} tokens."
+    if context.cheapest_budget is None:
+        return f"{estimates} Having no context budget was cheapest."
+    tokens, _ = context.cheapest_budget
+    return (
+        f"{estimates} The cheapest context budget was {tokens:,}; in Claude Code, set"
+        f" {COMPACT_WINDOW}={tokens}."
+    )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.agent import CODE, Agent, rules
+from tests.support.agent import CLAUDE_CODE, CODE, Agent, rules
 from tests.support.gateway import HEADERS, OPUS, running
 from tests.support.simulated_api import words
 
@@ -30,6 +30,23 @@ async def test_advises_once_the_window_is_three_quarters_full(tmp_path, stream):
         full = (await advice(rig, agent.record.conversation)).json
         assert (full["start_afresh"], full["reasons"]) == (True, ["window_full"])
         assert full["fill"] == agent.prompt_tokens / 20_000
+
+
+@pytest.mark.parametrize(
+    ("headers", "model", "window"),
+    [
+        (CLAUDE_CODE, OPUS, 400_000),
+        (CLAUDE_CODE | {"anthropic-beta": "context-1m-2025-08-07"}, OPUS, 1_000_000),
+        (CLAUDE_CODE, "auto", 1_000_000),
+        ({}, OPUS, 1_000_000),
+    ],
+)
+async def test_the_window_is_the_one_that_the_client_budgets(tmp_path, headers, model, window):
+    async with running(tmp_path, "lossless") as rig:
+        agent = Agent(rig, size=309_000, headers=headers, model=model)
+        await agent.say(CODE)
+        assert (await advice(rig, agent.record.conversation)).json["window_tokens"] == window
+        assert (ADVICE in agent.answer.headers) == (window == 400_000)
 
 
 async def test_fill_counts_what_trimming_left_out(tmp_path):

@@ -8,6 +8,7 @@ from lru import LRU
 from xxhash import xxh3_64_digest
 
 from proxy.accounting.context.advice import reasons_to_start_afresh
+from proxy.accounting.context.budgets import under_budgets
 from proxy.accounting.context.debt import Intake
 from proxy.accounting.context.lines import lines_read
 from proxy.accounting.context.origins import follows_compaction, server_compaction_in
@@ -31,6 +32,7 @@ from proxy.planning.context_history import (
     Streak,
     with_mark,
 )
+from proxy.prompt.clients import client_window
 from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM, TOOLS, Prompt
 from proxy.prompt.turn import typed_now
 from routing_rules.catalogue import Model
@@ -68,7 +70,7 @@ class ContextObserver:
         self.history = history = copy(context.conversation.history)
         self._intake = Intake(history, background.project)
         requested = context.ruleset.catalogue.get(context.requested)
-        history.window = requested.window if requested else 0
+        history.window = client_window(context.caller, requested, prompt) if requested else 0
         self._seen = Observation(history.window, Parts())
 
         turn = prompt.sections[-1].identity[:MARK_SIZE] + len(prompt.sections).to_bytes(4)
@@ -110,6 +112,7 @@ class ContextObserver:
         if model:
             texts = self._background.shared_texts
             seen.unsplit_usd = texts.saving_if_split(self._context, model, usage)
+            self._try_budgets(usage, model)
         seen.advice = reasons_to_start_afresh(history)
         self._intake.tell_project()
         return seen
@@ -121,6 +124,14 @@ class ContextObserver:
         awaited = (name[:MAX_TOOL_NAME] for name in by_client if name in offered or not offered)
         self.history.awaited = tuple(awaited)
         self._seen.called = (*self.history.awaited, *(name[:MAX_TOOL_NAME] for name in by_server))
+
+    def _try_budgets(self, usage: Usage, model: Model) -> None:
+        context, history, seen = self._context, self.history, self._seen
+        if context.purpose.role in ("main", "subagent"):
+            fixed, prices = seen.parts.system + seen.parts.schemas, model.prices_at(usage.prompt)
+            history.budgeted, seen.budget_usd = under_budgets(
+                history.budgeted, usage, fixed, prices, context.prompt.caches_for_an_hour
+            )
 
     def _mark_counted(self, goes_on: bool) -> None:
         """A result stands for its call only if the reply that made the call was not read here."""

@@ -8,6 +8,7 @@ from proxy.ledger.record import SHADOW
 from proxy.ledger.totals import MissTotal, Totals
 from proxy.levers import REGISTERED
 from proxy.reporting.display import counted, dollars
+from proxy.reporting.wording import COMPACT_WINDOW
 from routing_rules.loader import RuleSet
 from routing_rules.schema import Rules
 from routing_rules.vocabulary import BUILT_IN_RULES, CLASS_RULES, TIERS
@@ -93,6 +94,7 @@ class Evidence:
     unsplit_usd: float = 0.0
     limited: Mapping[str, Totals] = field(default_factory=dict)
     upstream_faults: Sequence[str] = ()
+    cheapest_budget: tuple[int, float] | None = None
     in_force: Sequence[RuleSet] = ()
     """The gateway's rules and its keys' own. Without them, advice goes by the ledger alone."""
 
@@ -125,6 +127,7 @@ def advise(evidence: Evidence) -> list[Advice]:
         *_losing_levers(evidence),
         *_shadow_calls(evidence),
         *_other_presets(evidence),
+        *_context_budget(evidence),
     ]
     priced += _unsplit_text(evidence)
     return [
@@ -224,6 +227,20 @@ def _unsplit_text(evidence: Evidence) -> Iterator[Advice]:
             "They were sent in one string, and the cache holds only whole blocks. Send the shared"
             " text first, in a `text` block of its own, and the question in a second block. With"
             " `cache.markers` on, the gateway then caches the first.",
+            usd,
+        )
+
+
+def _context_budget(evidence: Evidence) -> Iterator[Advice]:
+    tokens, usd = evidence.cheapest_budget or (0, 0.0)
+    if evidence.matters(usd):
+        yield Advice(
+            "context-budget",
+            "chance",
+            f"Compacting at {tokens:,} tokens would have saved an estimated {dollars(usd, 2)}"
+            f" {evidence.when}",
+            "That is the cheapest context budget, after paying for summaries and re-reading. A"
+            f" summary loses detail. In Claude Code, set `{COMPACT_WINDOW}={tokens}`.",
             usd,
         )
 

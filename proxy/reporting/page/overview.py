@@ -61,6 +61,7 @@ class Overview:
             models=ledger.groups(selection, "model", _GROUPS_WEIGHED),
             rules=ledger.groups(selection, "rule", _GROUPS_WEIGHED),
             unsplit_usd=context.unsplit_usd,
+            cheapest_budget=context.cheapest_budget,
             in_force=state.in_force,
         )
 
