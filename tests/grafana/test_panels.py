@@ -42,10 +42,10 @@ class Watched:
     end: float
     exposition: bytes
     reports: dict
-    limited_at: float
-    """When the gateway with limits was last seen. Its gauges end with it."""
+    limited_at: dict
+    """When each server last saw the gateway with limits. Its gauges end with it."""
     limited_usd: float
-    last_seen_at: float
+    last_seen_at: dict
     """The same for the last gateway."""
 
     @property
@@ -70,12 +70,13 @@ class Watched:
         }
         query = Template(target["expr"]).substitute(variables)
         is_gauge = title in ("Awaiting approval", "Budget used", "Spend against budgets")
+        limited_at = self.limited_at[self.prometheus]
         if title in ("Shadow verdicts", "Adopting would save"):
-            return self.prometheus.instant(query, self.last_seen_at)
+            return self.prometheus.instant(query, self.last_seen_at[self.prometheus])
         if target["instant"]:
-            return self.prometheus.instant(query, self.limited_at if is_gauge else self.end)
+            return self.prometheus.instant(query, limited_at if is_gauge else self.end)
         if is_gauge:  # That gateway may have lived for less than a step.
-            return self.prometheus.over_time(query, self.limited_at - STEP, self.limited_at, STEP)
+            return self.prometheus.over_time(query, limited_at - STEP, limited_at, STEP)
         return self.prometheus.over_time(query, self.start, self.end + STEP, STEP)
 
     def shown(self, title, billing="tokenthrift"):
@@ -105,7 +106,8 @@ def on_subscription(step):
 
 
 async def caught_up(servers):
-    await asyncio.gather(*(server.caught_up() for server in servers))
+    times = await asyncio.gather(*(server.caught_up() for server in servers))
+    return dict(zip(servers, times, strict=True))
 
 
 async def run_into_limits(folder, port, servers):
@@ -128,8 +130,7 @@ async def run_into_limits(folder, port, servers):
             await agent.say(LOOKUP, calls="Bash")
             await agent.give("done", status=402)
             await rig.server.protection.enforcer.publish()
-            await caught_up(servers)
-            return time.time(), rig.records[0].actual_usd
+            return await caught_up(servers), rig.records[0].actual_usd
 
 
 async def run_shadow(folder, port, servers):
@@ -172,9 +173,9 @@ async def run_gateways(folder, port, servers):
         await stage.play(
             on_subscription(step) if step.agent.params.get("stream") else step for step in observed
         )
-        await caught_up(servers)
+        seen_at = await caught_up(servers)
         async with aiohttp.request("GET", f"{stage.server.url}/metrics") as response:
-            return await response.read(), time.time()
+            return await response.read(), seen_at
 
 
 @pytest.fixture(scope="module")
