@@ -5,7 +5,7 @@ import pytest
 from proxy.simulator import Fault
 from tests.support.agent import CLAUDE_CODE, DESIGN, Agent, markers_in, rules
 from tests.support.gateway import until
-from tests.support.simulated_api import HOUR, SHORT
+from tests.support.simulated_api import HOUR, SHORT, lines
 
 NEVER = {"enabled": False}
 
@@ -64,8 +64,8 @@ async def test_the_default_rules_carry_a_persons_cache_through_a_pause(lossless)
 @pytest.mark.parametrize("together", [1, 10])
 async def test_an_hour_client_that_never_comes_back_loses_little(lossless, together):
     for number in range(40):
-        agent = Agent(lossless, size=60_000, marker=HOUR, headers=CLAUDE_CODE)
-        agent.fields["system"][0]["text"] += str(number)
+        system = [{"type": "text", "text": f"{lines(60_000)}{number}"}]
+        agent = Agent(lossless, system=system, marker=HOUR, headers=CLAUDE_CODE)
         await agent.say(DESIGN)
         if number % together == together - 1:
             await lossless.idle(86_400)

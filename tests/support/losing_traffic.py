@@ -10,12 +10,12 @@ from dataclasses import replace
 from proxy.simulator import Reply, Simulator
 from tests.support.agent import CLAUDE_CODE, CODE, DEBUG, DESIGN, LOOKUP, Agent
 from tests.support.gateway import OPUS
-from tests.support.simulated_api import SHORT, words
+from tests.support.simulated_api import SHORT, lines, words
 
 
 def agent(rig, number, size, **options):
     """No two share a prefix, so that each one's cache is its own to lose."""
-    system = [{"type": "text", "text": f"Job {number}. {words(size - size % 3)}"}]
+    system = [{"type": "text", "text": f"Job {number}. {lines(size - size % 3)}"}]
     return Agent(rig, system=system, thinking=None, **options)
 
 

@@ -16,6 +16,12 @@ def words(tokens, word="a"):
     return f" {word}" * (tokens * 2 // 3)
 
 
+def lines(tokens):
+    """As `words`, in short lines. The gateway masks a system prompt's repeated line only once."""
+    whole, rest = divmod(tokens, 300)
+    return f"{words(300)[:-2]}\n" * whole + words(rest)
+
+
 def text(tokens, marker=None, word="a"):
     block = {"type": "text", "text": words(tokens, word)}
     return {**block, "cache_control": marker} if marker else block
