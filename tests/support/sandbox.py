@@ -11,10 +11,13 @@ Its fixtures and servers live in there too, and nothing that it starts outlives 
 """
 
 import asyncio
+import atexit
 import fcntl
 import functools
 import inspect
+import json
 import os
+import select
 import shutil
 import socket
 import struct
@@ -27,10 +30,10 @@ import pytest
 from tests.support.outside import ROOT, missing, program
 
 DUMMY_KEY = "dummy-key"
+SKIPPED = 77
 
 _INSIDE = "TOKENTHRIFT_TESTS_IN_SANDBOX"
 _UNSHARE = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
-_SKIPPED = 77
 _TEST_SECONDS = 900
 _QUIET = {
     "DO_NOT_TRACK": "1",
@@ -122,20 +125,42 @@ def _run_inside(test_id, folder, *options):
     kept = ("PATH", "TOKENTHRIFT_TESTS_NO_SKIP")
     environment = {name: os.environ[name] for name in kept if name in os.environ}
     options += ("-q", "-n0", "-p", "no:cacheprovider", f"--basetemp={folder / 'sandbox'}")
-    result = subprocess.run(
-        [*_UNSHARE, sys.executable, "-m", __name__, *options, test_id],
+    options += ("-Wignore::pytest.PytestAssertRewriteWarning",)  # The server imported hypothesis.
+    (output := folder / "sandbox.log").touch()
+    status = _ask_server([*options, test_id], {**environment, "HOME": str(folder)}, str(output))
+    said = output.read_text(errors="replace")
+    if status == SKIPPED:
+        missing(said.splitlines()[-1])
+    if status != 0:
+        pytest.fail(said, pytrace=False)
+
+
+def _ask_server(*request):
+    server = _server()
+    try:
+        print(json.dumps(request), file=server.stdin, flush=True)
+        assert select.select([server.stdout], [], [], _TEST_SECONDS)[0], "the sandbox timed out"
+        status = server.stdout.readline()
+        assert status, "the sandbox's server ended"
+    except BaseException:
+        server.kill()
+        _server.cache_clear()
+        raise
+    return int(status)
+
+
+@functools.cache
+def _server():
+    server = subprocess.Popen(
+        [*_UNSHARE, sys.executable, "-m", "tests.support.sandbox_server"],
         cwd=ROOT,
-        env={**environment, "HOME": str(folder), "LANG": "C.UTF-8", _INSIDE: "1"},
-        stdin=subprocess.DEVNULL,
+        env={"PATH": os.environ["PATH"], "LANG": "C.UTF-8", _INSIDE: "1"},
+        stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
         text=True,
-        timeout=_TEST_SECONDS,
     )
-    if result.returncode == _SKIPPED:
-        missing(result.stdout.splitlines()[-1])
-    if result.returncode != 0:
-        pytest.fail(result.stdout, pytrace=False)
+    atexit.register(server.communicate)  # It ends with its input.
+    return server
 
 
 @functools.cache
@@ -162,19 +187,5 @@ def _flags(interface, command=_GET_FLAGS, flags=0):
         return _INTERFACE_REQUEST.unpack(fcntl.ioctl(handle, command, request))[1]
 
 
-class _SkipReason:
-    text = None
-
-    def pytest_runtest_logreport(self, report):
-        if report.skipped:
-            self.text = report.longrepr[2].removeprefix("Skipped: ")
-
-
-if __name__ == "__main__":
+def bring_up_loopback():
     _flags("lo", _SET_FLAGS, _flags("lo") | _UP)
-    skip = _SkipReason()
-    exit_status = pytest.main(sys.argv[1:], plugins=[skip])
-    if skip.text and exit_status == 0:
-        print(skip.text)
-        exit_status = _SKIPPED
-    sys.exit(exit_status)
