@@ -17,6 +17,9 @@ from tests.support.sandbox import DUMMY_KEY, Agent, sandboxed
 )
 async def test_opencode_finishes_a_task_and_a_follow_up(tmp_path, api, options):
     agent = Agent("opencode", tmp_path, ANTHROPIC_API_KEY=DUMMY_KEY)
+    if api == "chat":  # The recipe names its own models, and opencode's list is slow to load.
+        (tmp_path / "models.json").write_text("{}")
+        agent.environment["OPENCODE_MODELS_PATH"] = str(tmp_path / "models.json")
     path = str(agent.project / "a.txt")
     replies = [
         Reply([text("Writing it."), tool_use("write", filePath=path, content="héllo\n")], "Plan."),

@@ -1,6 +1,7 @@
 """The dashboards, the Prometheus rules and the compose file, without running a server."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from ruamel.yaml import YAML
 from proxy.server.access.settings import ADMIN_TOKEN, Access
 from routing_rules.providers import Secret
 from tests.support.outside import ROOT, program
+from tests.support.prometheus import FEWER_COLLECTIONS
 
 GRAFANA = ROOT / "grafana"
 
@@ -26,7 +28,8 @@ def dashboards_in(folder):
 
 def promtool(*arguments):
     command = [program("promtool"), *arguments]
-    done = subprocess.run(command, cwd=GRAFANA / "prometheus", capture_output=True, text=True)
+    folder, env = GRAFANA / "prometheus", os.environ | FEWER_COLLECTIONS
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

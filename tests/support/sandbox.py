@@ -53,6 +53,13 @@ _QUIET = {
     "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
     "OPENCODE_DISABLE_MODELS_FETCH": "1",
 }
+# Claude Code and opencode run on Bun, whose garbage collector need not hurry in a run this short.
+_FEWER_COLLECTIONS = {
+    "BUN_JSC_numberOfGCMarkers": "1",
+    "BUN_JSC_useConcurrentGC": "0",
+    "BUN_JSC_smallHeapSize": str(2**28),
+    "BUN_JSC_largeHeapSize": str(2**28),
+}
 
 
 def sandboxed(test):
@@ -96,6 +103,7 @@ class Agent:
             "PATH": os.pathsep.join([*map(str, helpers), "/usr/bin", "/bin"]),
             "LANG": "C.UTF-8",
             **_QUIET,
+            **_FEWER_COLLECTIONS,
             **environment,
         }
         (self.home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n")
