@@ -24,6 +24,7 @@ def through_messages(folder, url):
 
 
 @sandboxed
+@pytest.mark.xdist_group("aider")  # So that its bytecode is compiled once.
 @pytest.mark.parametrize("set_up", [through_chat, through_messages])
 async def test_aider_edits_a_file_over_several_turns(tmp_path, set_up):
     async with running(tmp_path) as rig:

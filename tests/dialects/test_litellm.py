@@ -2,11 +2,14 @@
 
 import json
 
+import pytest
+
 from tests.dialects.harness import SONNET, frames, text_stream, user
 from tests.support.sandbox import sandboxed
 
 
 @sandboxed
+@pytest.mark.xdist_group("litellm")  # So that its bytecode is compiled once.
 def test_litellm_is_inexact_in_every_direction(monkeypatch):
     monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     monkeypatch.setenv("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")

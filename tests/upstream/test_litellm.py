@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from proxy.upstream.translated.process import QUIET
 from tests.support.gateway import OPUS
 from tests.support.sandbox import sandboxed
@@ -17,6 +19,7 @@ TOOLS = [{"name": "f", "input_schema": {"type": "object"}}]
 
 
 @sandboxed
+@pytest.mark.xdist_group("litellm")  # So that its bytecode is compiled once.
 async def test_where_litellm_is_inexact(rig, monkeypatch):
     for name, value in QUIET.items():
         monkeypatch.setenv(name, value)

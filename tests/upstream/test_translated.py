@@ -65,6 +65,7 @@ def workers():
 
 
 @sandboxed
+@pytest.mark.xdist_group("litellm")  # So that its bytecode is compiled once.
 async def test_a_local_model_through_litellm(rig, monkeypatch, company):
     monkeypatch.setenv("OPENAI_API_KEY", "dummy-ambient-key")
     await rig.use(RULES, extends="balanced")
