@@ -110,6 +110,13 @@ async def caught_up(servers):
     return dict(zip(servers, times, strict=True))
 
 
+async def ready_to_stop(servers):
+    """Without the rules, a chart can lose what was counted in the step of a restart."""
+    times = await caught_up(servers)
+    await asyncio.sleep(STEP)
+    return times
+
+
 async def run_into_limits(folder, port, servers):
     """Behind the admin token, one key spends its budget and another meets a gate."""
     limits = {
@@ -130,7 +137,7 @@ async def run_into_limits(folder, port, servers):
             await agent.say(LOOKUP, calls="Bash")
             await agent.give("done", status=402)
             await rig.server.protection.enforcer.publish()
-            return await caught_up(servers), rig.records[0].actual_usd
+            return await ready_to_stop(servers), rig.records[0].actual_usd
 
 
 async def run_shadow(folder, port, servers):
@@ -139,7 +146,7 @@ async def run_shadow(folder, port, servers):
         await rig.restart("extends: lossless\nshadow: {share: 1}\n", port=port)
         await rig.post(planted.request(0))
         await rig.server.gateway.shadow.finish()
-        await caught_up(servers)
+        await ready_to_stop(servers)
 
 
 async def run_gateways(folder, port, servers):
@@ -157,23 +164,23 @@ async def run_gateways(folder, port, servers):
     async with staged(folder / "data", clock, port=port) as stage:
         await caught_up(servers)
         await stage.play(first_day)
-        await caught_up(servers)
+        await ready_to_stop(servers)
     async with staged(folder / "data", clock, str(rules), port) as stage:
         await stage.play(steps[len(first_day) :])
         rules.write_text("extends: no-such-preset\n")
         await servers[0].until("tokenthrift_rules_last_load_successful == 0")
-        await caught_up(servers)
+        await ready_to_stop(servers)
     rules.write_text("extends: aggressive\nholdout: 0.5\n")
     async with staged(folder / "data", clock, str(rules), port) as stage:
         await stage.play(split)
-        await caught_up(servers)
+        await ready_to_stop(servers)
     await run_shadow(folder, port, servers)
     rules.write_text("extends: observe\nlogins: {billing: subscription}\n")
     async with staged(folder / "data", clock, str(rules), port) as stage:
         await stage.play(
             on_subscription(step) if step.agent.params.get("stream") else step for step in observed
         )
-        seen_at = await caught_up(servers)
+        seen_at = await ready_to_stop(servers)
         async with aiohttp.request("GET", f"{stage.server.url}/metrics") as response:
             return await response.read(), seen_at
 
