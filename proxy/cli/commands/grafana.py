@@ -32,7 +32,7 @@ def command(folder: Path, force: bool) -> None:
         except OSError as error:
             problem = f"cannot write {target}: {error.strerror}"
             raise click.ClickException(printable(problem)) from None
-    click.echo(printable(f"{len(sources) - len(kept)} files in {folder} are up to date."))
+    click.echo(printable(f"{folder} now has {len(sources) - len(kept)} files of this version."))
     if kept:
         problem = "these files differ from this version's, and were kept. --force replaces them."
         raise click.ClickException("\n".join((problem, *kept)))
