@@ -81,3 +81,18 @@ async def test_a_process_that_is_killed_is_an_error(every_format):
     worker.kill()
     with pytest.raises(workers.WorkerError, match="ended with status"):
         await playing
+
+
+def test_a_file_that_only_this_process_can_open_gives_the_same_figures(tmp_path, monkeypatch):
+    log = Transcript()
+    log.exchange("One")
+    log.exchange("Two")
+
+    def on(cores):
+        monkeypatch.setattr(summary, "usable_cores", lambda: cores)
+        with log.save(tmp_path / "s1.jsonl").open() as file:
+            return json.loads(run(f"/dev/fd/{file.fileno()}", "--json").stdout)
+
+    alone = on(1)
+    assert alone["requests"] == 2
+    assert on(2) == alone

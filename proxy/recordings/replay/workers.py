@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from proxy.collector import collect_rarely
 from proxy.recordings.replay.recording import Recording, Turn
@@ -24,6 +25,13 @@ WORK_PER_PROCESS = 3_000
 
 class WorkerError(Exception):
     """A process ended without its results."""
+
+
+class _Share(NamedTuple):
+    """One process's results, and how many requests it found in the files."""
+
+    results: list[Result]
+    requests: int
 
 
 def usable_cores() -> int:
@@ -43,18 +51,21 @@ async def replay_on_cores(
     worthwhile = requests * sum(map(_work, setups)) // WORK_PER_PROCESS
     own, *others = shares = _shares(setups, max(min(cores, len(setups), worthwhile), 1))
     tasks = [asyncio.create_task(_in_worker(recordings, [setups[n] for n in s])) for s in others]
-    here = asyncio.create_task(replay_together(recordings, [setups[n] for n in own], on_exchange))
+    here = asyncio.create_task(_play(recordings, [setups[n] for n in own], on_exchange))
     try:
-        results = await asyncio.gather(here, *tasks)
+        played = await asyncio.gather(here, *tasks)
     finally:
         for task in (here, *tasks):
             if not task.cancelling():  # A second time would cut its clean-up short.
                 task.cancel()
         await asyncio.wait([here, *tasks])
+    if len({each.requests for each in played}) > 1:
+        # Each process opens the files itself. One may have gone, or be ours alone, like /dev/stdin.
+        return await replay_together(recordings, setups)
     by_place = {
         place: result
-        for share, found in zip(shares, results, strict=True)
-        for place, result in zip(share, found, strict=True)
+        for share, found in zip(shares, played, strict=True)
+        for place, result in zip(share, found.results, strict=True)
     }
     return [by_place[place] for place in range(len(setups))]
 
@@ -75,7 +86,21 @@ def _shares(setups: Sequence[Setup], count: int) -> list[list[int]]:
     return sorted(shares, key=work_in, reverse=True)
 
 
-async def _in_worker(recordings: Sequence[Recording], setups: Sequence[Setup]) -> list[Result]:
+async def _play(
+    recordings: Sequence[Recording], setups: Sequence[Setup], on_exchange: Callable[[Turn], None]
+) -> _Share:
+    requests = 0
+
+    def count(turn: Turn) -> None:
+        nonlocal requests
+        requests += 1
+        on_exchange(turn)
+
+    results = await replay_together(recordings, setups, count)
+    return _Share(results, requests)
+
+
+async def _in_worker(recordings: Sequence[Recording], setups: Sequence[Setup]) -> _Share:
     job, pipe = pickle.dumps((recordings, setups)), asyncio.subprocess.PIPE
     try:
         process = await asyncio.create_subprocess_exec(
@@ -93,11 +118,11 @@ async def _in_worker(recordings: Sequence[Recording], setups: Sequence[Setup]) -
         cause = errors.decode(errors="replace").strip().rpartition("\n")[2]
         raise WorkerError(f"a process ended with status {process.returncode}. {cause}".strip())
     sys.stderr.write(errors.decode(errors="replace"))
-    results: list[Result] = pickle.loads(output)
-    for result in results:
+    share = _Share(*pickle.loads(output))
+    for result in share.results:
         for played, recording in zip(result.played, recordings, strict=True):
             played.recording = recording
-    return results
+    return share
 
 
 def _main() -> None:
@@ -110,12 +135,12 @@ def _main() -> None:
     logging.disable(logging.WARNING)
     recordings, setups = pickle.load(sys.stdin.buffer)
     with collect_rarely():
-        results = asyncio.run(replay_together(recordings, setups, stop_if_orphaned))
+        results, requests = asyncio.run(_play(recordings, setups, stop_if_orphaned))
     for result in results:
         for played in result.played:
             # The parent has the prompts already.
             played.recording = replace(played.recording, exchanges=partial(iter, ()))
-    pickle.dump(results, sys.stdout.buffer)
+    pickle.dump((results, requests), sys.stdout.buffer)
 
 
 if __name__ == "__main__":
