@@ -1,7 +1,7 @@
 """Reading and writing server-sent events."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 BLANK_LINES = (b"\n\n", b"\n\r\n")
@@ -49,10 +49,19 @@ def parse(events: bytes) -> Iterator[Event]:
             name, data = b"", []
 
 
-def parse_where(is_wanted: Callable[[bytes], bool], events: bytes) -> Iterator[Event]:
-    """`parse` for the few events whose data holds something. The others are not taken apart."""
-    kept = b"\n\n".join([part for part in events.split(b"\n\n") if is_wanted(part)])
-    return (event for event in parse(kept) if is_wanted(event.data))
+def parse_containing(texts: Collection[bytes], events: bytes) -> Iterator[Event]:
+    """`parse` for the few events whose data holds one of the texts. No other is taken apart."""
+    spans = set()
+    for text in texts:
+        end = 0
+        while (found := events.find(text, end)) >= 0:
+            if (end := events.find(b"\n\n", found)) < 0:
+                end = len(events)
+            spans.add((events.rfind(b"\n\n", 0, found) + 1, end))
+    for start, end in sorted(spans):
+        for event in parse(events[start:end]):
+            if any(text in event.data for text in texts):
+                yield event
 
 
 def pattern_for(*names: bytes) -> re.Pattern[bytes]:

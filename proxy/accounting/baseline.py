@@ -79,7 +79,7 @@ class Baseline:
             _use(cache, forecast, self._block_sizes(forecast, original), self._requested)
             for cache, forecast in self._lookups
         ]
-        actual = plan.context.cache("actual", self._model.id, plan.variant.prefix_key)
+        actual = plan.context.cache("actual", self._model.id, plan.variant.prefix_keys)
         return [*uses, _use(actual, plan.forecast, self._reported, self._model)]
 
     def _add_held(self, tokens: int, levers: list[str]) -> None:
@@ -95,7 +95,7 @@ class Baseline:
 
     def _look_up(self, view: View, variant: Variant) -> _Lookup:
         plan, context = self._plan, self._plan.context
-        cache = context.cache(view, self._requested.id, variant.prefix_key)
+        cache = context.cache(view, self._requested.id, variant.prefix_keys)
         if self._in_thread:
             return _Lookup(cache, CacheForecast(cache.model, variant.markers))
         # Only a TTL that was really raised on this model can have cost it a rewrite.

@@ -2,8 +2,9 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from proxy.gateway.admission import Reservation
 from proxy.gateway.conversations import ConversationStore, Recalled
@@ -118,7 +119,7 @@ class ContextBuilder:
             betas=(EFFORT_BETA,) if needs_beta else (),
         ).accepted_by(requested, conversation.drop_block or trimmed.drop_block)
         headers = with_betas(request.headers.copy(), variant.betas)
-        return replace(request, headers=headers, body=variant.body())
+        return Request(request.method, request.target, headers, variant.body())
 
     async def _recall(self, prompt: Prompt, caller: Caller) -> Recalled:
         purpose = await offload_if(prompt.is_large, partial(identify_purpose, caller, prompt))

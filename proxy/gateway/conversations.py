@@ -120,7 +120,7 @@ class ConversationStore:
         """Hands a request's conversation to the tenant that its token has turned out to be of."""
         caller = replace(context.caller, tenant=tenant)
         updates.note_tenant(context.conversation, tenant, self._lane(caller))
-        return replace(context, caller=caller)
+        return msgspec.structs.replace(context, caller=caller)
 
     async def recall(self, caller: Caller, purpose: Purpose, prompt: Prompt) -> Recalled:
         lane = self._lane(caller)

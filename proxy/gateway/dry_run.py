@@ -1,12 +1,12 @@
 """Under `observe`: what the other presets would have saved, by running their planners dry."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache, partial
 
 from lru import LRU
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from proxy.accounting.account import PlannedAccount
 from proxy.accounting.keepalive import KeepaliveAccount, KeepaliveTarget
@@ -82,7 +82,7 @@ class DryRun:
             tenant=tenant,
             conversation=conversation,
             answered_by=conversation.model,
-            ruleset=replace(preset, catalogue=observed.ruleset.catalogue),
+            ruleset=dataclasses.replace(preset, catalogue=observed.ruleset.catalogue),
             trims=self._trims.get(conversation_id) or observed.trims,
             efforts=contained_in(observed.prompt, conversation.efforts) or observed.efforts,
             withdrawn=frozenset(),

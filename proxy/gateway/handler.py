@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Collection
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from proxy.gateway.admission import NotAdmittedError, thread_not_found
 from proxy.gateway.effort_log import EffortLog

@@ -23,6 +23,8 @@ _HOLD_SECONDS = 3
 _FRAMING_BYTES = 80
 """Fewer than an event takes besides its content."""
 _METERED_FIELDS = ("id", "usage", "stop_reason", "stop_details")
+_READ = (b'tool_use"', b'"fallback"')
+"""The signs of a tool call, the server's own included, and of a change of model."""
 _OVERLOADS = ("overloaded_error", "rate_limit_error")
 _CUT = "upstream's stream ended before the reply was complete"
 _OVERSIZED = f"an event in upstream's stream is larger than {MAX_BODY_BYTES // 2**20} MB"
@@ -179,10 +181,10 @@ class MeteredStream(Response):
     def _read(self, events: bytes) -> bytes:
         self.content_bytes += len(events) - _FRAMING_BYTES * events.count(b"\n\n")
         if _has_read_block(events):
-            starts = (parse_or_none(data) for _, data in sse.parse_where(_has_read_block, events))
+            starts = (parse_or_none(data) for _, data in sse.parse_containing(_READ, events))
             blocks = [start.get("content_block") for start in starts if isinstance(start, dict)]
             self._receipt.read_blocks(blocks)
-        if self._receipt.wants_signature and _has_signature(events):
+        if self._receipt.wants_signature:
             self._receipt.signature += "".join(_opening_signature(events))
         splices = []
         for event in _METERED_EVENTS.finditer(events):
@@ -211,17 +213,12 @@ class MeteredStream(Response):
 
 
 def _has_read_block(data: bytes) -> bool:
-    """Whether it may hold a tool call, the server's own included, or a change of model."""
-    return b'tool_use"' in data or b'"fallback"' in data
-
-
-def _has_signature(data: bytes) -> bool:
-    return b'"signature"' in data
+    return _READ[0] in data or _READ[1] in data
 
 
 def _opening_signature(events: bytes) -> Iterator[str]:
     """The parts of the first block's signature."""
-    for _, data in sse.parse_where(_has_signature, events):
+    for _, data in sse.parse_containing([b'"signature"'], events):
         match parse_or_none(data):
             case {"index": 0, "delta": {"signature": str(part)}} | {
                 "index": 0,

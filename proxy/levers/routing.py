@@ -1,9 +1,9 @@
 """The lever that chooses which model serves a request."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
+from propcache import cached_property
 
 from proxy.ledger.record import Decision, Option, Usage
 from proxy.planning.candidates import Candidates, candidates, tier_models

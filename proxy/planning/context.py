@@ -1,9 +1,11 @@
 """Everything that the planner may look at for one request."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+from propcache import cached_property
 
 from proxy.planning.forks import shares_prefix
 from proxy.planning.loss_limit import Bet, Position
@@ -65,8 +67,7 @@ class Rewrites(NamedTuple):
         return (*self.standing, *self.new.values())
 
 
-@dataclass(frozen=True)
-class RequestContext:
+class RequestContext(Struct, frozen=True, dict=True):
     """One request, and what is known when it is planned. Only `updates` changes the state in it."""
 
     prompt: Prompt
@@ -82,9 +83,9 @@ class RequestContext:
     arrived: float
     now: float
     ceiling: Ceiling | None = None
-    evidence: Evidence = Evidence()  # noqa: RUF009
-    reuse: PrefixReuse = PrefixReuse()  # noqa: RUF009
-    rewrites: Rewrites = Rewrites()  # noqa: RUF009
+    evidence: Evidence = Evidence()
+    reuse: PrefixReuse = PrefixReuse()
+    rewrites: Rewrites = Rewrites()
     trims: Sequence[Trim] = ()
     """Those that earlier requests recorded."""
     efforts: Sequence[EffortChange] = ()
@@ -120,6 +121,12 @@ class RequestContext:
         if self.extends_last:
             return replace(self, now=now)
         return replace(self, now=now, reuse=self.prefixes.reuse_of(self.tenant, self.prompt, now))
+
+    def answered(self) -> "RequestContext":
+        """The context once the conversation's state has moved on to this request."""
+        later = replace(self, is_answered=True)
+        vars(later)["recorded"] = self.recorded  # It takes a pass over the history.
+        return later
 
     def restrictions(self, lever: str) -> Restrictions:
         """The one place where a bypass, the holdout, `observe` and cooldowns switch levers off."""

@@ -1,6 +1,5 @@
 """Planning keep-alives: which of a conversation's entries to refresh in the coming pause."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from proxy.ledger.record import Decision, Option, Usage
@@ -97,7 +96,7 @@ def plan_keepalives(
         if context.conversation.attended and context.purpose.role != "fork":
             schedule.decisions.append(Decision("keepalive", "none", reason))
         return schedule
-    context = replace(context, is_answered=True)
+    context = context.answered()
     for model_id, lease in context.conversation.leases.items():
         model, is_current = context.known(model_id), model_id == current.id
         is_live = not lease.is_ended and lease.renewed_at + lease.ttl > context.now

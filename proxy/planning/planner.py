@@ -162,7 +162,7 @@ def _priced(context: RequestContext, demand: Demand, variant: Variant) -> Plan:
         unknown = CacheForecast(variant.model, variant.markers)
         priced_as = context.ruleset.catalogue.get(variant.model)
         return Plan(context, demand, variant, priced_as, unknown, Usage())
-    prompt, cache = context.prompt, context.cache("actual", model.id, variant.prefix_key)
+    prompt, cache = context.prompt, context.cache("actual", model.id, variant.prefix_keys)
     forecast = cache.forecast(prompt, variant.markers, context.now, variant.raises_ttl)
     total = max(context.billed_tokens(variant.content), forecast.hit_tokens)
     last = len(prompt.blocks) - 1

@@ -1,9 +1,11 @@
 """What to expect of the rest of one conversation, from its own pace and its tenant's habits."""
 
 from bisect import bisect_right
-from functools import cached_property
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
+
+from propcache import cached_property
 
 from proxy.planning.state import Conversation
 from proxy.planning.traffic_stats import AGE_BUCKETS, GAP_EDGES, TrafficStats, Wait, age_bucket
@@ -22,12 +24,19 @@ class Curve(NamedTuple):
     points: list[float]
 
     def at(self, seconds: float) -> float:
-        bucket = bisect_right(GAP_EDGES, seconds)
-        if bucket == _LAST_POINT:
-            return self.points[-1]
-        lower = GAP_EDGES[bucket - 1] if bucket else 0
-        fraction = (seconds - lower if seconds > lower else 0) / (GAP_EDGES[bucket] - lower)
-        return self.points[bucket] + (self.points[bucket + 1] - self.points[bucket]) * fraction
+        before, after, fraction = _between_points(seconds)
+        points = self.points
+        return points[before] + (points[after] - points[before]) * fraction
+
+
+@lru_cache(maxsize=512)
+def _between_points(seconds: float) -> tuple[int, int, float]:
+    """The points on each side of a time, and its share of the way. Most plans ask the same."""
+    bucket = bisect_right(GAP_EDGES, seconds)
+    if bucket == _LAST_POINT:
+        return bucket, bucket, 0.0
+    lower = GAP_EDGES[bucket - 1] if bucket else 0
+    return bucket, bucket + 1, max(seconds - lower, 0) / (GAP_EDGES[bucket] - lower)
 
 
 class Survival(NamedTuple):

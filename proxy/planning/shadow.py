@@ -5,6 +5,8 @@ from copy import copy
 from typing import NamedTuple
 
 from lru import LRU
+from msgspec import Struct
+from propcache import cached_property
 
 from proxy.ledger.record import Usage
 from proxy.planning.state import Conversation, Entry, View
@@ -20,7 +22,7 @@ Lookups = dict[_Key, Entry | None]
 """The entries that one request found, as they were. None for one that it wrote itself."""
 
 
-class CacheForecast(NamedTuple):
+class CacheForecast(Struct, frozen=True, dict=True):
     """How far a request reads and writes, in blocks."""
 
     model: str
@@ -28,7 +30,7 @@ class CacheForecast(NamedTuple):
     hit: int = NOWHERE
     hit_tokens: int = 0
 
-    @property
+    @cached_property
     def shape(self) -> tuple[str, int, int, int]:
         """The model, the hit, the end of the 1-hour write and the end of all writes."""
         long_end = end = self.hit
@@ -40,7 +42,7 @@ class CacheForecast(NamedTuple):
         return self.model, self.hit, long_end, end
 
 
-class BlockSizes(NamedTuple):
+class BlockSizes(Struct, frozen=True):
     """The billed size of each prefix, worked out from those of the read and the whole."""
 
     size_at: Callable[[int], float]
@@ -108,7 +110,7 @@ def _keep(entries: "LRU[_Key, Entry]", key: _Key, entry: Entry) -> Entry:
     return entry
 
 
-class Cache(NamedTuple):
+class Cache(Struct, frozen=True):
     """One tenant's entries for one model, in one view."""
 
     entries: "LRU[_Key, Entry]"

@@ -61,12 +61,12 @@ class Layout(NamedTuple):
             sections=self.sections + later.sections,
             offsets=self.offsets + later.offsets,
             block_counts=self.block_counts + later.block_counts,
-            answers=self.answers + [sections + number for number in later.answers],
-            unusual=self.unusual + [sections + number for number in later.unusual],
+            answers=self.answers + _shifted(later.answers, sections),
+            unusual=self.unusual + _shifted(later.unusual, sections),
             blocks=self.blocks + later.blocks,
             tokens=self.tokens + later.tokens,
-            marked=self.marked + [blocks + number for number in later.marked],
-            with_payloads=self.with_payloads + [blocks + number for number in later.with_payloads],
+            marked=self.marked + _shifted(later.marked, blocks),
+            with_payloads=self.with_payloads + _shifted(later.with_payloads, blocks),
             first_result=first_result,
             media=self.media + later.media,
             digests=self.digests + later.digests,
@@ -74,6 +74,10 @@ class Layout(NamedTuple):
             fingerprints=self.fingerprints + later.fingerprints,
             kept_bytes=self.kept_bytes + later.kept_bytes,
         )
+
+
+def _shifted(numbers: list[int], by: int) -> list[int]:
+    return list(map(by.__add__, numbers))
 
 
 def _is_unusual(section: Section) -> bool:

@@ -2,10 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from propcache import cached_property
 from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
 
 from proxy.prompt.blocks import (
@@ -59,12 +59,14 @@ class Prompt:
         self.with_payloads = layout.with_payloads
         self.first_result = layout.first_result
         self.answer_sections = layout.answers
+        self.answers = len(layout.answers)
         self.newest_turn = layout.answers[-1] + 1 if layout.answers else FIRST_MESSAGE
         """The first section after the last assistant message."""
         self.fingerprints = layout.fingerprints
         self._readable = readable_body
         self._layout = layout
         self._keys: dict[int, bytes] = {}
+        self._lookbacks: dict[int, range] = {}
         model = self.setting("model")
         if not isinstance(model, str) or len(self.blocks) == self.starts[FIRST_MESSAGE]:
             raise UnreadableError("no model or no messages")
@@ -121,11 +123,7 @@ class Prompt:
         """Those with the system role, an effort of their own, or a compaction."""
         return [self.sections[index] for index in self._layout.unusual if index >= FIRST_MESSAGE]
 
-    @property
-    def answers(self) -> int:
-        return len(self.answer_sections)
-
-    @property
+    @cached_property
     def is_opening(self) -> bool:
         return self.newest_turn == FIRST_MESSAGE and self.thread != "continue"
 
@@ -152,7 +150,7 @@ class Prompt:
     def caches_for_an_hour(self) -> bool:
         return bool(self.client_markers) and self.client_markers[-1].ttl == ONE_HOUR
 
-    @property
+    @cached_property
     def markers_understood(self) -> bool:
         return all(marker.ttl != UNKNOWN_TTL for marker in self.client_markers)
 
@@ -165,7 +163,7 @@ class Prompt:
             if b.ttl or b.nested_ttls or b.payloads or b.media or b.kind in THINKING
         ]
 
-    @property
+    @cached_property
     def has_nested_markers(self) -> bool:
         return any(self.blocks[number].nested_ttls for number in self._layout.marked)
 
@@ -202,16 +200,21 @@ class Prompt:
             start = end
             yield digest.digest()
 
-    def lookback(self, number: int) -> Iterator[int]:
+    def lookback(self, number: int) -> range:
         """The blocks at which a marker on this one finds an entry, nearest first."""
+        if number not in self._lookbacks:
+            self._lookbacks[number] = range(number, self._out_of_reach_of(number), -1)
+        return self._lookbacks[number]
+
+    def _out_of_reach_of(self, number: int) -> int:
         positions, later_kind = 0, ""
         for earlier in range(number, -1, -1):
             kind = self.blocks[earlier].kind
             positions += kind != later_kind or kind not in _SHARES_A_POSITION
             if positions > LOOKBACK:
-                return
+                return earlier
             later_kind = kind
-            yield earlier
+        return -1
 
     def markable_at_or_before(self, number: int) -> int | None:
         return next((n for n in range(number, -1, -1) if self.blocks[n].markable), None)

@@ -1,10 +1,10 @@
 """One form in which a request could go upstream. Its bytes and its cache keys both come from it."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+from propcache import cached_property
 
 from proxy.prompt.efforts import EffortChange, takes_effort_messages
 from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM, Marker, Prompt, digests_of_settings
@@ -96,6 +96,12 @@ class Variant(NamedTuple):
         level = block >= prompt.starts[FIRST_MESSAGE]
         own = digests_of_settings(self._setting, prompt.media)[level]
         return key if own == prompt.settings_digests[level] else key + own.to_bytes(8)
+
+    @property
+    def prefix_keys(self) -> Callable[[int], bytes]:
+        """`prefix_key`, for a caller that asks for many."""
+        is_plain = not (self.parameters or self.content.trimmed.cuts)
+        return self.content.prompt.prefix_key if is_plain else self.prefix_key
 
     def has_keys_of(self, other: "Variant") -> bool:
         is_cut_alike = self.trimmed is other.trimmed or not (

@@ -13,7 +13,7 @@ _SUMMARY_TOKENS = 500
 
 def since_compaction(messages: list[Block]) -> list[Block]:
     """The newest summary takes the place of all before it."""
-    summaries = (n for n, block in enumerate(messages) if block.type == "compaction")
+    summaries = [n for n, block in enumerate(messages) if block.type == "compaction"]
     return messages[max(summaries, default=0) :]
 
 

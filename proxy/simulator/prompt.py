@@ -1,6 +1,7 @@
 """Lays a request out as the cache sees it: tools, system, messages, and the settings between."""
 
 from itertools import accumulate, pairwise
+from operator import attrgetter
 
 from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
 
@@ -54,6 +55,15 @@ class Prompt:
         level = (index >= self._system_start) + (index >= self._messages_start)
         return xxh3_128_intdigest(self._keys[: (index + 1) * _KEY_BYTES], self._seeds[level])
 
+    def keys_before(self, end: int) -> list[int]:
+        """`key` for each block before this one."""
+        levels = pairwise((0, self._system_start, self._messages_start, end))
+        return [
+            xxh3_128_intdigest(self._keys[: (index + 1) * _KEY_BYTES], seed)
+            for seed, (first, last) in zip(self._seeds, levels, strict=True)
+            for index in range(first, min(last, end))
+        ]
+
 
 def _hidden_tool_tokens(request: ParsedRequest, assumptions: Assumptions) -> int:
     if not request.conversation.tools:
@@ -82,14 +92,14 @@ def _level_seeds(
     system = tools + digest(
         request.is_fast,
         request.option("output_config", "format"),
-        any(block.has_citations for block in messages),
+        any(map(attrgetter("has_citations"), messages)),
     )
     rest = system + digest(
         settings,
         request.option("tool_choice", "type") or "auto",
         request.option("tool_choice", "name"),
         bool(request.option("tool_choice", "disable_parallel_tool_use")),
-        any(block.is_image for block in messages),
+        any(map(attrgetter("is_image"), messages)),
     )
     return [xxh3_64_intdigest(level) for level in (tools, system, rest)]
 

@@ -1,6 +1,6 @@
 """What the simulated model says, and how that becomes signed and counted content."""
 
-import uuid
+import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -55,7 +55,7 @@ class Output:
 
 
 def new_id(prefix: str) -> str:
-    return f"{prefix}_{uuid.uuid4().hex[:24]}"
+    return f"{prefix}_{secrets.token_hex(12)}"
 
 
 def generate(

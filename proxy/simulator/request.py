@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, TypeVar, overload
 
 import msgspec
 from lru import LRU
+from propcache import cached_property
 from xxhash import xxh3_128_intdigest
 
 from proxy.http import Headers

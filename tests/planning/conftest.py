@@ -1,9 +1,9 @@
 """The planner with no gateway around it: requests go in, and plans come out."""
 
 import json
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from proxy.accounting.account import PlannedAccount
 from proxy.accounting.receipt import Receipt

@@ -74,7 +74,7 @@ class BundlePlayer(CaptureHooks):
         known, tenant, shadow = self._checkpoint, self._tenant, ShadowCache()
         for view, model, entry in known.cached:
             shadow.of(tenant.id, view, model, context.prompt.prefix_key).keep(copy(entry))
-        return replace(
+        return msgspec.structs.replace(
             context,
             caller=replace(context.caller.billed_as(known.subscription), tenant=tenant.id),
             purpose=known.purpose or context.purpose,
@@ -93,7 +93,7 @@ class BundlePlayer(CaptureHooks):
         places = {(each.block, each.span) for each in standing}
         new = {k: r for k, r in context.rewrites.new.items() if (r.block, r.span) not in places}
         is_unrouted = self._captured.call.attempts[0].routing_barred
-        return replace(
+        return msgspec.structs.replace(
             context,
             rewrites=Rewrites(standing, new),
             trims=self._checkpoint.trims,

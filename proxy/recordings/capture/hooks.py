@@ -2,10 +2,11 @@
 
 from contextvars import ContextVar
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from proxy.gateway.attempt import AnyAttempt
 from proxy.gateway.hooks import CaptureHooks
@@ -48,7 +49,7 @@ class RecordingHooks(CaptureHooks):
         if inputs is None:
             return context
         # No decision rests on the history, which is large and can hold paths.
-        conversation = msgspec.structs.replace(context.conversation, history=ContextHistory())
+        conversation = replace(context.conversation, history=ContextHistory())
         inputs.ruleset, inputs.tenant = context.ruleset, context.tenant.id
         inputs.checkpoint = Checkpoint(
             context.arrived,

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
@@ -14,6 +14,7 @@ from proxy.gateway import Gateway
 from proxy.gateway.hooks import CaptureHooks
 from proxy.http import Headers, Request, Transport
 from proxy.ledger.record import CallRecord, Usage
+from proxy.ledger.unsettled import Unsettled
 from proxy.planning import updates
 from proxy.planning.context import RequestContext
 from proxy.planning.state import Tenant
@@ -39,7 +40,9 @@ from proxy.simulator import (
     Simulator,
     hidden_thinking,
 )
-from proxy.storage.store import memory_store
+from proxy.storage.base import State
+from proxy.storage.sqlite import SqliteDatabase
+from proxy.storage.store import SqlStore
 from routing_rules.loader import RuleSet
 from serializers.tokens import remembered_counts
 
@@ -183,6 +186,19 @@ async def replay_together(
     return [run.result for run in runs]
 
 
+class _StateStore(SqlStore):
+    """A store in memory that keeps no calls, since the run has them."""
+
+    async def commit(
+        self,
+        records: Sequence[CallRecord],
+        states: Mapping[bytes, State],
+        now: float,
+        sent: Sequence[Unsettled] = (),
+    ) -> None:
+        await super().commit((), states, now)
+
+
 class _Latest(NamedTuple):
     """Of a recording's latest request, what its keep-alives and its next request need."""
 
@@ -235,12 +251,14 @@ class _Run(CaptureHooks):
             tenant = context.tenant
             updates.overwrite(tenant, msgspec.structs.replace(learned, id=tenant.id))
         assert self._sending is not None
-        return replace(
-            context, caller=context.caller.billed_as(self._sending.exchange.subscription)
-        )
+        caller, subscription = context.caller, self._sending.exchange.subscription
+        if not (caller.login or subscription):
+            return context
+        return msgspec.structs.replace(context, caller=caller.billed_as(subscription))
 
     async def open_gateway(self, rules: RuleSet, stack: AsyncExitStack) -> Gateway:
-        store = await stack.enter_async_context(aclosing(memory_store()))
+        store = _StateStore(SqliteDatabase.in_memory(), None)
+        stack.push_async_callback(store.aclose)
         gateway = Gateway(
             self.simulator,
             store,

@@ -1,10 +1,12 @@
 """Prometheus counters that exist from start-up, never fall, and have bounded labels."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import NamedTuple
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Gauge, Histogram
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
 
 from routing_rules.errors import printable
 
@@ -12,28 +14,30 @@ NONE, OTHER = "none", "other"
 MAX_LABEL_LENGTH = 100
 
 
-class Tally:
-    """A counter whose series exist before they are used. It only ever rises."""
+class Tally(Collector):
+    """A counter whose series exist before they are used. It only ever rises.
+
+    prometheus-client's own `Counter` has an object and a lock for each series, and is much slower.
+    """
 
     def __init__(
         self, registry: CollectorRegistry, name: str, meaning: str, **labels: Iterable[str]
     ) -> None:
-        self._counter = Counter(f"tokenthrift_{name}", meaning, list(labels), registry=registry)
-        self._series: dict[tuple[str, ...], Counter] = {}
-        for values in product(*labels.values()):
-            self.add(0, *values)
+        self._name, self._meaning, self._labels = f"tokenthrift_{name}", meaning, list(labels)
+        self._series = dict.fromkeys(product(*labels.values()), 0.0)
+        registry.register(self)
 
     def add(self, amount: float, *values: str) -> None:
-        series = self._series.get(values)
-        if series is None:
-            series = self._counter.labels(*values) if values else self._counter
-            self._series[values] = series
-        if amount > 0:
-            series.inc(amount)
+        self._series[values] = self._series.get(values, 0.0) + (amount if amount > 0 else 0.0)
 
     def remove(self, *values: str) -> None:
-        if self._series.pop(values, None) is not None:
-            self._counter.remove(*values)
+        self._series.pop(values, None)
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        family = CounterMetricFamily(self._name, self._meaning, labels=self._labels)
+        for values, total in self._series.copy().items():
+            family.add_metric(values, total)
+        yield family
 
 
 class SignedDollars(NamedTuple):
