@@ -9,7 +9,7 @@ import click
 import uvloop
 
 from benchmarks.data import data_argument
-from benchmarks.speed import bills, chart, isolation, profile, report, systems, timing
+from benchmarks.speed import bills, chart, isolation, profile, report, stages, systems, timing
 from benchmarks.speed.targets import targets
 from proxy.recordings.replay.reading import read_recordings
 
@@ -60,6 +60,7 @@ def main(
         missed = [target.measure for target in targets(timings) if not target.is_met]
     if only in (None, "profile"):
         uvloop.run(profile.print_profile(corpus, peers_dir))
+        uvloop.run(stages.print_stages(corpus, peers_dir))
     if only in (None, "bills"):
         uvloop.run(bills.compare(billed, corpus, per_source, peers_dir))
     if missed:
