@@ -67,6 +67,9 @@ class Capabilities(Section, frozen=True, kw_only=True):
     checks_thinking_prefix: Annotated[
         bool, doc("May refuse a thinking block when what precedes it has changed.")
     ] = False
+    keeps_earlier_thinking: Annotated[
+        bool, doc("Reads the thinking of earlier user turns. If false, it is dropped unbilled.")
+    ] = True
     portable_thinking: Annotated[bool, doc("Every model can read its thinking.")] = False
     reads_thinking: Annotated[
         tuple[Text, ...], doc("Other models whose thinking it reads, portable thinking aside.")

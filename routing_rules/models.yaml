@@ -25,6 +25,7 @@ models:
     min_cacheable: 4096
     token_scale: 1.0
     thinking_types: [enabled, disabled]
+    keeps_earlier_thinking: false
     portable_thinking: true
     forced_tool_choice: true
     prefill: true
@@ -127,6 +128,7 @@ models:
     like: claude-haiku-4-5
     rank: 2
     prices: {input: 5, output: 25, cache_read: 0.50}
+    keeps_earlier_thinking: true
     computer_tools: []
 
   claude-opus-4-6:

@@ -1,6 +1,6 @@
 """A prompt's billed size with and without each lever's edits, scaled to what upstream reported."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -10,6 +10,7 @@ from proxy.planning.context import RequestContext
 from proxy.planning.plan import Plan
 from proxy.prompt.clients import compaction_window
 from proxy.prompt.render import Removed
+from proxy.prompt.turn import thinking_kept_from
 from proxy.prompt.variant import Edit
 from routing_rules.catalogue import Model
 
@@ -39,6 +40,8 @@ class _Thought(Struct, gc=False):
     reported: int
     """As it was billed when it was produced, or 0 if that is not known."""
     is_read: bool
+    is_in_baseline: bool
+    """False for an earlier turn's, if the requested model keeps only the current turn's."""
 
 
 class Sizes:
@@ -71,7 +74,7 @@ class Sizes:
 
         # Thinking that the provider dropped unbilled, and the requested model would have read.
         is_ours = model is not requested or conversation.ever_routed
-        unread = [self._thinking(t) for t in sent_thoughts if is_ours and not t.is_read]
+        unread = self._thinking(t for t in sent_thoughts if is_ours and not t.is_read)
         whole = self.sent + sum(self.saved_by_format.values()) + self.trimmed
         excess = whole + sum(n for _, n in unread) - compaction_window(context.caller, requested)
         form = PromptBeforeEdits(unread, Removed(unread), content.size_at)
@@ -100,11 +103,15 @@ class Sizes:
                 if is_cut(r.block)
             ),
             *((cut.block, self._billed(cut.tokens_saved)) for cut in cuts),
-            *(self._thinking(thought) for thought in self._thoughts if is_cut(thought.block)),
+            *self._thinking(thought for thought in self._thoughts if is_cut(thought.block)),
         ]
 
-    def _thinking(self, thought: _Thought) -> tuple[int, int]:
-        return thought.block, thought.reported or self._billed(thought.estimated)
+    def _thinking(self, thoughts: Iterable[_Thought]) -> _Removals:
+        return [
+            (thought.block, thought.reported or self._billed(thought.estimated))
+            for thought in thoughts
+            if thought.is_in_baseline
+        ]
 
     def _billed(self, estimated: int) -> int:
         return round(estimated * self._scale)
@@ -114,6 +121,7 @@ def _thoughts(context: RequestContext, model: Model, requested: Model) -> list[_
     prompt, known = context.prompt, context.conversation.thinking
     thoughts, unknown = [], (requested.id, 0)
     is_read: dict[str, bool] = {}
+    kept_from, baseline_from = (thinking_kept_from(prompt, each) for each in (model, requested))
     for section in prompt.answer_sections:
         if thought := prompt.sections[section].thought:
             producer, reported = known.get(section, unknown)
@@ -122,7 +130,8 @@ def _thoughts(context: RequestContext, model: Model, requested: Model) -> list[_
                     (context.known(producer) or requested).id
                 )
             block = prompt.starts[section] + thought[0]
-            thoughts.append(_Thought(block, thought[1], reported, is_read[producer]))
+            reads = is_read[producer] and section >= kept_from
+            thoughts.append(_Thought(block, thought[1], reported, reads, section >= baseline_from))
     return thoughts
 
 

@@ -19,6 +19,7 @@ from proxy.prompt.efforts import EffortChange, client_level, is_lower
 from proxy.prompt.prompt import Prompt
 from proxy.prompt.render import Rewrite
 from proxy.prompt.trims import Trim, Trimmed
+from proxy.prompt.turn import thinking_kept_from
 from proxy.prompt.variant import Content
 from proxy.prompt.workloads import named_workload, workload_id
 from routing_rules.catalogue import Model
@@ -214,11 +215,14 @@ class RequestContext(Struct, frozen=True, dict=True):
     def _thinking(self) -> list[Thought]:
         """That which the conversation's model reads, and whose size upstream has reported."""
         model = self.known(self.conversation.model or self.requested)
+        kept_from = thinking_kept_from(self.prompt, model) if model else 0
         return [
             Thought(self.prompt.starts[section] + thought[0], thought[1], billed)
             for section in self.prompt.answer_sections
             for producer, billed in [self.conversation.thinking.get(section, ("", 0))]
-            if billed and (thought := self.prompt.sections[section].thought)
+            if billed
+            and section >= kept_from
+            and (thought := self.prompt.sections[section].thought)
             if model and model.reads_thinking_of((self.known(producer) or model).id)
         ]
 

@@ -7,6 +7,7 @@ from itertools import islice
 
 from proxy.prompt.blocks import Block
 from proxy.prompt.prompt import FIRST_MESSAGE, SYSTEM, Prompt
+from routing_rules.catalogue import Model
 from routing_rules.classifier import typed_text
 
 ROUNDS_EXAMINED = 32
@@ -48,6 +49,17 @@ def in_tool_loop(prompt: Prompt) -> bool:
     """Whether the model is part-way through an answer: results are back, or its turn is open."""
     turn = prompt.blocks_of_turn()
     return not turn or any(block.kind == "tool_result" for block in turn)
+
+
+def thinking_kept_from(prompt: Prompt, model: Model) -> int:
+    """The first section whose thinking the model can be given."""
+    if model.keeps_earlier_thinking:
+        return 0
+    for index in range(len(prompt.sections) - 1, FIRST_MESSAGE, -1):
+        section = prompt.sections[index]
+        if section.role == "user" and all(b.kind != "tool_result" for b in section.blocks):
+            return index
+    return 0
 
 
 def trouble_in(prompt: Prompt) -> Trouble:

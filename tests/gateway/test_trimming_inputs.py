@@ -132,6 +132,22 @@ async def test_the_thinking_that_a_trim_removes_is_counted(start):
     assert agent.record.tokens_trimmed == pytest.approx(removed, rel=0.1)
 
 
+async def test_thinking_that_the_model_would_have_dropped_is_no_saving(start):
+    rig = await start(trimming())
+    fields = {"model": "claude-haiku-4-5", "thinking": {"type": "enabled", "budget_tokens": 3950}}
+    agent, direct = (
+        Agent(rig, size=21_000, marker=SHORT, direct=d, **fields) for d in (False, True)
+    )
+    for each in (agent, direct):
+        await each.say(CODE, calls="Bash")
+        await each.give(output("a", 6000), reply=Reply("Done.", thinking_tokens=3900))
+        await after_a_break(each)
+    removed = direct.prompt_tokens - agent.prompt_tokens
+    assert removed > 4500
+    assert agent.record.trims[0].tokens == pytest.approx(removed, rel=0.1)
+    assert agent.record.tokens_trimmed == pytest.approx(removed, rel=0.1)
+
+
 async def test_a_budget_holds_in_one_long_tool_loop_with_few_batches_and_saves(start):
     rig = await start(trimming(budget_tokens=40_000))
     agent, sizes = Agent(rig, marker=SHORT), []
