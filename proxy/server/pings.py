@@ -22,15 +22,16 @@ class PingedStream(Response):
         self._plain_ping = _MESSAGES_PING if path == "/v1/messages" else sse.COMMENT
         self._write = write
         self._seconds = seconds
-        self._clock = asyncio.get_running_loop().time
+        self._loop = asyncio.get_running_loop()
         self._silent_since: float | None = None
         self._tail = b"\n\n"
-        # One task for the stream, since a timer on each read would cost far more.
-        self._task = asyncio.create_task(self._ping_when_silent())
+        self._pinging: asyncio.Task[None] | None = None
+        # One timer for the stream, since one on each read would cost far more.
+        self._timer: asyncio.TimerHandle | None = self._loop.call_later(seconds, self._check)
 
     async def read_chunk(self) -> bytes:
         # A ping inside an event would corrupt it.
-        self._silent_since = self._clock() if self._tail.endswith(sse.BLANK_LINES) else None
+        self._silent_since = self._loop.time() if self._tail.endswith(sse.BLANK_LINES) else None
         try:
             chunk = await self._inner.read_chunk()
         finally:
@@ -39,19 +40,28 @@ class PingedStream(Response):
         return chunk
 
     async def aclose(self) -> None:
-        self._task.cancel()
+        if self._timer:
+            self._timer.cancel()
+        if self._pinging:
+            self._pinging.cancel()
+        # Both refer back to this stream, which would then wait for the garbage collector.
+        self._timer = self._pinging = None
         await self._inner.aclose()
 
-    async def _ping_when_silent(self) -> None:
+    def _check(self) -> None:
+        since, now = self._silent_since, self._loop.time()
+        wait = self._seconds if since is None else since + self._seconds - now
+        if wait > 0:
+            self._timer = self._loop.call_later(wait, self._check)
+        else:
+            self._pinging = self._loop.create_task(self._send_ping())
+
+    async def _send_ping(self) -> None:
         with suppress(ConnectionError):  # The client has left.
-            while True:
-                since, now = self._silent_since, self._clock()
-                wait = self._seconds if since is None else since + self._seconds - now
-                if wait > 0:
-                    await asyncio.sleep(wait)
-                    continue
-                self._silent_since = now
+            if self._silent_since is not None:  # A chunk may have come since the check.
+                self._silent_since = self._loop.time()
                 await self._write(self._ping())
+            self._check()
 
     def _ping(self) -> bytes:
         return self._inner.ping() if isinstance(self._inner, TranslatedStream) else self._plain_ping

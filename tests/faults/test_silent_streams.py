@@ -1,11 +1,13 @@
 """While upstream is silent, or sends only empty thinking, the client still hears something."""
 
 import asyncio
+import gc
 import json
 
 import openai
 import pytest
 
+from proxy.server.pings import PingedStream
 from tests.dialects.harness import CHAT, RESPONSES, frames, text_stream, thinking, user
 from tests.support.gateway import HAIKU, HEADERS, SONNET
 from tests.support.upstreams import streaming
@@ -82,3 +84,16 @@ async def test_a_stream_that_could_be_replaced_is_not_held_for_long(
     stream = frames(text_stream("Done"))
     before, after = b"".join(stream[:events]), b"".join(stream[events:])
     assert b"Done" in await read_with_a_pause(start, path, before, after, 2, rules, ping=0.02)
+
+
+@pytest.mark.parametrize("pings", [0, 1])
+async def test_an_ended_stream_is_freed_without_the_garbage_collector(start, pings):
+    first, *rest = frames(text_stream("One"))
+    gc.collect()
+    gc.disable()
+    try:
+        await read_with_a_pause(start, MESSAGES, first, b"".join(rest), pings, ping=0.02)
+        await asyncio.sleep(0.1)
+        assert not [each for each in gc.get_objects() if type(each) is PingedStream]
+    finally:
+        gc.enable()
