@@ -145,6 +145,10 @@ def accents(size: int) -> list[Json]:
     return [user("a" + filled("\u0301\u0323", size))]
 
 
+def unclosed_quotes(size: int) -> list[Json]:
+    return [text(filled("“", size // 40) + " +opus")] * 40
+
+
 SHAPES: dict[str, tuple[str, Callable[[int], bytes]]] = {
     "one text": (MESSAGES, lambda size: body_of([user(filled(SENTENCE, size))])),
     "100,000 messages": (MESSAGES, lambda size: body_of(dialogue(size))),
@@ -159,6 +163,7 @@ SHAPES: dict[str, tuple[str, Callable[[int], bytes]]] = {
     "base64": (MESSAGES, lambda size: body_of([user([image(size), text(SENTENCE)])])),
     "lone surrogates": (MESSAGES, lambda size: body_of([user(filled("\ud800 ", size))])),
     "combining accents": (MESSAGES, lambda size: body_of(accents(size))),
+    "unclosed quotes, and a tag": (MESSAGES, lambda size: body_of([user(unclosed_quotes(size))])),
     "deep nesting": (MESSAGES, lambda size: beside_a_prompt(b"[" * (n := size // 2) + b"]" * n)),
     "tiny values": (MESSAGES, lambda size: beside_a_prompt(b"[%b0]" % (b"[]," * (size // 3)))),
     "gzip bomb of 1 GB": (MESSAGES, lambda size: gzip.compress(bytes(2**20)) * 1024),

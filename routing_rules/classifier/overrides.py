@@ -26,6 +26,8 @@ from routing_rules.vocabulary import Tier
 Choice = Literal[Tier, "strongest", "auto"]
 """`strongest` is Opus or the requested model, whichever ranks higher. `auto` ends a hold."""
 
+# One search holds up every other request. Together these are about a million tokens.
+_SEARCHED_AT_EACH_END = 2_000_000
 # People put such words before or after what they paste.
 _HEAD_CHARACTERS, _TAIL_CHARACTERS = 600, 300
 _CORRECTING_SENTENCES = 2
@@ -39,8 +41,8 @@ _NEEDED_FOR_LENGTH = 0.8
 _TAG = re.compile(r"\+(?<![\w+/.=&-]\+)(opus|sonnet|haiku|auto)(?![\w/=+-]|\.\w)", re.I | re.ASCII)
 _FENCED = re.compile(r"```.*?(?:```|\Z)|^@@ .*?(?:\n\n|\Z)", re.DOTALL | re.MULTILINE)
 _QUOTED = re.compile(
-    r"""`[^`\n]{0,400}`|"[^"\n]{0,400}"|“[^”\n]{0,400}”|「[^」\n]{0,400}」"""
-    r"|«[^»\n]{0,400}»|„[^“\n]{0,400}“"
+    r"""`[^`\n]{0,400}`|"[^"\n]{0,400}"|“[^“”\n]{0,400}”|「[^「」\n]{0,400}」"""
+    r"|«[^«»\n]{0,400}»|„[^„“\n]{0,400}“"
     r"|(?<!\w)'[^'\n]{0,400}'(?!\w)|^[ \t]{0,3}(?:>|//|#|\d+\t).*",
     re.MULTILINE,
 )
@@ -58,11 +60,10 @@ class Overrides(NamedTuple):
 
 
 def overrides_in(typed: str) -> Overrides:
-    own = _FENCED.sub("\n", typed)
-    tags = _TAG.findall(_QUOTED.sub("…", own)) if _TAG.search(own) else []
-    if len(own) > _HEAD_CHARACTERS + _TAIL_CHARACTERS:
-        own = f"{own[:_HEAD_CHARACTERS]} …\n… {own[-_TAIL_CHARACTERS:]}"
-    own = _QUOTED.sub("…", own)
+    own = _FENCED.sub("\n", _ends(typed, _SEARCHED_AT_EACH_END, _SEARCHED_AT_EACH_END))
+    tagged_lines = filter(_TAG.search, own.split("\n"))
+    tags = [tag for line in tagged_lines for tag in _TAG.findall(_QUOTED.sub("…", line))]
+    own = _QUOTED.sub("…", _ends(own, _HEAD_CHARACTERS, _TAIL_CHARACTERS))
     sentences = sentences_of(_TAG.sub(" ", own))
     if tags:
         choice: Choice | None = cast(Choice, tags[-1].lower())
@@ -81,6 +82,10 @@ def overrides_in(typed: str) -> Overrides:
 
 def without_tags(typed: str) -> str:
     return _TAG.sub("", typed)
+
+
+def _ends(text: str, head: int, tail: int) -> str:
+    return f"{text[:head]} …\n… {text[-tail:]}" if len(text) > head + tail else text
 
 
 def _choice_in(sentences: list[Words]) -> tuple[Choice | None, bool]:
