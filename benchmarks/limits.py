@@ -1,7 +1,7 @@
 """What large and odd requests cost the others, and whether the gateway's size levels off.
 
     uv run python -m benchmarks.limits stall [--megabytes 40] [--only WORD]
-    uv run python -m benchmarks.limits soak [--conversations 20000]
+    uv run python -m benchmarks.limits soak [--conversations 64000]
 
 Both run a real `tokenthrift serve` on loopback, before an upstream that answers at once. They
 read /proc, so they need Linux. The exit status is 1 if a target is missed.
@@ -262,7 +262,7 @@ def main() -> None:
     parser.add_argument("measure", choices=["stall", "soak"])
     parser.add_argument("--megabytes", type=int, default=40)
     parser.add_argument("--only", default="", help="only the bodies with this in their name")
-    parser.add_argument("--conversations", type=int, default=20_000)
+    parser.add_argument("--conversations", type=int, default=64_000)
     given = parser.parse_args()
     is_stall = given.measure == "stall"
     run = stall(given.megabytes, given.only) if is_stall else soak(given.conversations)

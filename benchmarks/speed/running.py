@@ -96,6 +96,13 @@ class Running(Endpoint):
         output = (self.home / "output").read_text(errors="replace")
         raise click.ClickException(f"{self.name} did not start:\n{output[-2000:]}")
 
+    async def banner(self) -> None:
+        """tokenthrift prints its address once every worker is ready. The first answers sooner."""
+        output = self.home / "output"
+        async with asyncio.timeout(_START_SECONDS):
+            while self.url.encode() not in output.read_bytes():  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+
     def stop(self) -> None:
         for process in self._tree() if self.process.poll() is None else []:
             with suppress(psutil.NoSuchProcess):

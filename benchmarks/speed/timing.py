@@ -74,6 +74,7 @@ async def measure(systems: Sequence[System], corpus: Sequence[Recording], peers:
     os.sched_setaffinity(0, CORES)
     for workers, system_to_scale in enumerate((TOKENTHRIFT, TWO_WORKERS), 1):
         async with started(system_to_scale, peers, pinned=False) as each:
+            await each.banner()
             timings.scaling[workers] = await loads.saturated(each, "200 KB", 2 * _SATURATED_SECONDS)
     return timings
 
