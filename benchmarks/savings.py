@@ -7,6 +7,7 @@ Every figure compares two of the simulator's bills: the client alone, and throug
 
 import asyncio
 import logging
+import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.data import authors, data_argument
+from benchmarks.data import CORPUS_AUTHORS, authors, data_argument
 from benchmarks.lifetimes import compare
 from benchmarks.tables import heading, row
 from proxy.recordings.replay import baseline
@@ -26,10 +27,18 @@ from routing_rules.loader import RuleSet, load_rules
 MODEL = "claude-opus-5-6"
 PRESETS = ("lossless", "balanced", "aggressive")
 FREE = {"one_hour_ttl": "The 1-hour TTL", "always_sonnet": "Always Sonnet"}
+CODING = CORPUS_AUTHORS
 UNCACHED = ("livemcpbench", "tau-bench-airline", "tau2-bench")
 REAL_OUTPUT_COUNTS = ("JanDeDobbeleer-oh-my-posh", "desplega-ai-agent-swarm")
 
 Bills = dict[str, float]
+
+
+def rules_from(text: str) -> RuleSet:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "rules.yaml"
+        path.write_text(text)
+        return load_rules(str(path))
 
 
 async def run(

@@ -1,5 +1,6 @@
 """What the docs link to and name must exist."""
 
+import importlib
 import re
 from pathlib import Path
 
@@ -60,3 +61,10 @@ def test_named_source_files_exist(page):
     modules = re.findall(r"python -m (benchmarks\.\w+)", text_of(page))
     paths += [module.replace(".", "/") for module in modules]
     assert [p for p in paths if not ((ROOT / p).exists() or (ROOT / f"{p}.py").exists())] == []
+
+
+@pytest.mark.parametrize(
+    "name", [*sorted(p.stem for p in ROOT.glob("benchmarks/*.py")), "speed.__main__"]
+)
+def test_a_benchmark_can_be_started(name):
+    assert importlib.import_module(f"benchmarks.{name}").__doc__
