@@ -34,12 +34,12 @@ def gateway_of(rig):
     return rig.server.gateway if hasattr(rig, "server") else rig.gateway
 
 
-async def send(rig, workload, items, headers=None, **fields):
-    """Four at a time, each with its comparison. Returns the last answer."""
+async def send(rig, workload, items, headers=None, at_once=1, **fields):
+    """Returns the last answer. Comparisons that overlap end in any order, despite the seed."""
     for item in items:
         answer = await rig.post(workload.request(item) | fields, headers)
         assert answer.status == 200, answer.raw
-        if item % 4 == 3:
+        if (item + 1) % at_once == 0:
             await gateway_of(rig).shadow.finish()
     await gateway_of(rig).shadow.finish()
     return answer
@@ -179,7 +179,9 @@ async def test_the_daily_cap_holds_across_nodes_and_restarts(start_team):
     )
     rig, other = team.rig, await team.another_node()
     rig.clock.now -= rig.clock.now % 86_400
-    await asyncio.gather(send(rig, workload, range(8)), send(other, workload, range(8, 16)))
+    await asyncio.gather(
+        send(rig, workload, range(8), at_once=4), send(other, workload, range(8, 16), at_once=4)
+    )
     await team.restart()
     await send(rig, workload, range(16, 24))
     today = len(shadowed(rig))
