@@ -40,9 +40,10 @@ _NEEDED_FOR_LENGTH = 0.8
 
 _TAG = re.compile(r"\+(?<![\w+/.=&-]\+)(opus|sonnet|haiku|auto)(?![\w/=+-]|\.\w)", re.I | re.ASCII)
 _FENCED = re.compile(r"```.*?(?:```|\Z)|^@@ .*?(?:\n\n|\Z)", re.DOTALL | re.MULTILINE)
+# Opening marks are counted, or a long run of them would be read 400 times over.
 _QUOTED = re.compile(
-    r"""`[^`\n]{0,400}`|"[^"\n]{0,400}"|“[^“”\n]{0,400}”|「[^「」\n]{0,400}」"""
-    r"|«[^«»\n]{0,400}»|„[^„“\n]{0,400}“"
+    r"""`[^`\n]{0,400}`|"[^"\n]{0,400}"|(?:“[^“”\n]{0,400}){1,4}”|(?:「[^「」\n]{0,400}){1,4}」"""
+    r"|(?:«[^«»\n]{0,400}){1,4}»|(?:„[^„“\n]{0,400}){1,4}“"
     r"|(?<!\w)'[^'\n]{0,400}'(?!\w)|^[ \t]{0,3}(?:>|//|#|\d+\t).*",
     re.MULTILINE,
 )
