@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple, cast
 
 import orjson
 
+from routing_rules.classifier.ends import ends_of
 from routing_rules.classifier.overrides_features import (
     Words,
     name_features,
@@ -30,6 +31,7 @@ Choice = Literal[Tier, "strongest", "auto"]
 _SEARCHED_AT_EACH_END = 2_000_000
 # People put such words before or after what they paste.
 _HEAD_CHARACTERS, _TAIL_CHARACTERS = 600, 300
+_GAP = " …\n… "
 _CORRECTING_SENTENCES = 2
 _SENTENCES_OF_A_TAGGED_HOLD = 2
 _SPANS_AT_EACH_END = 5
@@ -61,10 +63,10 @@ class Overrides(NamedTuple):
 
 
 def overrides_in(typed: str) -> Overrides:
-    own = _FENCED.sub("\n", _ends(typed, _SEARCHED_AT_EACH_END, _SEARCHED_AT_EACH_END))
+    own = _FENCED.sub("\n", ends_of(typed, _SEARCHED_AT_EACH_END, _SEARCHED_AT_EACH_END, _GAP))
     tagged_lines = filter(_TAG.search, own.split("\n"))
     tags = [tag for line in tagged_lines for tag in _TAG.findall(_QUOTED.sub("…", line))]
-    own = _QUOTED.sub("…", _ends(own, _HEAD_CHARACTERS, _TAIL_CHARACTERS))
+    own = _QUOTED.sub("…", ends_of(own, _HEAD_CHARACTERS, _TAIL_CHARACTERS, _GAP))
     sentences = sentences_of(_TAG.sub(" ", own))
     if tags:
         choice: Choice | None = cast(Choice, tags[-1].lower())
@@ -83,10 +85,6 @@ def overrides_in(typed: str) -> Overrides:
 
 def without_tags(typed: str) -> str:
     return _TAG.sub("", typed)
-
-
-def _ends(text: str, head: int, tail: int) -> str:
-    return f"{text[:head]} …\n… {text[-tail:]}" if len(text) > head + tail else text
 
 
 def _choice_in(sentences: list[Words]) -> tuple[Choice | None, bool]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from routing_rules.classifier.ends import ends_of
 from routing_rules.classifier.lexicon import MARKS, find_cues, is_dense, split_words
 
 # People put the request before or after what they paste.
@@ -41,9 +42,7 @@ class ParsedPrompt:
 
 
 def read(prompt: str) -> ParsedPrompt:
-    text = prompt
-    if len(text) > _HEAD_CHARACTERS + _TAIL_CHARACTERS:
-        text = f"{text[:_HEAD_CHARACTERS]}\n{text[-_TAIL_CHARACTERS:]}"
+    text = ends_of(prompt, _HEAD_CHARACTERS, _TAIL_CHARACTERS)
     words = split_words(text)
     if len(words) > _HEAD_WORDS + _TAIL_WORDS:
         words = [*words[:_HEAD_WORDS], ".", *words[-_TAIL_WORDS:]]

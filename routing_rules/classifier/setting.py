@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from routing_rules.classifier.ends import ends_of
 from routing_rules.classifier.instructions import standing_task
 from routing_rules.classifier.lexicon import find_signs, split_words, word_lists
 
@@ -28,9 +29,7 @@ class Setting:
     @property
     def system_ends(self) -> str:
         """The system prompt, or both ends of a long one."""
-        if len(self.system) <= _HEAD_CHARACTERS + _TAIL_CHARACTERS:
-            return self.system
-        return f"{self.system[:_HEAD_CHARACTERS]}\n{self.system[-_TAIL_CHARACTERS:]}"
+        return ends_of(self.system, _HEAD_CHARACTERS, _TAIL_CHARACTERS)
 
 
 def is_coding_agent(setting: Setting) -> bool:

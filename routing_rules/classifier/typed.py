@@ -2,6 +2,7 @@
 
 import re
 
+from routing_rules.classifier.ends import ends_of
 from routing_rules.classifier.envelope import without_envelope
 
 _KEPT_AT_EACH_END = 128_000
@@ -73,8 +74,7 @@ def typed_text(text: str) -> str:
 
     A slash command's name and arguments count as typed. Of a huge block, only the ends are read.
     """
-    if len(text) > 2 * _KEPT_AT_EACH_END:
-        text = f"{text[:_KEPT_AT_EACH_END]}\n{text[-_KEPT_AT_EACH_END:]}"
+    text = ends_of(text, _KEPT_AT_EACH_END, _KEPT_AT_EACH_END)
     text = _NOTICE.sub("", _without_wrappers(text)).strip()
     if text.startswith(_GENERATED_STARTS):
         return ""
