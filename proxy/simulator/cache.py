@@ -58,9 +58,9 @@ class PromptCache:
         if found and renew:
             _renew(*found, now, assumptions)
             if assumptions.hit_renews_shorter_entries:
-                for shorter in filter(None, map(self._entries.get, prompt.keys_before(hit))):
-                    if now < shorter.expires < now + shorter.ttl:
-                        shorter.expires = now + shorter.ttl
+                for index in range(hit):
+                    if shorter := self._live(prompt.key(index), now):
+                        shorter.renew(now, shorter.ttl)
 
         beyond = [(index, ttl) for index, ttl in markers if index > hit]
         read = prompt.ends[hit] if found else 0

@@ -55,15 +55,6 @@ class Prompt:
         level = (index >= self._system_start) + (index >= self._messages_start)
         return xxh3_128_intdigest(self._keys[: (index + 1) * _KEY_BYTES], self._seeds[level])
 
-    def keys_before(self, end: int) -> list[int]:
-        """`key` for each block before this one."""
-        levels = pairwise((0, self._system_start, self._messages_start, end))
-        return [
-            xxh3_128_intdigest(self._keys[: (index + 1) * _KEY_BYTES], seed)
-            for seed, (first, last) in zip(self._seeds, levels, strict=True)
-            for index in range(first, min(last, end))
-        ]
-
 
 def _hidden_tool_tokens(request: ParsedRequest, assumptions: Assumptions) -> int:
     if not request.conversation.tools:
