@@ -14,20 +14,19 @@ import json
 import pstats
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
 from benchmarks.limits import MODEL, SENTENCE, Json, body_of, table, text, tool_round, user
+from benchmarks.savings import rules_from
 from benchmarks.tables import heading, row
 from proxy.gateway import Gateway
 from proxy.http import Headers, Request, Response, WholeResponse
 from proxy.ledger.record import CallRecord
 from proxy.storage.store import memory_store
-from routing_rules.loader import RuleSet, load_rules
+from routing_rules.loader import RuleSet
 
 MOST_GROWTH = 1.5
 """Of CPU time, over the growth in turns."""
@@ -98,10 +97,8 @@ class Upstream:
 
 def rules_for(kind: Kind) -> RuleSet:
     """`balanced`, with a window that holds any of these histories."""
-    with tempfile.TemporaryDirectory() as folder:
-        rules = {"version": 1, "models": {MODEL: {"window": 10**8}}} | kind.rules
-        (path := Path(folder, "rules.yaml")).write_text(json.dumps(rules))
-        return load_rules(str(path))
+    rules = {"version": 1, "models": {MODEL: {"window": 10**8}}} | kind.rules
+    return rules_from(json.dumps(rules))
 
 
 async def cost_of_a_turn(kind: Kind, turns: int, profile: cProfile.Profile | None) -> float:

@@ -15,8 +15,8 @@ import msgspec
 from benchmarks.speed import loads
 from benchmarks.speed.running import CORES, direct, started
 from benchmarks.speed.systems import RELAY, TOKENTHRIFT, Place, System
-from benchmarks.speed.timing import CODING, first_of_each_source
-from benchmarks.speed.workloads import Step, recorded
+from benchmarks.speed.timing import coding_steps
+from benchmarks.speed.workloads import Step
 from benchmarks.tables import heading, row
 from proxy.recordings.replay.recording import Recording
 
@@ -31,8 +31,7 @@ def _sampled(place: Place) -> list[str]:
 
 async def print_profile(corpus: Sequence[Recording], peers: Path) -> None:
     os.sched_setaffinity(0, CORES[:1])
-    coding = [each for each in corpus if each.source in CODING]
-    steps = [step for each in first_of_each_source(coding) for step in recorded(each)]
+    steps = coding_steps(corpus)
     async with (
         direct() as alone,
         started(RELAY, peers) as relay,

@@ -96,8 +96,8 @@ class Running(Endpoint):
         output = (self.home / "output").read_text(errors="replace")
         raise click.ClickException(f"{self.name} did not start:\n{output[-2000:]}")
 
-    async def banner(self) -> None:
-        """tokenthrift prints its address once every worker is ready. The first answers sooner."""
+    async def wait_for_workers(self) -> None:
+        """Waits until tokenthrift prints its address, which it does once every worker is ready."""
         output = self.home / "output"
         async with asyncio.timeout(_START_SECONDS):
             while self.url.encode() not in output.read_bytes():  # noqa: ASYNC110

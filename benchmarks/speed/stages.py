@@ -10,8 +10,7 @@ from pathlib import Path
 from benchmarks.speed import loads
 from benchmarks.speed.running import CORES, direct, started
 from benchmarks.speed.systems import RELAY, TOKENTHRIFT, Place, System
-from benchmarks.speed.timing import CODING, first_of_each_source
-from benchmarks.speed.workloads import recorded
+from benchmarks.speed.timing import coding_steps
 from benchmarks.tables import heading, row
 from proxy.recordings.replay.recording import Recording
 
@@ -34,8 +33,7 @@ _SYSTEMS = (
 
 async def print_stages(corpus: Sequence[Recording], peers: Path) -> None:
     os.sched_setaffinity(0, CORES[:1])
-    coding = [each for each in corpus if each.source in CODING]
-    steps = [step for each in first_of_each_source(coding) for step in recorded(each)]
+    steps = coding_steps(corpus)
     async with AsyncExitStack() as stack:
         running = [await stack.enter_async_context(started(each, peers)) for each in _SYSTEMS]
         alone = await stack.enter_async_context(direct())

@@ -14,7 +14,7 @@ from benchmarks.speed import loads
 from benchmarks.speed.loads import Cell, Throughput
 from benchmarks.speed.running import CORES, Endpoint, Running, direct, started
 from benchmarks.speed.systems import TOKENTHRIFT, TWO_WORKERS, System
-from benchmarks.speed.workloads import SIZES, recorded, synthetic
+from benchmarks.speed.workloads import SIZES, Step, recorded, synthetic
 from proxy.recordings.replay.recording import Recording
 
 CODING = ("claude-code-entire-cli", "claude-code-git-sync", "pi-coding-agent")
@@ -74,13 +74,19 @@ async def measure(systems: Sequence[System], corpus: Sequence[Recording], peers:
     os.sched_setaffinity(0, CORES)
     for workers, system_to_scale in enumerate((TOKENTHRIFT, TWO_WORKERS), 1):
         async with started(system_to_scale, peers, pinned=False) as each:
-            await each.banner()
+            await each.wait_for_workers()
             timings.scaling[workers] = await loads.saturated(each, "200 KB", 2 * _SATURATED_SECONDS)
     return timings
 
 
 def first_of_each_source(recordings: Sequence[Recording]) -> list[Recording]:
     return list({each.source: each for each in reversed(recordings)}.values())
+
+
+def coding_steps(corpus: Sequence[Recording]) -> list[Step]:
+    """The requests of each coding source's first conversation."""
+    coding = [each for each in corpus if each.source in CODING]
+    return [step for each in first_of_each_source(coding) for step in recorded(each)]
 
 
 async def _start(
@@ -111,7 +117,7 @@ async def _conversations(
     for system in running:
         system.take_pauses()
     for name, steps in (
-        (CONVERSATIONS, (step for each in whole for step in recorded(each))),
+        (CONVERSATIONS, coding_steps(coding)),
         (SMALL, recorded(smallest)),
         (TENFOLD, recorded(smallest, times=10)),
     ):

@@ -23,7 +23,7 @@ _HOLD_SECONDS = 3
 _FRAMING_BYTES = 80
 """Fewer than an event takes besides its content."""
 _METERED_FIELDS = ("id", "usage", "stop_reason", "stop_details")
-_READ = (b'tool_use"', b'"fallback"')
+_BLOCK_SIGNS = (b'tool_use"', b'"fallback"')
 """The signs of a tool call, the server's own included, and of a change of model."""
 _OVERLOADS = ("overloaded_error", "rate_limit_error")
 _CUT = "upstream's stream ended before the reply was complete"
@@ -181,7 +181,7 @@ class MeteredStream(Response):
     def _read(self, events: bytes) -> bytes:
         self.content_bytes += len(events) - _FRAMING_BYTES * events.count(b"\n\n")
         if _has_read_block(events):
-            starts = (parse_or_none(data) for _, data in sse.parse_containing(_READ, events))
+            starts = (parse_or_none(data) for _, data in sse.parse_containing(_BLOCK_SIGNS, events))
             blocks = [start.get("content_block") for start in starts if isinstance(start, dict)]
             self._receipt.read_blocks(blocks)
         if self._receipt.wants_signature:
@@ -213,7 +213,7 @@ class MeteredStream(Response):
 
 
 def _has_read_block(data: bytes) -> bool:
-    return _READ[0] in data or _READ[1] in data
+    return _BLOCK_SIGNS[0] in data or _BLOCK_SIGNS[1] in data
 
 
 def _opening_signature(events: bytes) -> Iterator[str]:

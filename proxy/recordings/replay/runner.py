@@ -186,7 +186,7 @@ async def replay_together(
     return [run.result for run in runs]
 
 
-class _StateStore(SqlStore):
+class _StoreWithoutCalls(SqlStore):
     """A store in memory that keeps no calls, since the run has them."""
 
     async def commit(
@@ -257,7 +257,7 @@ class _Run(CaptureHooks):
         return msgspec.structs.replace(context, caller=caller.billed_as(subscription))
 
     async def open_gateway(self, rules: RuleSet, stack: AsyncExitStack) -> Gateway:
-        store = _StateStore(SqliteDatabase.in_memory(), None)
+        store = _StoreWithoutCalls(SqliteDatabase.in_memory(), None)
         stack.push_async_callback(store.aclose)
         gateway = Gateway(
             self.simulator,
