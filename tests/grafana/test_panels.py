@@ -133,6 +133,8 @@ async def run_into_limits(folder, port, servers):
             spender = await team.key("spender", "--team", "web")
             for headers in (spender, spender, None):
                 await rig.post(HELLO, headers)
+            # Without the rules, what is counted before the very first scrape may not show.
+            await caught_up(servers)
             agent = Agent(rig, headers=await team.key("deployer"))
             await agent.say(LOOKUP, calls="Bash")
             await agent.give("done", status=402)
